@@ -1,0 +1,72 @@
+"""What rankers and raters have in common: settings, a runtime, curves and saved arrays."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from recsys.errors import TrainingError
+
+Arrays = dict[str, np.ndarray]
+SettingsT = TypeVar("SettingsT")
+
+
+def _silent(label: str, done: int, total: int) -> None:
+    """The progress callback of a run that nobody watches."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How a model runs, apart from what it learns."""
+
+    seed: int = 0
+    device: str = "cpu"
+    progress: Callable[[str, int, int], None] = _silent
+
+
+@dataclass(frozen=True)
+class Range:
+    """Values that tuning may try, on a log scale; whole numbers if both ends are."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    pass
+
+
+class Model(Generic[SettingsT]):
+    settings_type: ClassVar[type] = NoSettings
+    """A frozen dataclass with defaults. Its `__post_init__` raises ValueError for bad values."""
+
+    search_space: ClassVar[Mapping[str, Range | tuple[Any, ...]]] = {}
+    """For each setting worth tuning, a range or a tuple of choices."""
+
+    def __init__(self, settings: SettingsT | None = None, runtime: Runtime | None = None) -> None:
+        self.settings: SettingsT = self.settings_type() if settings is None else settings
+        self.runtime = runtime or Runtime()
+        self.curves: dict[str, list[float]] = defaultdict(list)
+
+    def record(self, curve: str, value: float) -> None:
+        """Add the next point to a training curve."""
+        if not np.isfinite(value):
+            raise TrainingError(f"{type(self).__name__} diverged: its {curve} became {value}.")
+        self.curves[curve].append(float(value))
+
+    def arrays(self) -> Arrays:
+        """Everything learned, as numeric arrays. Models for evaluation only need not save."""
+        raise NotImplementedError
+
+    def restore(self, arrays: Arrays) -> None:
+        """Take back what `arrays` gave, in place of fitting."""
+        raise NotImplementedError
+
+
+def require_positive(settings: object, *names: str) -> None:
+    for name in names:
+        if not getattr(settings, name) > 0:
+            raise ValueError(f"{name} must be above 0")

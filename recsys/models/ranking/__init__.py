@@ -1,0 +1,28 @@
+"""Rankers by name. They are imported on first use, so that a light one does not load torch."""
+
+from pkgutil import resolve_name
+
+from recsys.models.ranking.base import Ranker
+
+NIGHTLY_RANKERS = {
+    "unified": "unified.ranker:Unified",
+    "unified-paper": "unified_paper:UnifiedPaper",
+    "listwise-mf": "listwise_mf:ListwiseMF",
+    "timepop": "popularity:TimePop",
+    "pop": "popularity:Pop",
+}
+BASELINE_RANKERS = {
+    "bpr-mf": "sampled_mf:BprMF",
+    "pointwise-mf": "sampled_mf:PointwiseMF",
+    "tbknn": "tbknn:TimeBiasedKNN",
+    "time-lstm": "time_lstm:TimeLSTM",
+    "yan-unified": "yan_unified:YanUnified",
+    "tdcn": "tdcn:TDCN",
+    "trend-cf": "trend_cf:TrendCF",
+    "source-knn": "source_knn:SourceKNN",
+}
+RANKERS = NIGHTLY_RANKERS | BASELINE_RANKERS
+
+
+def ranker_type(name: str) -> type[Ranker]:
+    return resolve_name(f"{__name__}.{RANKERS[name]}")

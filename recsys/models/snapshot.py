@@ -1,0 +1,223 @@
+"""What is known about users and items at one cut-off, as flat arrays.
+
+Time is counted in days since 1970-01-01 on the local calendar, with the time of day as the
+fraction. Network 0 is the target; sources are numbered from 1.
+"""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+TARGET = 0
+STRANGER = -1
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Interval k is [cutoffs[k + 1], cutoffs[k]), so 0 is the newest. The oldest has no start.
+
+    Data without time has one cut-off, day 1, and every event at time 0.
+    """
+
+    cutoffs: np.ndarray
+    timed: bool = True
+
+    @classmethod
+    def untimed(cls) -> Self:
+        return cls(np.array([1], np.int32), timed=False)
+
+    @property
+    def as_of(self) -> int:
+        return int(self.cutoffs[0])
+
+    @property
+    def n_intervals(self) -> int:
+        return len(self.cutoffs)
+
+    def interval_of(self, time: np.ndarray) -> np.ndarray:
+        return np.searchsorted(-self.cutoffs[1:], -time, side="left")
+
+
+@dataclass(frozen=True)
+class UserRows:
+    """Columns of equal length, sorted by `user`."""
+
+    user: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def where(self, keep: np.ndarray) -> Self:
+        return type(self)(**{f.name: getattr(self, f.name)[keep] for f in fields(self)})
+
+    def of_users(self, rows: np.ndarray) -> Self:
+        """The rows of the given users, who are renumbered 0, 1, ... in the order given."""
+        rows = np.asarray(rows, self.user.dtype)
+        starts = np.searchsorted(self.user, rows, side="left")
+        sizes = np.searchsorted(self.user, rows, side="right") - starts
+        positions = np.arange(sizes.sum()) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
+        renumbered = np.repeat(np.arange(len(rows), dtype=np.int32), sizes)
+        return replace(self.where(positions), user=renumbered)
+
+
+@dataclass(frozen=True)
+class Events(UserRows):
+    """Target events: one row per user, item and day, sorted by user, time and item.
+
+    item      int32
+    time      float64, of the day's last event
+    weight    float32, interest shown: the summed event weights, 0 for a low rating
+    goal      bool, a liked event of a type that the lists are to predict
+    had       bool, an event after which the item is not recommended again
+    """
+
+    item: np.ndarray
+    time: np.ndarray
+    weight: np.ndarray
+    goal: np.ndarray
+    had: np.ndarray
+
+
+@dataclass(frozen=True)
+class Counts(UserRows):
+    """Source activity: one row per user, network, interval and feature, sorted in that order.
+
+    `count` is float32 and the other columns are integers.
+    """
+
+    network: np.ndarray
+    interval: np.ndarray
+    feature: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def empty(cls) -> Self:
+        none = np.zeros(0, np.int32)
+        return cls(none, none, none, none, np.zeros(0, np.float32))
+
+    def earlier(self, intervals: int) -> Self:
+        kept = self.where(self.interval >= intervals)
+        return replace(kept, interval=kept.interval - intervals)
+
+
+@dataclass(frozen=True)
+class Users:
+    """Some users and all they did. The `user` column of each table is a position in `index`.
+
+    index     each user's number in training, or STRANGER
+    topics    summed topic shares of their posts; a post adds up to 1
+    terms     counts of words, or of another catalogue's items for a source without text
+    """
+
+    index: np.ndarray
+    events: Events
+    topics: Counts
+    terms: Counts
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def select(self, rows: np.ndarray) -> "Users":
+        return Users(
+            self.index[rows],
+            self.events.of_users(rows),
+            self.topics.of_users(rows),
+            self.terms.of_users(rows),
+        )
+
+    def as_new(self) -> "Users":
+        """The same people as strangers with their whole target side hidden."""
+        nothing = self.events.where(np.zeros(0, np.int64))
+        return Users(np.full_like(self.index, STRANGER), nothing, self.topics, self.terms)
+
+    @cached_property
+    def has_history(self) -> np.ndarray:
+        return np.bincount(self.events.user[self.events.weight > 0], minlength=len(self)) > 0
+
+    @cached_property
+    def has_source(self) -> np.ndarray:
+        return np.bincount(self.terms.user, minlength=len(self)) > 0
+
+    def matrix(self, n_items: int, values: np.ndarray | None = None) -> sparse.csr_array:
+        """(users, items) float32: `values`, one per event, summed by pair. Default: the weights."""
+        events = self.events
+        data = (events.weight if values is None else values).astype(np.float32)
+        summed = sparse.csr_array((data, (events.user, events.item)), shape=(len(self), n_items))
+        summed.eliminate_zeros()
+        return summed
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Every item known at the snapshot's date.
+
+    available_from    (items,) float64; -inf for a listed item that has no date
+    available_until   (items,) float64, exclusive; inf if there is no end
+    launch            (items,) float64, its stated first day or else that of its first event;
+                      inf if it has neither
+    topics            (items, topics) float32; rows sum to 1, or to 0 without a known word
+    terms             (items, terms) word counts, in the vocabulary that the sources use too
+    """
+
+    available_from: np.ndarray
+    available_until: np.ndarray
+    launch: np.ndarray
+    topics: np.ndarray
+    terms: sparse.csr_array
+
+    def __len__(self) -> int:
+        return len(self.launch)
+
+    def available(self, day: float) -> np.ndarray:
+        return (self.available_from < day) & (day < self.available_until)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A ranker's training data. `users.index` is 0, 1, ..., and no row is dated at `as_of` or later.
+
+    There may be no sources, no topics and no terms.
+    """
+
+    timeline: Timeline
+    catalogue: Catalogue
+    users: Users
+    n_sources: int = 0
+
+    @property
+    def n_users(self) -> int:
+        return len(self.users)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.catalogue)
+
+    @property
+    def n_topics(self) -> int:
+        return self.catalogue.topics.shape[1]
+
+    @property
+    def n_terms(self) -> int:
+        return self.catalogue.terms.shape[1]
+
+    def earlier(self, intervals: int) -> "Snapshot":
+        """The data as it stood that many intervals ago. Users and items keep their numbers."""
+        timeline = replace(self.timeline, cutoffs=self.timeline.cutoffs[intervals:])
+        users, launch = self.users, self.catalogue.launch
+        return Snapshot(
+            timeline,
+            replace(self.catalogue, launch=np.where(launch < timeline.as_of, launch, np.inf)),
+            Users(
+                users.index,
+                users.events.where(users.events.time < timeline.as_of),
+                users.topics.earlier(intervals),
+                users.terms.earlier(intervals),
+            ),
+            self.n_sources,
+        )
+
+    def with_events(self, keep: np.ndarray) -> "Snapshot":
+        return replace(self, users=replace(self.users, events=self.users.events.where(keep)))

@@ -1,0 +1,68 @@
+"""Start Spark: quietly, in UTC, and on loopback when it is local."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from recsys.errors import CrossloopError
+
+# Results depend on these, so they win over the user's settings.
+REQUIRED = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.parquet.compression.codec": "snappy",
+}
+DEFAULTS = {
+    "spark.ui.showConsoleProgress": "false",
+    "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
+    "spark.driver.maxResultSize": "0",
+}
+LOCAL_DEFAULTS = {
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+}
+OWN_JVM_DEFAULTS = {"spark.driver.memory": "4g"}
+
+
+def start_spark(log_file: Path, settings: Mapping[str, str] | None = None) -> SparkSession:
+    """The process's one session. Spark's own messages go to `log_file`."""
+    if session := SparkSession.getActiveSession():
+        return session
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    _start_jvm(log_file, settings or {})
+    conf = SparkConf().setAll(list((settings or {}).items()))
+    conf.setIfMissing("spark.master", "local[*]").setIfMissing("spark.app.name", "crossloop")
+    local = (conf.get("spark.master") or "").startswith("local")
+    if local:
+        os.environ["PYSPARK_PYTHON"] = sys.executable
+    for key, value in (DEFAULTS | (LOCAL_DEFAULTS if local else {})).items():
+        conf.setIfMissing(key, value)
+    return SparkSession.builder.config(conf=conf.setAll(list(REQUIRED.items()))).getOrCreate()
+
+
+def _start_jvm(log_file: Path, settings: Mapping[str, str]) -> None:
+    """Launch a JVM, or join the one of spark-submit, and point its output at the file."""
+    if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+        raise CrossloopError(
+            "Spark needs Java 17 or 21, and none was found. Install it "
+            "(`apt install openjdk-17-jre-headless`, `brew install openjdk@17`) or set JAVA_HOME."
+        )
+    conf = SparkConf(loadDefaults=False).setAll([*OWN_JVM_DEFAULTS.items(), *settings.items()])
+    with log_file.open("a") as log:
+        gateway = launch_gateway(conf, {"stdout": log, "stderr": log})
+    SparkContext._ensure_initialized(gateway=gateway)
+    jvm: Any = gateway.jvm
+    jvm.System.setErr(jvm.java.io.PrintStream(jvm.java.io.FileOutputStream(str(log_file), True)))
+    jvm.System.setProperty("crossloop.log", str(log_file))
+    properties = jvm.java.io.File(str(Path(__file__).with_name("log4j2.properties")))
+    jvm.org.apache.logging.log4j.core.config.Configurator.reconfigure(properties.toURI())
