@@ -15,7 +15,7 @@ MAX_EVENT_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Holdout:
-    """`truth` (rows, items) marks what the users at `rows` went on to choose, and could have got."""
+    """`truth` (rows, items) marks what the users at `rows` chose next and could have got."""
 
     past: Snapshot
     rows: np.ndarray
@@ -33,7 +33,7 @@ def hold_out(data: Snapshot, seed: int) -> Holdout | None:
 
 
 def next_choices(data: Snapshot, past: Snapshot, later: np.ndarray) -> Holdout:
-    """The goal events among `later` (a mask of data's events) that a list made at `past` can hit."""
+    """The goal events among `later` (a mask of events) that a list made at `past` can hit."""
     events = data.users.events
     available = past.catalogue.available(past.timeline.as_of)
     chosen = data.users.matrix(data.n_items, later & events.goal & available[events.item]) > 0

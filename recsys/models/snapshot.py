@@ -177,7 +177,7 @@ class Catalogue:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A ranker's training data. `users.index` is 0, 1, ..., and no row is dated at `as_of` or later.
+    """A ranker's training data. `users.index` is 0, 1, ..., and every row is dated before `as_of`.
 
     There may be no sources, no topics and no terms.
     """

@@ -13,14 +13,14 @@ from pyspark.sql import SparkSession
 
 from recsys.errors import CrossloopError
 
-# Results depend on these, so they win over the user's settings.
+# Results and the progress display depend on these, so they win over the user's settings.
 REQUIRED = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.ansi.enabled": "true",
     "spark.sql.parquet.compression.codec": "snappy",
+    "spark.ui.showConsoleProgress": "false",
 }
 DEFAULTS = {
-    "spark.ui.showConsoleProgress": "false",
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
     "spark.driver.maxResultSize": "0",
