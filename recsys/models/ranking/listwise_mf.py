@@ -1,0 +1,128 @@
+"""Matrix factorisation under the listwise loss, by alternating least squares."""
+
+from collections.abc import Iterator
+from dataclasses import astuple
+from typing import TYPE_CHECKING
+
+import numba
+import numpy as np
+
+from recsys.models.base import Arrays
+from recsys.models.holdout import Holdout
+from recsys.models.ranking.base import Basis, NearItems, Popular, Ranker, Reason
+from recsys.models.ranking.least_squares import CompiledSolver, Side, eigenbasis
+from recsys.models.ranking.listwise_weights import SEARCH_SPACE, ListwiseSettings, Weighting
+from recsys.models.snapshot import Snapshot, Users
+
+if TYPE_CHECKING:
+    from recsys.models.ranking.least_squares_torch import TorchSolver
+
+STEPS_PER_SWEEP = 2
+MAX_FOLD_IN_STEPS = 50
+ITEMS_PER_REASON = 2
+
+
+class ListwiseMF(Ranker[ListwiseSettings]):
+    """Only item factors are kept, in their eigenbasis.
+
+    A user's factors are solved from their events when they are scored, so a stranger, or a user
+    with events newer than the fit, needs no other path.
+    """
+
+    settings_type = ListwiseSettings
+    search_space = SEARCH_SPACE
+
+    weighting: Weighting
+    item_factors: np.ndarray
+    spectrum: np.ndarray
+
+    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+        for sweep in self.sweeps(data):
+            self.runtime.progress("listwise-mf", sweep, self.settings.sweeps)
+
+    def sweeps(self, data: Snapshot) -> Iterator[int]:
+        """Fit, pausing after each sweep with a model that can score."""
+        interest = data.users.matrix(data.n_items)
+        self.weighting = Weighting.of(interest, self.settings)
+        side = self.weighting.side(interest, self.settings)
+        of_users, of_items = self._solver(side), self._solver(side.transposed())
+
+        dimensions = self.settings.dimensions
+        random = np.random.default_rng(self.runtime.seed)
+        users = random.standard_normal((data.n_users, dimensions), np.float32)
+        users *= (np.diff(interest.indptr) > 0)[:, None] / np.sqrt(dimensions)
+        items = np.zeros((data.n_items, dimensions), np.float32)
+        for sweep in range(self.settings.sweeps):
+            spectrum, rotation = eigenbasis(users, side.row_weight)
+            users, items = users @ rotation, items @ rotation
+            of_items.improve(items, users, spectrum, STEPS_PER_SWEEP)
+            spectrum, rotation = eigenbasis(items, side.column_weight)
+            users, items = users @ rotation, items @ rotation
+            of_users.improve(users, items, spectrum, STEPS_PER_SWEEP)
+            self.item_factors, self.spectrum = items, spectrum
+            if interest.nnz:
+                for curve, value in self.weighting.measure(side, users, items).items():
+                    self.record(curve, value)
+            yield sweep + 1
+
+    def _solver(self, side: Side) -> "CompiledSolver | TorchSolver":
+        if self.runtime.device == "cpu":
+            return CompiledSolver(side, numba.config.NUMBA_NUM_THREADS)
+        # Imported here so that a CPU run does not pay for loading torch.
+        from recsys.models.ranking.least_squares_torch import TorchSolver
+
+        return TorchSolver(side, self.runtime.device)
+
+    def _side(self, users: Users) -> Side:
+        return self.weighting.side(users.matrix(len(self.item_factors)), self.settings)
+
+    def user_factors(self, users: Users) -> np.ndarray:
+        """(users, d): for each, the minimum of the loss with the item factors held."""
+        factors = np.zeros((len(users), len(self.spectrum)), np.float32)
+        solver = CompiledSolver(self._side(users))
+        solver.improve(factors, self.item_factors, self.spectrum, MAX_FOLD_IN_STEPS)
+        return factors
+
+    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+        return self.user_factors(users) @ self.item_factors.T
+
+    def basis(self, users: Users) -> np.ndarray:
+        events = users.events
+        learned = self.item_factors.any(axis=1)[events.item] & (events.weight > 0)
+        known = np.bincount(events.user[learned], minlength=len(users)) > 0
+        return np.where(known, Basis.HISTORY, Basis.POPULAR)
+
+    def contributions(self, side: Side, user: int, items: np.ndarray) -> np.ndarray:
+        """(items, own items): the part of each score that each of the user's own items gives.
+
+        The user's factors are A⁻¹ Σ_j weight_j y_j, so j gives item i weight_j y_iᵀ A⁻¹ y_j.
+        """
+        pairs = slice(*side.positive.indptr[user : user + 2])
+        own = self.item_factors[side.positive.indices[pairs]]
+        matrix = (own.T * side.extra[pairs]) @ own
+        matrix += np.diag(side.row_weight[user] * self.spectrum + side.ridge)
+        solved = np.linalg.solve(matrix, self.item_factors[items].T)
+        return solved.T @ own.T * side.positive.data[pairs]
+
+    def explain(self, users: Users, items: np.ndarray) -> list[list[Reason]]:
+        side, reasons = self._side(users), []
+        for user, listed in enumerate(items):
+            own = side.positive.indices[slice(*side.positive.indptr[user : user + 2])]
+            row: list[Reason] = []
+            for item, parts in zip(listed, self.contributions(side, user, listed), strict=True):
+                best = np.argsort(-parts, kind="stable")[:ITEMS_PER_REASON]
+                near = tuple(own[best[parts[best] > 0]].tolist())
+                row.append(NearItems(near) if near and item >= 0 else Popular())
+            reasons.append(row)
+        return reasons
+
+    def arrays(self) -> Arrays:
+        return {
+            "item_factors": self.item_factors,
+            "spectrum": self.spectrum,
+            "weighting": np.array(astuple(self.weighting), np.float64),
+        }
+
+    def restore(self, arrays: Arrays) -> None:
+        self.item_factors, self.spectrum = arrays["item_factors"], arrays["spectrum"]
+        self.weighting = Weighting(*arrays["weighting"].tolist())

@@ -1,0 +1,117 @@
+"""Small generated snapshots with a known answer: users choose items of their own taste group."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from recsys.models.ranking.lists import ListMaker
+from recsys.models.snapshot import Catalogue, Counts, Events, Snapshot, Timeline, Users
+
+GROUPS = 4
+AS_OF = 19000
+INTERVAL_DAYS = 7
+TOPICS = 2 * GROUPS
+TERMS = 10 * GROUPS
+LOYALTY = 0.9
+
+
+def group_of(numbers):
+    """The taste group of users, items, topics or terms."""
+    return np.asarray(numbers) % GROUPS
+
+
+def planted(
+    seed=0,
+    n_users=160,
+    n_items=120,
+    n_intervals=8,
+    per_user=14,
+    n_new=16,
+    time=True,
+    sources=1,
+    topics=True,
+):
+    """The last `n_new` users have no target events, and the very last one has no posts either.
+
+    With time, item 0 is withdrawn before the snapshot's date and item 1 is not out yet.
+    """
+    random = np.random.default_rng(seed)
+    timeline = weekly(n_intervals) if time else Timeline.untimed()
+    start = AS_OF - n_intervals * INTERVAL_DAYS
+    appeal = random.uniform(0.4, 1, n_items)
+    if time:
+        appeal[1] = 0
+    rows = []
+    for user in range(n_users - n_new):
+        for item in random.choice(n_items, per_user, replace=False, p=_taste(user, appeal)):
+            rows.append((user, item, random.uniform(start, AS_OF - 1) if time else 0))
+    data = snapshot_of(rows, n_users, n_items, timeline)
+
+    catalogue, users = data.catalogue, data.users
+    if time:
+        catalogue.available_until[0] = AS_OF - 1
+        catalogue.available_from[1] = AS_OF + 1
+    if topics or sources:
+        words = np.array([_draw(random, item, TERMS, 8) for item in range(n_items)])
+        catalogue = replace(catalogue, terms=sparse.csr_array(words))
+        shape = (n_users - 1 if n_new else n_users, sources, timeline.n_intervals)
+        users = replace(users, terms=_activity(random, shape, TERMS, 20))
+    if topics:
+        shares = np.array([_draw(random, item, TOPICS, 8) / 8 for item in range(n_items)])
+        catalogue = replace(catalogue, topics=shares)
+        users = replace(users, topics=_activity(random, shape, TOPICS, 4))
+    return Snapshot(timeline, catalogue, users, sources)
+
+
+def weekly(n_intervals):
+    return Timeline(AS_OF - INTERVAL_DAYS * np.arange(n_intervals, dtype=np.int32))
+
+
+def snapshot_of(rows, n_users, n_items, timeline=None):
+    """A snapshot without text, from rows of (user, item, time) or (user, item, time, weight)."""
+    table = np.array([(*row, 1)[:4] for row in rows], float).reshape(-1, 4)
+    user, item, time, weight = table[np.lexsort(table.T[[1, 2, 0]])].T
+    user, item = user.astype(np.int32), item.astype(np.int32)
+    events = Events(user, item, time, weight.astype(np.float32), weight > 0, user >= 0)
+    launch = np.full(n_items, np.inf)
+    np.minimum.at(launch, item, np.floor(time))
+    catalogue = Catalogue(
+        np.full(n_items, -np.inf),
+        np.full(n_items, np.inf),
+        launch,
+        np.zeros((n_items, 0), np.float32),
+        sparse.csr_array((n_items, 0), dtype=np.float32),
+    )
+    users = Users(np.arange(n_users, dtype=np.int32), events, Counts.empty(), Counts.empty())
+    return Snapshot(timeline or Timeline.untimed(), catalogue, users)
+
+
+def lists_for(ranker, data, users, n=5):
+    """The users' lists and the basis of each."""
+    maker = ListMaker.at(data, ranker)
+    block = maker.score(users, maker.allowed(users))
+    return maker.top(block, n), block.basis
+
+
+def share_in_own_group(lists, rows):
+    """Chance is 1 / GROUPS."""
+    return np.mean(group_of(lists) == group_of(rows)[:, None])
+
+
+def _taste(number, appeal):
+    own = group_of(np.arange(len(appeal))) == group_of(number)
+    chances = appeal * np.where(own, LOYALTY, (1 - LOYALTY) / (GROUPS - 1))
+    return chances / chances.sum()
+
+
+def _draw(random, number, n_features, total):
+    return random.multinomial(total, _taste(number, np.ones(n_features))).astype(np.float32)
+
+
+def _activity(random, shape, n_features, total):
+    counts = np.zeros((*shape, n_features), np.float32)
+    for user, network, interval in np.ndindex(shape):
+        counts[user, network, interval] = _draw(random, user, n_features, total)
+    user, network, interval, feature = (axis.astype(np.int32) for axis in counts.nonzero())
+    return Counts(user, network + 1, interval, feature, counts[counts > 0])

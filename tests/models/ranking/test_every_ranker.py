@@ -1,0 +1,203 @@
+"""What every ranker must do, on generated data with a known answer."""
+
+from dataclasses import fields, replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from recsys.models.base import Range, Runtime
+from recsys.models.holdout import hold_out
+from recsys.models.ranking import NIGHTLY_RANKERS, RANKERS, ranker_type
+from recsys.models.ranking.base import Basis, NearItems
+from recsys.models.ranking.lists import NO_ITEM, ListMaker
+from recsys.models.ranking.validation import holdout_ndcg
+from recsys.models.snapshot import STRANGER
+from tests.models.ranking.planted import lists_for, planted, share_in_own_group
+
+IMPERSONAL = {"pop", "timepop"}
+PERSONAL = [name for name in RANKERS if name not in IMPERSONAL]
+READ_SOURCES = ["unified", "unified-paper", "yan-unified", "tdcn", "source-knn"]
+
+DATA = planted()
+EXISTING = np.flatnonzero(DATA.users.has_history)
+SOURCE_ONLY = np.flatnonzero(DATA.users.has_source & ~DATA.users.has_history)
+SILENT = np.flatnonzero(~DATA.users.has_source & ~DATA.users.has_history)
+SMALL = {"n_users": 24, "n_items": 30, "per_user": 6, "n_new": 3, "n_intervals": 4}
+
+every_ranker = pytest.mark.parametrize("name", RANKERS)
+
+
+def fit(name, data, seed=0):
+    ranker = ranker_type(name)(runtime=Runtime(seed=seed))
+    ranker.fit(data)
+    return ranker
+
+
+@cache
+def fitted(name):
+    return fit(name, DATA)
+
+
+def scores_of(ranker, data, users):
+    maker = ListMaker.at(data, ranker)
+    return maker.score(users, maker.allowed(users)).scores
+
+
+def assert_full_and_allowed(ranker, data, n=5):
+    lists, _ = lists_for(ranker, data, data.users, n)
+    events = data.users.events
+    available = set(np.flatnonzero(data.catalogue.available(data.timeline.as_of)))
+    for user, row in enumerate(lists):
+        allowed = available - set(events.item[events.had & (events.user == user)])
+        listed = row[row != NO_ITEM]
+        assert set(listed) <= allowed
+        assert len(set(listed)) == len(listed) == min(n, len(allowed))
+
+
+@pytest.mark.parametrize("name", PERSONAL)
+def test_finds_the_taste_of_existing_users(name):
+    lists, basis = lists_for(fitted(name), DATA, DATA.users.select(EXISTING))
+    assert share_in_own_group(lists, EXISTING) > 0.7
+    assert (basis != Basis.POPULAR).all()
+
+
+@pytest.mark.parametrize("name", PERSONAL)
+def test_beats_popularity_on_what_came_next_and_then_takes_it_in(name):
+    holdout = hold_out(DATA, seed=0)
+    ranker = ranker_type(name)()
+    ranker.fit(holdout.past, holdout)
+    popular = holdout_ndcg(fit("pop", holdout.past), holdout).mean()
+    assert holdout_ndcg(ranker, holdout).mean() > 1.5 * popular
+
+    before = scores_of(ranker, DATA, DATA.users)
+    ranker.take_in(DATA)
+    assert not np.array_equal(scores_of(ranker, DATA, DATA.users), before)
+    lists, _ = lists_for(ranker, DATA, DATA.users.select(EXISTING))
+    assert share_in_own_group(lists, EXISTING) > 0.7
+
+
+@pytest.mark.parametrize("name", READ_SOURCES)
+def test_finds_the_taste_of_new_users_and_strangers_from_their_posts(name):
+    ranker = fitted(name)
+    assert ranker.serves_new_users
+    for rows, users in [
+        (SOURCE_ONLY, DATA.users.select(SOURCE_ONLY)),
+        (EXISTING, DATA.users.select(EXISTING).as_new()),
+    ]:
+        lists, basis = lists_for(ranker, DATA, users)
+        assert share_in_own_group(lists, rows) > 0.7
+        assert (basis == Basis.SOURCE).all()
+
+
+@pytest.mark.parametrize("name", [name for name in RANKERS if name not in READ_SOURCES])
+def test_without_a_way_to_read_posts_all_strangers_get_one_popular_list(name):
+    lists, basis = lists_for(fitted(name), DATA, DATA.users.select(EXISTING).as_new())
+    assert (basis == Basis.POPULAR).all()
+    assert (lists == lists[0]).all() and (lists != NO_ITEM).all()
+
+
+@every_ranker
+def test_a_user_with_nothing_gets_a_full_popular_list(name):
+    known = DATA.users.select(SILENT)
+    for users in (known, known.as_new()):
+        lists, basis = lists_for(fitted(name), DATA, users)
+        assert basis.tolist() == [Basis.POPULAR]
+        assert (lists != NO_ITEM).all()
+
+
+@every_ranker
+def test_a_stranger_who_brings_items_gets_a_full_list_of_others(name):
+    strangers = replace(DATA.users, index=np.full(DATA.n_users, STRANGER, np.int32))
+    assert_full_and_allowed(fitted(name), replace(DATA, users=strangers))
+
+
+@every_ranker
+@pytest.mark.parametrize("n", [5, DATA.n_items])
+def test_lists_hold_no_item_that_was_had_or_is_unavailable(name, n):
+    assert_full_and_allowed(fitted(name), DATA, n)
+
+
+@every_ranker
+def test_an_empty_block_gets_no_lists(name):
+    lists, basis = lists_for(fitted(name), DATA, DATA.users.select(np.zeros(0, int)))
+    assert lists.shape == (0, 5) and basis.shape == (0,)
+
+
+@every_ranker
+def test_scores_do_not_depend_on_who_else_is_in_the_block(name):
+    together = scores_of(fitted(name), DATA, DATA.users)
+    assert together.dtype == np.float32
+    for rows in ([3], [SOURCE_ONLY[0]], [SILENT[0], 90, 7, SOURCE_ONLY[1]]):
+        apart = scores_of(fitted(name), DATA, DATA.users.select(np.array(rows)))
+        np.testing.assert_allclose(apart, together[rows], rtol=1e-3, atol=1e-4)
+
+
+@every_ranker
+def test_the_same_seed_gives_the_same_scores(name):
+    data = planted(**SMALL)
+    first, second = (scores_of(fit(name, data, seed=5), data, data.users) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("name", NIGHTLY_RANKERS)
+def test_saved_arrays_give_back_the_same_scores(name):
+    arrays = fitted(name).arrays()
+    assert all(array.dtype.kind in "biuf" for array in arrays.values())
+    restored = ranker_type(name)(fitted(name).settings)
+    restored.restore({key: array.copy() for key, array in arrays.items()})
+    np.testing.assert_array_equal(
+        scores_of(restored, DATA, DATA.users), scores_of(fitted(name), DATA, DATA.users)
+    )
+
+
+@pytest.mark.parametrize("name", NIGHTLY_RANKERS)
+def test_reasons_name_only_the_users_own_items(name):
+    users = DATA.users.select(np.array([0, 1, SOURCE_ONLY[0], SILENT[0]]))
+    lists, _ = lists_for(fitted(name), DATA, users)
+    lists[1, 3:] = NO_ITEM
+    reasons = fitted(name).explain(users, lists)
+    if reasons is None:
+        pytest.skip("this ranker gives no reasons of its own")
+    assert len(reasons) == len(lists)
+    for user, row in enumerate(reasons):
+        assert len(row) >= (lists[user] != NO_ITEM).sum()
+        named = {item for reason in row if isinstance(reason, NearItems) for item in reason.items}
+        assert named <= set(users.events.item[users.events.user == user])
+
+
+@every_ranker
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"n_users": 1, "n_new": 0},
+        {"n_intervals": 1},
+        {"n_items": 3, "per_user": 2},
+        {"per_user": 1},
+        {"n_users": 2, "n_new": 1, "per_user": 1},
+        {"sources": 2},
+    ],
+    ids=["one user", "one interval", "all had", "one event each", "one event", "two sources"],
+)
+def test_degenerate_data_still_gives_lists(name, shape):
+    data = planted(**SMALL | shape)
+    assert_full_and_allowed(fit(name, data), data)
+
+
+@pytest.mark.parametrize("lacking", [{"time"}, {"sources"}, {"topics"}, {"sources", "topics"}])
+@every_ranker
+def test_runs_without_what_it_does_not_say_it_needs(name, lacking):
+    if lacking & ranker_type(name).needs:
+        pytest.skip("it needs that")
+    data = planted(**SMALL, **dict.fromkeys(lacking, 0))
+    assert_full_and_allowed(fit(name, data), data)
+
+
+@every_ranker
+def test_both_ends_of_the_search_space_are_valid_settings(name):
+    kind = ranker_type(name)
+    assert kind.needs <= {"time", "sources", "topics"}
+    assert set(kind.search_space) <= {field.name for field in fields(kind.settings_type)}
+    for setting, space in kind.search_space.items():
+        for value in (space.low, space.high) if isinstance(space, Range) else space:
+            assert getattr(kind.settings_type(**{setting: value}), setting) == value
