@@ -1,0 +1,70 @@
+"""The local neighbourhood: a user's values on the most similar items that they rated."""
+
+import numba
+import numpy as np
+
+from recsys.models.neighbours import Neighbours
+from recsys.models.rating.base import UNKNOWN, Pairs, Ratings
+from recsys.models.rating.rows import UserRuns, user_runs
+
+
+def neighbour_average(
+    pairs: Pairs,
+    history: Ratings,
+    neighbours: Neighbours,
+    count: int,
+    fallback: np.ndarray | float = 0.0,
+) -> np.ndarray:
+    """Σ s_ij r_uj / Σ s_ij over the `count` nearest neighbours j of i that u rated.
+
+    `fallback` where the user rated none of them.
+    """
+    weighted, weight = _neighbour_sums(
+        user_runs(pairs, history),
+        pairs.item,
+        history.item,
+        history.rating,
+        neighbours.starts,
+        neighbours.neighbour,
+        neighbours.similarity,
+        count,
+    )
+    found = weight > 0
+    return np.where(found, weighted / np.where(found, weight, 1), fallback).astype(np.float32)
+
+
+@numba.njit(cache=True, nogil=True)
+def _neighbour_sums(
+    runs: UserRuns,
+    pair_item: np.ndarray,
+    rated_item: np.ndarray,
+    rated_value: np.ndarray,
+    neighbour_starts: np.ndarray,
+    neighbour: np.ndarray,
+    similarity: np.ndarray,
+    count: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    order, starts, first, last = runs
+    weighted, weight = np.zeros(len(order)), np.zeros(len(order))
+    rated = np.zeros(len(neighbour_starts) - 1, np.uint8)
+    value = np.zeros(len(rated), np.float32)
+    nearest = np.empty(min(count, len(rated)) + 1, np.uint64)
+    for run in range(len(first)):
+        for row in range(first[run], last[run]):
+            rated[rated_item[row]], value[rated_item[row]] = 1, rated_value[row]
+        for pair in order[starts[run] : starts[run + 1]]:
+            item, found = pair_item[pair], 0
+            if item == UNKNOWN:
+                continue
+            # Whether a neighbour is rated is unpredictable, so collect without branching on it.
+            for place in range(neighbour_starts[item], neighbour_starts[item + 1]):
+                nearest[np.uint64(found)] = place
+                found += rated[np.uint32(neighbour[np.uint64(place)])]
+                if found == count:
+                    break
+            for near in nearest[:found]:
+                weighted[pair] += similarity[near] * value[neighbour[near]]
+                weight[pair] += similarity[near]
+        for row in range(first[run], last[run]):
+            rated[rated_item[row]] = 0
+    return weighted, weight

@@ -1,0 +1,92 @@
+"""Raters work on 1 to 5, whatever scale the ratings come in."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from recsys.errors import TrainingError
+from recsys.models.base import Arrays, SettingsT
+from recsys.models.neighbours import Neighbours
+from recsys.models.rating.base import UNKNOWN, Pairs, Rater, RatingData, Ratings
+
+LOWEST, HIGHEST = 1.0, 5.0
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The lowest and the highest training rating."""
+
+    low: float
+    high: float
+
+    @property
+    def star(self) -> float:
+        """One step of the working scale, in the ratings' own units."""
+        return (self.high - self.low) / (HIGHEST - LOWEST) or 1.0
+
+    def to_stars(self, ratings: Ratings) -> Ratings:
+        stars = (ratings.rating.astype(np.float64) - self.low) / self.star + LOWEST
+        return replace(ratings, rating=stars.astype(np.float32))
+
+    def from_stars(self, stars: np.ndarray) -> np.ndarray:
+        ratings = (stars.astype(np.float64) - LOWEST) * self.star + self.low
+        return np.clip(ratings, self.low, self.high).astype(np.float32)
+
+
+class ScaledRater(Rater[SettingsT]):
+    """Checks the input and maps it to 1 to 5, so that one set of defaults suits every scale."""
+
+    @abstractmethod
+    def fit_stars(self, data: RatingData) -> None: ...
+
+    @abstractmethod
+    def predict_stars(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:
+        """Unclipped estimates. `history` has the users of `pairs` and nobody else."""
+
+    def fit(self, data: RatingData) -> None:
+        ratings = data.ratings
+        if not len(ratings):
+            raise TrainingError("There are no ratings to train on.")
+        if not np.isfinite(ratings.rating).all():
+            raise TrainingError("Every training rating must be a finite number.")
+        self.n_users, self.n_items = data.n_users, data.n_items
+        self._check(ratings, data.neighbours)
+        self.scale = Scale(float(ratings.rating.min()), float(ratings.rating.max()))
+        self.curves.clear()
+        self.fit_stars(replace(data, ratings=self.scale.to_stars(ratings)))
+
+    def predict(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:
+        if len(pairs.user) != len(pairs.item):
+            raise ValueError("Pairs need as many users as items.")
+        _require_within("user", pairs.user, UNKNOWN, self.n_users)
+        _require_within("item", pairs.item, UNKNOWN, self.n_items)
+        pairs = replace(pairs, user=pairs.user.astype(np.int32), item=pairs.item.astype(np.int32))
+        history = history.where(np.isin(history.user, pairs.user))
+        self._check(history, neighbours)
+        stars = self.predict_stars(pairs, self.scale.to_stars(history), neighbours)
+        return self.scale.from_stars(stars)
+
+    def arrays(self) -> Arrays:
+        return {
+            "shape": np.array([self.n_users, self.n_items]),
+            "scale": np.array([self.scale.low, self.scale.high]),
+        }
+
+    def restore(self, arrays: Arrays) -> None:
+        self.n_users, self.n_items = arrays["shape"].tolist()
+        self.scale = Scale(*arrays["scale"].tolist())
+
+    def _check(self, ratings: Ratings, neighbours: Neighbours) -> None:
+        """The compiled kernels check no bounds of their own."""
+        _require_within("user", ratings.user, 0, self.n_users)
+        _require_within("item", ratings.item, 0, self.n_items)
+        if (np.diff(ratings.user) < 0).any():
+            raise ValueError("Ratings must be sorted by user.")
+        if len(neighbours.starts) != self.n_items + 1:
+            raise ValueError(f"The neighbours must be those of the model's {self.n_items} items.")
+
+
+def _require_within(kind: str, numbers: np.ndarray, low: int, count: int) -> None:
+    if len(numbers) and not low <= numbers.min() <= numbers.max() < count:
+        raise ValueError(f"Every {kind} number must be from {low} to {count - 1}.")
