@@ -25,6 +25,8 @@ from recsys.models.ranking.towers import (
 from recsys.models.snapshot import TARGET, Snapshot, Timeline, Users
 
 POSITIVES = 16
+MIN_BATCH = 16
+MIN_STEPS = 32
 SCORED_PAIRS = 1 << 14
 
 
@@ -78,6 +80,8 @@ class UnifiedPaper(Ranker[UnifiedPaperSettings]):
         known_items = np.union1d(
             np.flatnonzero(data.catalogue.available_from < data.timeline.as_of), chosen.indices
         )
+        # Small data would otherwise get too few steps an epoch to learn anything.
+        size = min(settings.batch_size, max(len(rows) // MIN_STEPS, MIN_BATCH))
         with seeded(self.runtime) as random:
             self._build(data.n_users)
             optimiser = torch.optim.Adam(
@@ -85,8 +89,8 @@ class UnifiedPaper(Ranker[UnifiedPaperSettings]):
             )
             for epoch in range(settings.epochs):
                 order, total = random.permutation(len(rows)), 0.0
-                for start in range(0, len(order), settings.batch_size):
-                    batch = order[start : start + settings.batch_size]
+                for start in range(0, len(order), size):
+                    batch = order[start : start + size]
                     preferences = self._preferences(history, rows[batch], ago[batch], rows[batch])
                     loss = self._loss(preferences, chosen[batch], known_items, random)
                     optimiser.zero_grad()
