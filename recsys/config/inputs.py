@@ -1,0 +1,201 @@
+"""The `inputs:` section: where each table is, how it is written, and what its columns mean."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from recsys.config.section import LocalPath, Section, unknown_name
+
+SPACES = "spaces"
+DAY_FIRST = "day-first"
+MONTH_FIRST = "month-first"
+SPREADSHEET = "spreadsheet"
+MICROSECONDS_PER_UNIT = {
+    "seconds": 10**6,
+    "milliseconds": 10**3,
+    "microseconds": 1,
+    "nanoseconds": 1e-3,
+}
+
+
+def _name_or_position(value: Any) -> Any:
+    is_name = isinstance(value, str) and value.strip()
+    if not (is_name or (type(value) is int and value >= 0)):
+        raise ValueError("must be a column's name, or its position from 0")
+    return value
+
+
+def _one_or_several(value: Any) -> Any:
+    if value in ([], ()):
+        raise ValueError("must name at least one column")
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Column = Annotated[str | int, BeforeValidator(_name_or_position)]
+TextColumns = Annotated[tuple[Column, ...], BeforeValidator(_one_or_several)]
+
+
+class Attribute(Section):
+    column: Column
+    separator: str | None = Field(None, min_length=1)
+    """Splits a cell into several values, as | does in Comedy|Drama."""
+
+
+def _column_alone(value: Any) -> Any:
+    return value if isinstance(value, dict | Attribute) else {"column": value}
+
+
+Attributes = dict[str, Annotated[Attribute, BeforeValidator(_column_alone)]]
+
+
+class Columns(Section):
+    def mapped(self) -> list[tuple[str, Column]]:
+        """(key, column) for every column that is read."""
+        pairs: list[tuple[str, Column]] = []
+        for key, value in self:
+            if isinstance(value, dict):
+                pairs += [(f"{key}.{name}", each.column) for name, each in value.items()]
+            elif isinstance(value, tuple):
+                pairs += [(key, column) for column in value]
+            elif value is not None:
+                pairs.append((key, value))
+        return pairs
+
+    def by_position(self) -> bool:
+        return isinstance(self.mapped()[0][1], int)
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        if len({type(column) for _, column in self.mapped()}) > 1:
+            raise ValueError("give every column by name, or every column by position")
+        mapped = dict(self.mapped())
+        if "user" in mapped and mapped["user"] == mapped.get("item"):
+            raise ValueError("user and item must be different columns")
+        return self
+
+
+class InteractionColumns(Columns):
+    user: Column
+    item: Column
+    time: Column | None = None
+    rating: Column | None = None
+    event: Column | None = None
+    weight: Column | None = None
+
+
+class ItemColumns(Columns):
+    item: Column
+    title: Column | None = None
+    text: TextColumns | None = None
+    available_from: Column | None = None
+    available_until: Column | None = None
+    attributes: Attributes = {}
+
+
+class UserColumns(Columns):
+    user: Column
+    attributes: Attributes = {}
+
+
+class SourceColumns(Columns):
+    user: Column
+    time: Column
+    text: TextColumns | None = None
+    item: Column | None = None
+
+    @model_validator(mode="after")
+    def _text_or_item(self) -> Self:
+        if (self.text is None) == (self.item is None):
+            raise ValueError("map either text (posts) or item (events in another catalogue)")
+        return self
+
+
+class UserMapColumns(Columns):
+    source_user: Column
+    user: Column
+
+
+class Input(Section):
+    path: LocalPath | None = None
+    table: str | None = Field(None, min_length=1)
+    columns: Columns
+    where: str | None = Field(None, min_length=1)
+    format: Literal["csv", "parquet", "jsonl"] | None = None
+    encoding: str = "utf-8"
+    separator: str | None = Field(None, min_length=1)
+    quote: Literal['"', "'", "none"] = '"'
+    escape: Literal["\\"] | None = None
+    skip_lines: int = Field(0, ge=0)
+    time_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    bad_rows: Literal["refuse", "skip"] = "refuse"
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except (LookupError, ValueError):
+            common = ["utf-8", "utf-16", "latin-1", "windows-1252"]
+            raise ValueError(unknown_name("encoding", encoding, common)) from None
+        return encoding
+
+    @field_validator("separator")
+    @classmethod
+    def _spelt_separator(cls, separator: str | None) -> str | None:
+        if separator and set(separator) & set("\"'\r\n"):
+            raise ValueError("cannot hold a quote or a line break")
+        return {"tab": "\t", "\\t": "\t", " ": SPACES, "space": SPACES}.get(
+            separator or "", separator
+        )
+
+    @field_validator("time_format")
+    @classmethod
+    def _known_time_format(cls, name: str | None) -> str | None:
+        known = [*MICROSECONDS_PER_UNIT, DAY_FIRST, MONTH_FIRST, SPREADSHEET]
+        if name is not None and name not in known and not ("%Y" in name or "%y" in name):
+            hint = "A pattern is written as for strptime, with a year: '%d/%m/%Y %H:%M'"
+            raise ValueError(f"{unknown_name('time format', name, known).rstrip('?')}. {hint}")
+        return name
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.path is None) == (self.table is None):
+            raise ValueError("give either path or table")
+        if self.table and self.columns.by_position():
+            raise ValueError("a table's columns go by name, not by position")
+        return self
+
+
+class Interactions(Input):
+    columns: InteractionColumns
+
+
+class Items(Input):
+    columns: ItemColumns
+
+
+class Users(Input):
+    columns: UserColumns
+
+
+class UserMap(Input):
+    columns: UserMapColumns
+
+
+class Source(Input):
+    columns: SourceColumns
+    user_map: UserMap | None = None
+
+
+class InputsConfig(Section):
+    interactions: Interactions
+    items: Items | None = None
+    users: Users | None = None
+    sources: dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], Source] = {}
+
+    @model_validator(mode="after")
+    def _sources_need_time(self) -> Self:
+        if self.sources and self.interactions.columns.time is None:
+            raise ValueError("sources need interactions with a time: map interactions.columns.time")
+        return self
