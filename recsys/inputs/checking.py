@@ -1,0 +1,174 @@
+"""From chunks of cells to typed rows, each with its place and, if it is bad, its problem."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys import columns
+from recsys.config.inputs import Column, Input
+from recsys.errors import InputError
+from recsys.inputs import values
+from recsys.inputs.chunks import BrokenRow, Chunk, shown
+from recsys.inputs.times import INSTANT, TimeParser, microseconds
+from recsys.inputs.values import AmbiguousError, Parsed
+
+ORIGIN, NUMBER, PROBLEM, RECORD, DAMAGE = "origin", "number", "problem", "record", "damage"
+BROKEN_ROW, BROKEN_FILE = "row", "file"
+"""Damage: a row without cells for `where` to judge; a file that cannot be read on."""
+ATTRIBUTE = "attributes."
+MAX_RECORD_LENGTH = 10_000
+
+_NUMBERS = (columns.RATING, columns.WEIGHT)
+_AVAILABILITY = (columns.AVAILABLE_FROM, columns.AVAILABLE_UNTIL)
+_TIMES = (columns.TIME, *_AVAILABILITY)
+_TEXTS = (columns.TITLE, columns.TEXT)
+# Within what pandas and NumPy can hold in nanoseconds.
+_EARLIEST, _LATEST = (microseconds(datetime(year, 1, 1, tzinfo=UTC)) for year in (1700, 2250))
+
+
+def _type_of(key: str) -> pa.DataType:
+    if key.startswith(ATTRIBUTE):
+        return pa.list_(pa.string())
+    return INSTANT if key in _TIMES else pa.float64() if key in _NUMBERS else pa.string()
+
+
+def place(origin: str, number: int | None) -> str:
+    """An origin ends with the word for its rows, as in `ratings.csv, line`."""
+    return f"{origin} {number}" if number else origin
+
+
+@dataclass(frozen=True)
+class RowChecker:
+    spec: Input
+    timezone: str = "UTC"
+    carried: Mapping[str, Column] = field(default_factory=dict)
+    """Output name -> a column that is passed on as text, for `where`."""
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(key for key, _ in self.spec.columns.mapped()))
+
+    @property
+    def wanted(self) -> list[Column]:
+        mapped = [column for _, column in self.spec.columns.mapped()]
+        return list(dict.fromkeys([*mapped, *self.carried.values()]))
+
+    @property
+    def schema(self) -> pa.Schema:
+        texts = [*self.carried, ORIGIN, PROBLEM, RECORD, DAMAGE]
+        fields = [(key, _type_of(key)) for key in self.keys] + [(n, pa.string()) for n in texts]
+        return pa.schema([*fields, (NUMBER, pa.int64())])
+
+    def check(self, chunks: Iterable[Chunk], origin: str) -> Iterator[pa.RecordBatch]:
+        """Failures are rows too: an exception would reach the user as a Spark traceback."""
+        times = {key: TimeParser(self.spec.time_format, self.timezone) for key in _TIMES}
+        stop_early = self.spec.bad_rows == "refuse" and not self.carried
+        try:
+            for chunk in chunks:
+                if chunk.broken:
+                    yield self._broken(chunk.broken, origin)
+                batch = self._checked(chunk, origin, times)
+                yield batch
+                if stop_early and (chunk.broken or batch[PROBLEM].null_count < len(batch)):
+                    return
+        except InputError as error:
+            yield self._batch({PROBLEM: [str(error)], DAMAGE: [BROKEN_FILE]}, origin)
+
+    def _batch(self, filled: Mapping[str, pa.Array | list], origin: str) -> pa.RecordBatch:
+        rows, schema = len(filled[PROBLEM]), self.schema
+        filled = {**filled, ORIGIN: pa.repeat(origin, rows)}
+        arrays = [filled.get(each.name, pa.nulls(rows, each.type)) for each in schema]
+        return pa.RecordBatch.from_pydict(dict(zip(schema.names, arrays, strict=True)), schema)
+
+    def _broken(self, rows: list[BrokenRow], origin: str) -> pa.RecordBatch:
+        filled = {
+            NUMBER: [row.number for row in rows],
+            PROBLEM: [row.problem for row in rows],
+            RECORD: [row.record[:MAX_RECORD_LENGTH] for row in rows],
+            DAMAGE: [BROKEN_ROW] * len(rows),
+        }
+        return self._batch(filled, origin)
+
+    def _checked(self, chunk: Chunk, origin: str, times: dict[str, TimeParser]) -> pa.RecordBatch:
+        filled: dict[str, pa.Array] = {}
+        problems: dict[int, str] = {}
+        for key, column in [*self.spec.columns.mapped(), *self.carried.items()]:
+            cells, label = chunk.cells[column], f"(column {column!r})"
+            try:
+                parsed = self._parse(key, cells, chunk, times)
+            except AmbiguousError as error:
+                row = pc.index(pc.match_substring(values.as_text(cells), error.value), True).as_py()
+                at = place(origin, chunk.numbers[row])
+                raise InputError(
+                    f"{at}: {key} {shown(error.value)} {label} {error.problem}"
+                ) from None
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                at = place(origin, chunk.numbers[0])
+                raise InputError(
+                    f"{at}: column {column!r} holds {cells.type}, which cannot be read as text, "
+                    "numbers or times. Check `columns`."
+                ) from None
+            for row in np.flatnonzero(parsed.problems.is_valid().to_numpy(False)).tolist():
+                value = f" {shown(cells[row])}" if cells[row].is_valid and str(cells[row]) else ""
+                problems.setdefault(row, f"{key}{value} {label} {parsed.problems[row]}")
+            typed = parsed.values.cast(_type_of(key))
+            filled[key] = _joined(filled[key], typed) if key in filled else typed
+        filled[NUMBER] = pa.array(chunk.numbers, pa.int64())
+        return self._batch(filled | _described(chunk, problems), origin)
+
+    def _parse(
+        self, key: str, cells: pa.Array, chunk: Chunk, times: dict[str, TimeParser]
+    ) -> Parsed:
+        if key in self.carried:
+            return values.faultless(values.as_text(cells))
+        if key in _TEXTS:
+            return values.parse_text(cells)
+        if key.startswith(ATTRIBUTE):
+            attribute = dict(self.spec.columns)["attributes"][key.removeprefix(ATTRIBUTE)]
+            return values.parse_attribute(cells, attribute.separator)
+        if key in _AVAILABILITY:
+            return _clipped(times[key].parse(cells))
+        if key == columns.TIME:
+            parsed = self._in_the_past(times[key].parse(cells))
+        elif key in _NUMBERS:
+            parsed = values.parse_numbers(cells, self.spec.decimal, chunk.point_is_decimal)
+        else:
+            parsed = values.parse_ids(cells)
+        if key == columns.WEIGHT:
+            parsed = parsed.refusing(pc.less(parsed.values, 0), "is negative.")
+        if key == columns.RATING and columns.EVENT in self.keys:
+            return parsed
+        return parsed.refusing(parsed.values.is_null(), "is missing.")
+
+    def _in_the_past(self, times: Parsed) -> Parsed:
+        future = pc.greater(times.values, microseconds(self.now + timedelta(days=1)))
+        times = times.refusing(future, "is in the future. Check it and `time_format`.")
+        return _clipped(times.refusing(pc.less(times.values, _EARLIEST), "is before 1700."))
+
+
+def _clipped(times: Parsed) -> Parsed:
+    """9999-12-31 and 0001-01-01 stand for never and always."""
+    late = pc.max_element_wise(times.values, _EARLIEST, skip_nulls=False)
+    return Parsed(pc.min_element_wise(late, _LATEST, skip_nulls=False), times.problems)
+
+
+def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
+    return pc.coalesce(pc.binary_join_element_wise(first, second, "\n"), first, second)
+
+
+def _described(chunk: Chunk, problems: dict[int, str]) -> dict[str, pa.Array]:
+    """The problem and record columns: null but for the bad rows."""
+    messages: list[str | None] = [None] * len(chunk.numbers)
+    records = messages.copy()
+    texts = {name: values.as_text(cells) for name, cells in chunk.cells.items() if problems}
+    for row, problem in problems.items():
+        record = {name: text[row].as_py() for name, text in texts.items()}
+        messages[row] = problem
+        records[row] = json.dumps(record, ensure_ascii=False)[:MAX_RECORD_LENGTH]
+    return {PROBLEM: pa.array(messages, pa.string()), RECORD: pa.array(records, pa.string())}

@@ -1,0 +1,117 @@
+"""Find an input's files, tell their format, and open them as lines of text."""
+
+import bz2
+import codecs
+import glob
+import gzip
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote
+
+from recsys.config.inputs import Input
+from recsys.errors import InputError
+from recsys.inputs.chunks import MAX_TEXT_LENGTH
+
+MAX_LINE_LENGTH = 16 * MAX_TEXT_LENGTH
+_OPENERS: dict[str, Callable[..., IO[Any]]] = {
+    ".gz": gzip.open,  # type: ignore[dict-item]
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+_FORMATS = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+}
+_UNREAD_ENDINGS = {".xlsx", ".xls", ".ods", ".zip", ".tar", ".tgz", ".zst", ".avro", ".orc"}
+_BOOKKEEPING = re.compile(
+    r"\..*|_(SUCCESS|temporary|(common_|spark_)?metadata|(started|committed)_.*)|.*_\$folder\$"
+)
+
+
+def list_files(path: Path) -> list[Path]:
+    """The files of a file, folder or glob, without hidden files and writers' markers."""
+    matches = [path] if path.exists() else _matches(path)
+    try:
+        files = sorted({file for match in matches for file in _walk(match)})
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}.") from None
+    if not files:
+        found = "holds no files" if matches else "does not exist"
+        raise InputError(f"{path} {found}. Check the path.")
+    return files
+
+
+def _matches(pattern: Path) -> list[Path]:
+    # The folders that exist are literal, even if their names hold [ or *.
+    root = next(parent for parent in pattern.absolute().parents if parent.exists())
+    relative = str(pattern.absolute().relative_to(root))
+    found = map(Path, glob.glob(relative, root_dir=root, recursive=True))  # noqa: PTH207
+    return [root / each for each in found if not any(map(_BOOKKEEPING.fullmatch, each.parts))]
+
+
+def _walk(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if (path / "_delta_log").exists():
+        raise InputError(f"{path} is a Delta table, whose files hold deleted rows. Use `table`.")
+    children = (child for child in path.iterdir() if not _BOOKKEEPING.fullmatch(child.name))
+    return [file for child in children for file in _walk(child)]
+
+
+def partition_values(file: Path) -> dict[str, str | None]:
+    """The columns that folders named key=value give to every row of a file."""
+    pairs = (part.split("=", 1) for part in file.parent.parts if "=" in part)
+    return {
+        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, value in pairs
+    }
+
+
+def format_of(file: Path, spec: Input) -> str:
+    ending = (Path(file.stem) if file.suffix.lower() in _OPENERS else file).suffix.lower()
+    if ending in _UNREAD_ENDINGS and not spec.format:
+        raise InputError(
+            f"{file}: {ending} files are not read. Save it as CSV, Parquet or JSON Lines."
+        )
+    return spec.format or _FORMATS.get(ending, "csv")
+
+
+def read_lines(file: Path, spec: Input) -> Generator[str, None, None]:
+    """The lines after `skip_lines`, with their endings."""
+    encoding = "utf-8-sig" if codecs.lookup(spec.encoding).name == "utf-8" else spec.encoding
+    opener = _OPENERS.get(file.suffix.lower(), open)
+    number = 0
+    try:
+        with opener(file, "rt", encoding=encoding, newline="") as text:
+            while line := text.readline(MAX_LINE_LENGTH):
+                number += 1
+                if len(line) == MAX_LINE_LENGTH:
+                    raise InputError(
+                        f"{file}, line {number}: the line is over the limit of "
+                        f"{MAX_LINE_LENGTH:,} characters. Write one row per line."
+                    )
+                if number > spec.skip_lines:
+                    yield line
+    except UnicodeError as error:
+        raise InputError(_not_in_encoding(file, number, spec.encoding, error)) from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{file} cannot be read: {reason}.") from None
+
+
+def _not_in_encoding(file: Path, lines_read: int, encoding: str, error: UnicodeError) -> str:
+    line, found = lines_read + 1, "the text"
+    if isinstance(error, UnicodeDecodeError):
+        line += error.object[: error.start].count(b"\n")
+        found = f"byte 0x{error.object[error.start]:02x}"
+    return (
+        f"{file}, line {line}: {found} is not {encoding}. Save the file as UTF-8, or set "
+        "`encoding` to the one it has, such as windows-1252, latin-1 or utf-16."
+    )

@@ -1,0 +1,133 @@
+"""Run the readers and checks on the executors: an input becomes a DataFrame of checked rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
+
+from recsys.config.inputs import Input
+from recsys.errors import InputError
+from recsys.inputs.checking import DAMAGE, RowChecker
+from recsys.inputs.chunks import Chunk
+from recsys.inputs.files import format_of, list_files
+from recsys.inputs.formats import names_in, read_chunks
+from recsys.inputs.names import locate
+from recsys.inputs.where import explaining_where, for_text_columns
+
+WANTED = "wanted"
+PART_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Scan:
+    rows: DataFrame
+    """The checker's columns, and WANTED: whether the row passes `where`."""
+    keys: list[str]
+    names: list[str]
+    """The input's own columns."""
+    unfiltered: DataFrame | None = None
+    """A table before `where`, which Spark applies while it reads."""
+
+
+def scan(spark: SparkSession, spec: Input, timezone: str) -> Scan:
+    if spec.path:
+        return _scan_files(spark, spec, list_files(spec.path), timezone)
+    return _scan_table(spark, spec, timezone)
+
+
+def _scan_files(spark: SparkSession, spec: Input, files: list[Path], timezone: str) -> Scan:
+    file, names = next(((f, names) for f in files if (names := names_in(f, spec))), (None, []))
+    if file is None:
+        raise InputError(f"{spec.path} has no rows. Check `path` and `format`.")
+    if format_of(file, spec) != "csv":
+        locate([column for _, column in spec.columns.mapped()], names, file)
+    condition, carried = for_text_columns(spec, names)
+    checker = RowChecker(spec, timezone, carried)
+    tasks = _share_out(files, spec, spark.sparkContext.defaultParallelism)
+
+    def read(task_numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for task in [number for batch in task_numbers for number in batch["id"].to_pylist()]:
+            for file, unit, part, parts in tasks[task]:
+                chunks = read_chunks(file, spec, checker.wanted, part, parts)
+                yield from checker.check(chunks, f"{file}, {unit}")
+
+    rows = spark.range(0, len(tasks), 1, len(tasks)).mapInArrow(
+        read, from_arrow_schema(checker.schema)
+    )
+    with explaining_where(spec, names):
+        rows.select(*carried).where(condition)  # Spark checks that it is a condition
+        wanted = F.col(DAMAGE).isNotNull() | F.coalesce(F.expr(condition), F.lit(False))
+        return Scan(rows.withColumn(WANTED, wanted).drop(*carried), checker.keys, names)
+
+
+def _share_out(
+    files: list[Path], spec: Input, cores: int
+) -> list[list[tuple[Path, str, int, int]]]:
+    """For each task its (file, word for a row, part, parts). Small files share a task."""
+    pieces, total = [], 0
+    for size, file in sorted(((_size(file), file) for file in files), reverse=True):
+        is_parquet = format_of(file, spec) == "parquet"
+        parts = 1 + size // PART_BYTES if is_parquet else 1
+        pieces += [(file, "row" if is_parquet else "line", part, parts) for part in range(parts)]
+        total += size
+    count = min(len(pieces), max(cores, total // PART_BYTES))
+    return [pieces[task::count] for task in range(count)]
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+
+
+def _leaves(struct: StructType, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    for field in struct:
+        if isinstance(field.dataType, StructType):
+            yield from _leaves(field.dataType, (*path, field.name))
+        else:
+            yield (*path, field.name)
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def _scan_table(spark: SparkSession, spec: Input, timezone: str) -> Scan:
+    origin = f"table {spec.table}"
+    try:
+        found = spark.catalog.tableExists(str(spec.table))
+    except AnalysisException:
+        found = False
+    if not found:
+        raise InputError(f"{origin} is not in Spark's catalog. Check `table`.")
+    table = spark.table(str(spec.table))
+    leaves = list(_leaves(table.schema))
+    names = [".".join(leaf) for leaf in leaves]
+    checker = RowChecker(spec, timezone)
+    positions = locate(checker.wanted, names, origin)
+    selected = [
+        F.col(".".join(map(quoted, leaves[position]))).alias(f"cell_{index}")
+        for index, position in enumerate(positions.values())
+    ]
+    with explaining_where(spec, names):
+        cells = table.where(spec.where or "true").select(selected)
+
+    def check(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        # A table's rows have no order, so all are numbered 0.
+        chunks = (
+            Chunk(dict(zip(positions, batch.columns, strict=True)), [0] * len(batch))
+            for batch in batches
+        )
+        return checker.check(chunks, origin)
+
+    rows = cells.mapInArrow(check, from_arrow_schema(checker.schema))
+    return Scan(
+        rows.withColumn(WANTED, F.lit(True)), checker.keys, names, table if spec.where else None
+    )

@@ -1,0 +1,142 @@
+"""Turn a column of cells into ids, numbers or text, and say what is wrong with the rest."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.inputs.chunks import LIST_SEPARATOR, MAX_TEXT_LENGTH
+
+MAX_ID_LENGTH = 1_000
+_EMPTY_MARKS = pa.array(["", "null", "na", "n/a", "#n/a", "none", "nat", "\\n"])
+_NO_TEXT = pa.scalar(None, pa.string())
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_GROUPED_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}((,\d\d)*|(,\d{3})*),\d{3}(\.\d*)?")
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPING_SPACE = re.compile(r"(?<=\d)[\s'’](?=\d{3}\b)")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+
+
+class AmbiguousError(Exception):
+    """A setting is missing, so that skipping the row would hide the cause."""
+
+    def __init__(self, value: str, problem: str) -> None:
+        super().__init__(value, problem)
+        self.value, self.problem = value, problem
+
+
+class Parsed(NamedTuple):
+    values: pa.Array
+    """Null where the cell is empty."""
+    problems: pa.Array
+    """Null, or how a sentence about the cell's value ends."""
+
+    def refusing(self, wrong: pa.Array, problem: str) -> "Parsed":
+        if not pc.any(wrong).as_py():
+            return self
+        return Parsed(self.values, pc.coalesce(self.problems, pc.if_else(wrong, problem, _NO_TEXT)))
+
+
+def faultless(values: pa.Array) -> Parsed:
+    return Parsed(values, pa.nulls(len(values), pa.string()))
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Cells of any type as text, null where empty."""
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return as_text(cells.dictionary_decode())
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        lists = cells.cast(pa.list_(pa.string())).to_pylist()
+        cells = pa.array([LIST_SEPARATOR.join(filter(None, each or [])) for each in lists])
+    elif pa.types.is_floating(kind):
+        # pandas stores whole numbers as floats once one is missing.
+        floats = cells.cast(pa.float64())
+        whole = pc.and_(pc.equal(floats, pc.floor(floats)), pc.less(pc.abs(floats), 2.0**53))
+        integers = pc.if_else(whole, floats, 0.0).cast(pa.int64())
+        cells = pc.if_else(whole, integers.cast(pa.string()), cells.cast(pa.string()))
+    text = cells.cast(pa.string())
+    return pc.if_else(pc.equal(text, ""), _NO_TEXT, text)
+
+
+def without_empty_marks(text: pa.Array) -> pa.Array:
+    """Where a number or time belongs, NULL and its like mean an empty cell."""
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), _EMPTY_MARKS), _NO_TEXT, text)
+
+
+def parse_distinct(text: pa.Array, parse: Callable[[str], Any], kind: pa.DataType) -> Parsed:
+    """Calls `parse` once per distinct text. Its ValueError is the problem."""
+    encoded = text.dictionary_encode()
+    values, problems = [], []
+    for each in encoded.dictionary.to_pylist():
+        try:
+            value, problem = parse(each), None
+        except ValueError as error:
+            value, problem = None, str(error)
+        values.append(value)
+        problems.append(problem)
+    rows = encoded.indices
+    return Parsed(pa.array(values, kind).take(rows), pa.array(problems, pa.string()).take(rows))
+
+
+def parse_ids(cells: pa.Array) -> Parsed:
+    text = as_text(cells)
+    ids = faultless(pc.if_else(pc.utf8_is_space(text), _NO_TEXT, text))
+    if pa.types.is_floating(cells.type):
+        exact_below = 2.0 ** (53 if cells.type == pa.float64() else 24)
+        floats = cells.cast(pa.float64())
+        exact = pc.and_(pc.equal(floats, pc.floor(floats)), pc.less(pc.abs(floats), exact_below))
+        ids = ids.refusing(pc.invert(exact), "is not an exact id. Store ids as text or integers.")
+    rounded = pc.match_substring_regex(text, r"^\d[.,]\d+[eE]\+\d\d$")
+    too_long = pc.greater(pc.utf8_length(text), MAX_ID_LENGTH)
+    return (
+        ids.refusing(rounded, "has been rounded, as spreadsheets do. Export the column as text.")
+        .refusing(pc.match_substring(text, LIST_SEPARATOR), "is a list, not one value.")
+        .refusing(too_long, f"is over the limit of {MAX_ID_LENGTH:,} characters.")
+    )
+
+
+def parse_text(cells: pa.Array) -> Parsed:
+    text = as_text(pc.utf8_trim_whitespace(as_text(cells)))
+    too_long = pc.greater(pc.utf8_length(text), MAX_TEXT_LENGTH)
+    text = pc.replace_substring(pc.replace_substring(text, LIST_SEPARATOR, " "), "\r\n", "\n")
+    problem = f"is over the limit of {MAX_TEXT_LENGTH:,} characters."
+    return faultless(text).refusing(too_long, problem)
+
+
+def parse_attribute(cells: pa.Array, separator: str | None) -> Parsed:
+    def split(text: str) -> list[str]:
+        if len(text) > MAX_TEXT_LENGTH:
+            raise ValueError(f"is over the limit of {MAX_TEXT_LENGTH:,} characters.")
+        parts = text.replace(separator or LIST_SEPARATOR, LIST_SEPARATOR).split(LIST_SEPARATOR)
+        return list(dict.fromkeys(filter(None, map(str.strip, parts))))
+
+    return parse_distinct(as_text(cells).fill_null(""), split, pa.list_(pa.string()))
+
+
+def parse_numbers(cells: pa.Array, decimal: str | None, point_is_decimal: bool) -> Parsed:
+    kind = cells.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        numbers = faultless(cells.cast(pa.float64(), safe=False))
+        return numbers.refusing(pc.invert(pc.is_finite(numbers.values)), "is not a finite number.")
+    text = without_empty_marks(as_text(cells))
+    return parse_distinct(text, lambda each: _number(each, decimal, point_is_decimal), pa.float64())
+
+
+def _number(text: str, decimal: str | None, point_is_decimal: bool) -> float:
+    if not decimal and _EITHER_WAY.fullmatch(text) and ("," in text or not point_is_decimal):
+        problem = 'could hold a decimal mark or a thousands mark. Set `decimal` to "." or ",".'
+        raise AmbiguousError(text, problem)
+    digits = _GROUPING_SPACE.sub("", text).replace("−", "-")
+    readings = {".": digits, ",": digits.translate(_SWAP_MARKS)}
+    for reading in [readings[decimal]] if decimal else readings.values():
+        if _PLAIN_NUMBER.fullmatch(reading) or _GROUPED_NUMBER.fullmatch(reading):
+            number = float(reading.replace(",", ""))
+            if math.isfinite(number):
+                return number
+    hint = f' with `decimal: "{decimal}"`' if decimal else ""
+    raise ValueError(f"is not a finite number{hint}.")
