@@ -50,6 +50,18 @@ class Side:
         extra = sparse.csr_array((self.extra, pairs.indices, pairs.indptr), shape).sum(axis=1)
         return np.maximum(self.row_weight + extra / total, 0).astype(np.float32)
 
+    def pairs_of(self, row: int) -> slice:
+        return slice(*self.positive.indptr[row : row + 2])
+
+    def equations(
+        self, row: int, other: np.ndarray, spectrum: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """One row's matrix (d, d), and the terms of its right-hand side (d, pairs)."""
+        pairs = self.pairs_of(row)
+        held = other[self.positive.indices[pairs]]
+        diagonal = np.diag(self.row_weight[row] * spectrum + self.ridge)
+        return diagonal + (held.T * self.extra[pairs]) @ held, held.T * self.positive.data[pairs]
+
     def transposed(self) -> "Side":
         return Side(self.positive.T.tocsr(), self.column_weight, self.row_weight, self.ridge)
 

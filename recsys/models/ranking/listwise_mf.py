@@ -67,19 +67,19 @@ class ListwiseMF(Ranker[ListwiseSettings]):
 
     def _solver(self, side: Side) -> "CompiledSolver | TorchSolver":
         if self.runtime.device == "cpu":
-            return CompiledSolver(side, numba.config.NUMBA_NUM_THREADS)
+            return CompiledSolver(side, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         # Imported here so that a CPU run does not pay for loading torch.
         from recsys.models.ranking.least_squares_torch import TorchSolver
 
         return TorchSolver(side, self.runtime.device)
 
-    def _side(self, users: Users) -> Side:
+    def side_of(self, users: Users) -> Side:
         return self.weighting.side(users.matrix(len(self.item_factors)), self.settings)
 
     def user_factors(self, users: Users) -> np.ndarray:
         """(users, d): for each, the minimum of the loss with the item factors held."""
         factors = np.zeros((len(users), len(self.spectrum)), np.float32)
-        solver = CompiledSolver(self._side(users))
+        solver = CompiledSolver(self.side_of(users))
         solver.improve(factors, self.item_factors, self.spectrum, MAX_FOLD_IN_STEPS)
         return factors
 
@@ -97,17 +97,13 @@ class ListwiseMF(Ranker[ListwiseSettings]):
 
         The user's factors are A⁻¹ Σ_j weight_j y_j, so j gives item i weight_j y_iᵀ A⁻¹ y_j.
         """
-        pairs = slice(*side.positive.indptr[user : user + 2])
-        own = self.item_factors[side.positive.indices[pairs]]
-        matrix = (own.T * side.extra[pairs]) @ own
-        matrix += np.diag(side.row_weight[user] * self.spectrum + side.ridge)
-        solved = np.linalg.solve(matrix, self.item_factors[items].T)
-        return solved.T @ own.T * side.positive.data[pairs]
+        matrix, terms = side.equations(user, self.item_factors, self.spectrum)
+        return np.linalg.solve(matrix, self.item_factors[items].T).T @ terms
 
     def explain(self, users: Users, items: np.ndarray) -> list[list[Reason]]:
-        side, reasons = self._side(users), []
+        side, reasons = self.side_of(users), []
         for user, listed in enumerate(items):
-            own = side.positive.indices[slice(*side.positive.indptr[user : user + 2])]
+            own = side.positive.indices[side.pairs_of(user)]
             row: list[Reason] = []
             for item, parts in zip(listed, self.contributions(side, user, listed), strict=True):
                 best = np.argsort(-parts, kind="stable")[:ITEMS_PER_REASON]

@@ -22,10 +22,10 @@ from recsys.models.ranking.least_squares import Side, pair_scores
 
 SEARCH_SPACE: dict[str, Range | tuple[float, ...]] = {
     "dimensions": (16, 32, 64, 128),
-    "regularization": Range(0.1, 1.5),
-    "negative_weight": Range(1.0, 40.0),
+    "regularization": Range(0.2, 1.5),
+    "negative_weight": Range(1.0, 30.0),
     "user_balance": (0.0, 0.25, 0.5, 0.75, 1.0),
-    "class_balance": (0.0, 0.25, 0.5, 1.0),
+    "class_balance": (0.0, 0.25, 0.5, 0.75, 1.0),
 }
 
 
@@ -34,11 +34,11 @@ class ListwiseSettings:
     """`published` takes the place of `negative_weight` and both balances, setting each to 1."""
 
     dimensions: int = 64
-    sweeps: int = 10
-    regularization: float = 0.5
-    negative_weight: float = 10.0
-    user_balance: float = 0.25
-    class_balance: float = 0.0
+    sweeps: int = 8
+    regularization: float = 0.6
+    negative_weight: float = 6.0
+    user_balance: float = 0.5
+    class_balance: float = 0.5
     published: bool = False
 
     def __post_init__(self) -> None:
