@@ -37,7 +37,7 @@ TextColumns = Annotated[tuple[Column, ...], BeforeValidator(_one_or_several)]
 
 class Attribute(Section):
     column: Column
-    separator: str | None = Field(None, min_length=1)
+    separator: str | None = Field(default=None, min_length=1)
     """Splits a cell into several values, as | does in Comedy|Drama."""
 
 
@@ -117,15 +117,15 @@ class UserMapColumns(Columns):
 
 class Input(Section):
     path: LocalPath | None = None
-    table: str | None = Field(None, min_length=1)
+    table: str | None = Field(default=None, min_length=1)
     columns: Columns
-    where: str | None = Field(None, min_length=1)
+    where: str | None = Field(default=None, min_length=1)
     format: Literal["csv", "parquet", "jsonl"] | None = None
     encoding: str = "utf-8"
-    separator: str | None = Field(None, min_length=1)
+    separator: str | None = Field(default=None, min_length=1)
     quote: Literal['"', "'", "none"] = '"'
     escape: Literal["\\"] | None = None
-    skip_lines: int = Field(0, ge=0)
+    skip_lines: int = Field(default=0, ge=0)
     time_format: str | None = None
     decimal: Literal[".", ","] | None = None
     bad_rows: Literal["refuse", "skip"] = "refuse"

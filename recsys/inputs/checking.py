@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,9 +22,9 @@ BROKEN_ROW, BROKEN_FILE = "row", "file"
 ATTRIBUTE = "attributes."
 MAX_RECORD_LENGTH = 10_000
 
-_NUMBERS = (columns.RATING, columns.WEIGHT)
+NUMBER_KEYS = (columns.RATING, columns.WEIGHT)
 _AVAILABILITY = (columns.AVAILABLE_FROM, columns.AVAILABLE_UNTIL)
-_TIMES = (columns.TIME, *_AVAILABILITY)
+TIME_KEYS = (columns.TIME, *_AVAILABILITY)
 _TEXTS = (columns.TITLE, columns.TEXT)
 # Within what pandas and NumPy can hold in nanoseconds.
 _EARLIEST, _LATEST = (microseconds(datetime(year, 1, 1, tzinfo=UTC)) for year in (1700, 2250))
@@ -34,7 +33,7 @@ _EARLIEST, _LATEST = (microseconds(datetime(year, 1, 1, tzinfo=UTC)) for year in
 def _type_of(key: str) -> pa.DataType:
     if key.startswith(ATTRIBUTE):
         return pa.list_(pa.string())
-    return INSTANT if key in _TIMES else pa.float64() if key in _NUMBERS else pa.string()
+    return INSTANT if key in TIME_KEYS else pa.float64() if key in NUMBER_KEYS else pa.string()
 
 
 def place(origin: str, number: int | None) -> str:
@@ -67,8 +66,8 @@ class RowChecker:
 
     def check(self, chunks: Iterable[Chunk], origin: str) -> Iterator[pa.RecordBatch]:
         """Failures are rows too: an exception would reach the user as a Spark traceback."""
-        times = {key: TimeParser(self.spec.time_format, self.timezone) for key in _TIMES}
-        stop_early = self.spec.bad_rows == "refuse" and not self.carried
+        times = {key: TimeParser(self.spec.time_format, self.timezone) for key in TIME_KEYS}
+        stop_early = self.spec.bad_rows == "refuse" and not self.spec.where
         try:
             for chunk in chunks:
                 if chunk.broken:
@@ -114,9 +113,7 @@ class RowChecker:
                     f"{at}: column {column!r} holds {cells.type}, which cannot be read as text, "
                     "numbers or times. Check `columns`."
                 ) from None
-            for row in np.flatnonzero(parsed.problems.is_valid().to_numpy(False)).tolist():
-                value = f" {shown(cells[row])}" if cells[row].is_valid and str(cells[row]) else ""
-                problems.setdefault(row, f"{key}{value} {label} {parsed.problems[row]}")
+            problems = _sentences(key, label, cells, parsed.problems) | problems
             typed = parsed.values.cast(_type_of(key))
             filled[key] = _joined(filled[key], typed) if key in filled else typed
         filled[NUMBER] = pa.array(chunk.numbers, pa.int64())
@@ -136,7 +133,7 @@ class RowChecker:
             return _clipped(times[key].parse(cells))
         if key == columns.TIME:
             parsed = self._in_the_past(times[key].parse(cells))
-        elif key in _NUMBERS:
+        elif key in NUMBER_KEYS:
             parsed = values.parse_numbers(cells, self.spec.decimal, chunk.point_is_decimal)
         else:
             parsed = values.parse_ids(cells)
@@ -160,6 +157,17 @@ def _clipped(times: Parsed) -> Parsed:
 
 def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
     return pc.coalesce(pc.binary_join_element_wise(first, second, "\n"), first, second)
+
+
+def _sentences(key: str, label: str, cells: pa.Array, endings: pa.Array) -> dict[int, str]:
+    """By row: which value is wrong, and why."""
+    rows = pc.indices_nonzero(endings.is_valid())
+    texts = values.as_text(cells.take(rows)).to_pylist()
+    found = zip(rows.to_pylist(), texts, endings.drop_null().to_pylist(), strict=True)
+    return {
+        row: f"{key} {shown(text)} {label} {ending}" if text else f"{key} {label} {ending}"
+        for row, text, ending in found
+    }
 
 
 def _described(chunk: Chunk, problems: dict[int, str]) -> dict[str, pa.Array]:

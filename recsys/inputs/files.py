@@ -18,7 +18,7 @@ from recsys.inputs.chunks import MAX_TEXT_LENGTH
 
 MAX_LINE_LENGTH = 16 * MAX_TEXT_LENGTH
 _OPENERS: dict[str, Callable[..., IO[Any]]] = {
-    ".gz": gzip.open,  # type: ignore[dict-item]
+    ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
@@ -58,6 +58,7 @@ def _matches(pattern: Path) -> list[Path]:
 
 def _walk(path: Path) -> list[Path]:
     if not path.is_dir():
+        path.stat()  # fails for a link to nothing
         return [path]
     if (path / "_delta_log").exists():
         raise InputError(f"{path} is a Delta table, whose files hold deleted rows. Use `table`.")
@@ -80,7 +81,16 @@ def format_of(file: Path, spec: Input) -> str:
         raise InputError(
             f"{file}: {ending} files are not read. Save it as CSV, Parquet or JSON Lines."
         )
-    return spec.format or _FORMATS.get(ending, "csv")
+    return spec.format or _FORMATS.get(ending) or ("parquet" if _is_parquet(file) else "csv")
+
+
+def _is_parquet(file: Path) -> bool:
+    """Hive and Athena write Parquet files without an ending."""
+    try:
+        with file.open("rb") as start:
+            return start.read(5) == b"PAR1\x15"
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
 
 
 def read_lines(file: Path, spec: Input) -> Generator[str, None, None]:

@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from recsys.config.inputs import Column, Input
 from recsys.inputs.chunks import Chunk
-from recsys.inputs.delimited import Layout, column_names, find_layout, read_delimited
+from recsys.inputs.delimited import read_delimited
 from recsys.inputs.files import format_of, partition_values
 from recsys.inputs.json_lines import json_names, read_json_lines
+from recsys.inputs.layout import Layout, column_names, find_layout
 from recsys.inputs.names import matches
 from recsys.inputs.parquet import parquet_names, read_parquet
 

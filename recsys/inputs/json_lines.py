@@ -23,7 +23,7 @@ Record = dict[str, Any]
 
 def _flattened(record: Record, prefix: str = "") -> Record:
     """Nested objects give dotted names."""
-    flat = {}
+    flat: Record = {}
     for key, value in record.items():
         if isinstance(value, dict):
             flat |= _flattened(value, f"{prefix}{key}.")

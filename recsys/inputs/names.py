@@ -37,7 +37,7 @@ def matches(name: Column, names: Sequence[str]) -> list[int]:
 
 
 def locate(wanted: Iterable[Column], names: Sequence[str], origin: object) -> dict[Column, int]:
-    positions = {}
+    positions: dict[Column, int] = {}
     for name in wanted:
         if isinstance(name, int):
             raise InputError(f"{origin} has named columns. Give `columns` by name, not position.")

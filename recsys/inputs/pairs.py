@@ -8,25 +8,25 @@ from recsys import columns
 from recsys.config.inputs import InteractionColumns, Interactions
 from recsys.errors import InputError
 from recsys.inputs.checking import BROKEN_FILE, DAMAGE, NUMBER, ORIGIN, PROBLEM, RowChecker, place
-from recsys.inputs.files import format_of
-from recsys.inputs.formats import names_in, read_chunks
+from recsys.inputs.delimited import read_delimited
+from recsys.inputs.layout import column_names, find_layout
 from recsys.inputs.names import locate
+
+_FIX = "It must be a CSV file with the header user,item."
 
 
 def read_pairs(path: Path) -> pa.Table:
     """Every column as text, in the file's order. The pair's columns are named user and item."""
     pair = [columns.USER, columns.ITEM]
     spec = Interactions(path=path, columns=InteractionColumns(user=pair[0], item=pair[1]))
-    if not path.is_file():
-        raise InputError(f"{path} is not a file. Give a CSV file with the header user,item.")
-    names = [name for name in names_in(path, spec) if name]
-    if not names:
-        raise InputError(f"{path} is empty. It needs the header user,item and a row per pair.")
+    layout = find_layout(path, spec, pair, _FIX)
+    if layout is None:
+        raise InputError(f"{path} is empty. {_FIX}")
+    names = [name for name in column_names(layout) if name]
     keys = {position: str(key) for key, position in locate(pair, names, path).items()}
     carried = {f"column_{at}": name for at, name in enumerate(names) if at not in keys}
     checker = RowChecker(spec, carried=carried)
-    origin = f"{path}, {'row' if format_of(path, spec) == 'parquet' else 'line'}"
-    batches = checker.check(read_chunks(path, spec, checker.wanted), origin)
+    batches = checker.check(read_delimited(path, spec, layout, checker.wanted), f"{path}, line")
     table = pa.Table.from_batches(batches, checker.schema)
     bad = table.filter(table[PROBLEM].is_valid()).sort_by(NUMBER)
     for row in bad.slice(0, 1).to_pylist():

@@ -12,9 +12,14 @@ import yaml
 from recsys import columns
 from recsys.config.inputs import Column, InteractionColumns, Interactions
 from recsys.errors import InputError
-from recsys.inputs import delimited
 from recsys.inputs.files import format_of, list_files
 from recsys.inputs.formats import names_in
+from recsys.inputs.layout import (
+    layout_with_header,
+    layouts_without_header,
+    sample_lines,
+    sample_rows,
+)
 from recsys.inputs.names import guess_columns
 from recsys.inputs.times import TimeParser
 from recsys.inputs.values import AmbiguousError
@@ -53,15 +58,14 @@ inputs:
 
 def propose_config(path: Path) -> str:
     """Commented YAML. It holds `path` as given, so a relative one must start at the config."""
-    file = max(list_files(path), key=lambda each: each.is_file() and each.stat().st_size)
+    file = max(list_files(path), key=lambda each: each.stat().st_size)
     spec = Interactions(path=file, columns=InteractionColumns(user=0, item=1))
     settings = ""
-    guesses: Mapping[str, Column]
     if format_of(file, spec) == "csv":
-        lines = delimited.sample_lines(file, spec)
-        layout = delimited.layout_with_header(lines, spec, _header_score)
-        layout = layout or delimited.layout_without_header(lines, spec, 2)
-        rows = delimited.sample_rows(lines[layout.first_row :], layout.separator, spec)
+        lines = sample_lines(file, spec)
+        layout = layout_with_header(lines, spec, _header_score, 1)
+        layout = layout or layouts_without_header(lines, spec, 2)[0]
+        rows = sample_rows(lines[layout.first_row :], layout.separator, spec)
         rows = [row for row in rows if len(row) == layout.usual_width]
         names = [name.strip() for name in layout.header or _unknown_header(rows)]
         settings = f"    separator: {json.dumps(layout.separator)}\n"
@@ -69,7 +73,7 @@ def propose_config(path: Path) -> str:
         names, rows = names_in(file, spec), []
     if len(names or next(iter(rows), [])) < 2:
         raise InputError(f"{file} needs rows with at least two columns: a user and an item.")
-    guesses = _by_name(names) if names else _by_content(rows)
+    guesses: Mapping[str, Column] = _by_name(names) if names else _by_content(rows)
     name = re.sub(r"[^a-z0-9]+", "-", path.name.split(".")[0].lower()).strip("-") or "crossloop"
     listed = " ".join(", ".join(islice(names, 30)).split())
     return _TEMPLATE.format(
@@ -83,7 +87,7 @@ def propose_config(path: Path) -> str:
 
 
 def _header_score(cells: list[str]) -> int:
-    return 0 if _has_number(cells) or len(cells) < 2 else max(len(guess_columns(cells)) - 1, 0)
+    return int(len(guess_columns(cells)) > 1 and not _has_number(cells))
 
 
 def _has_number(cells: list[str]) -> bool:

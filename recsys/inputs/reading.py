@@ -27,19 +27,23 @@ from recsys.inputs.checking import (
 )
 from recsys.inputs.chunks import shown
 from recsys.inputs.saved import InputCounts, Inputs
-from recsys.inputs.scanning import WANTED, Scan, quoted, scan
-from recsys.inputs.where import explaining_where
+from recsys.inputs.scanning import WANTED, Scan, scan
+from recsys.inputs.where import explaining_where, quoted
 
 SOURCE_USER = "source_user"
 
 
 def read_inputs(spark: SparkSession, inputs: InputsConfig, timezone: str, folder: Path) -> Inputs:
-    """Check the inputs and save their clean rows in `folder`. Times without a zone are local."""
+    """Check the inputs and save the clean rows in `folder`. `timezone` is for zoneless times."""
     try:
         ZoneInfo(timezone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise ConfigError(f"timezone: '{timezone}' is not a name such as Europe/Paris") from None
-    specs = {"interactions": inputs.interactions, "items": inputs.items, "users": inputs.users}
+    specs: dict[str, Input | None] = {
+        "interactions": inputs.interactions,
+        "items": inputs.items,
+        "users": inputs.users,
+    }
     for network, source in inputs.sources.items():
         name = saved.SOURCE + network
         specs |= {name: source, f"{name}.user_map": source.user_map}

@@ -1,6 +1,6 @@
 """Run the readers and checks on the executors: an input becomes a DataFrame of checked rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,12 @@ from pyspark.sql.types import StructType
 
 from recsys.config.inputs import Input
 from recsys.errors import InputError
-from recsys.inputs.checking import DAMAGE, RowChecker
+from recsys.inputs.checking import RowChecker
 from recsys.inputs.chunks import Chunk
 from recsys.inputs.files import format_of, list_files
 from recsys.inputs.formats import names_in, read_chunks
 from recsys.inputs.names import locate
-from recsys.inputs.where import explaining_where, for_text_columns
+from recsys.inputs.where import explaining_where, file_condition, quoted
 
 WANTED = "wanted"
 PART_BYTES = 64 * 2**20
@@ -47,11 +47,11 @@ def _scan_files(spark: SparkSession, spec: Input, files: list[Path], timezone: s
         raise InputError(f"{spec.path} has no rows. Check `path` and `format`.")
     if format_of(file, spec) != "csv":
         locate([column for _, column in spec.columns.mapped()], names, file)
-    condition, carried = for_text_columns(spec, names)
-    checker = RowChecker(spec, timezone, carried)
+    condition = file_condition(spec, names, timezone)
+    checker = RowChecker(spec, timezone, condition.carried)
     tasks = _share_out(files, spec, spark.sparkContext.defaultParallelism)
 
-    def read(task_numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def read(task_numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for task in [number for batch in task_numbers for number in batch["id"].to_pylist()]:
             for file, unit, part, parts in tasks[task]:
                 chunks = read_chunks(file, spec, checker.wanted, part, parts)
@@ -61,9 +61,8 @@ def _scan_files(spark: SparkSession, spec: Input, files: list[Path], timezone: s
         read, from_arrow_schema(checker.schema)
     )
     with explaining_where(spec, names):
-        rows.select(*carried).where(condition)  # Spark checks that it is a condition
-        wanted = F.col(DAMAGE).isNotNull() | F.coalesce(F.expr(condition), F.lit(False))
-        return Scan(rows.withColumn(WANTED, wanted).drop(*carried), checker.keys, names)
+        rows = rows.withColumn(WANTED, condition.on(rows))
+    return Scan(rows.drop(*condition.carried), checker.keys, names)
 
 
 def _share_out(
@@ -71,7 +70,7 @@ def _share_out(
 ) -> list[list[tuple[Path, str, int, int]]]:
     """For each task its (file, word for a row, part, parts). Small files share a task."""
     pieces, total = [], 0
-    for size, file in sorted(((_size(file), file) for file in files), reverse=True):
+    for size, file in sorted(((file.stat().st_size, file) for file in files), reverse=True):
         is_parquet = format_of(file, spec) == "parquet"
         parts = 1 + size // PART_BYTES if is_parquet else 1
         pieces += [(file, "row" if is_parquet else "line", part, parts) for part in range(parts)]
@@ -80,23 +79,12 @@ def _share_out(
     return [pieces[task::count] for task in range(count)]
 
 
-def _size(file: Path) -> int:
-    try:
-        return file.stat().st_size
-    except OSError as error:
-        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
-
-
 def _leaves(struct: StructType, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
     for field in struct:
         if isinstance(field.dataType, StructType):
             yield from _leaves(field.dataType, (*path, field.name))
         else:
             yield (*path, field.name)
-
-
-def quoted(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
 
 
 def _scan_table(spark: SparkSession, spec: Input, timezone: str) -> Scan:
@@ -119,7 +107,7 @@ def _scan_table(spark: SparkSession, spec: Input, timezone: str) -> Scan:
     with explaining_where(spec, names):
         cells = table.where(spec.where or "true").select(selected)
 
-    def check(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def check(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         # A table's rows have no order, so all are numbered 0.
         chunks = (
             Chunk(dict(zip(positions, batch.columns, strict=True)), [0] * len(batch))

@@ -12,6 +12,7 @@ from recsys.inputs.chunks import LIST_SEPARATOR, MAX_TEXT_LENGTH
 
 MAX_ID_LENGTH = 1_000
 _EMPTY_MARKS = pa.array(["", "null", "na", "n/a", "#n/a", "none", "nat", "\\n"])
+_TOO_LONG = f"is over the limit of {MAX_TEXT_LENGTH:,} characters."
 _NO_TEXT = pa.scalar(None, pa.string())
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}((,\d\d)*|(,\d{3})*),\d{3}(\.\d*)?")
@@ -44,6 +45,13 @@ def faultless(values: pa.Array) -> Parsed:
     return Parsed(values, pa.nulls(len(values), pa.string()))
 
 
+def _is_whole(floats: pa.Array) -> pa.Array:
+    """Whole, and small enough that no other whole number has the same float."""
+    limit = 2.0 ** (53 if floats.type == pa.float64() else 24)
+    floats = floats.cast(pa.float64())
+    return pc.and_(pc.equal(floats, pc.floor(floats)), pc.less(pc.abs(floats), limit))
+
+
 def as_text(cells: pa.Array) -> pa.Array:
     """Cells of any type as text, null where empty."""
     kind = cells.type
@@ -52,11 +60,12 @@ def as_text(cells: pa.Array) -> pa.Array:
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         lists = cells.cast(pa.list_(pa.string())).to_pylist()
         cells = pa.array([LIST_SEPARATOR.join(filter(None, each or [])) for each in lists])
+    elif pa.types.is_timestamp(kind):
+        cells = cells.cast(pa.timestamp(kind.unit))  # a zone would need the system's database
     elif pa.types.is_floating(kind):
         # pandas stores whole numbers as floats once one is missing.
-        floats = cells.cast(pa.float64())
-        whole = pc.and_(pc.equal(floats, pc.floor(floats)), pc.less(pc.abs(floats), 2.0**53))
-        integers = pc.if_else(whole, floats, 0.0).cast(pa.int64())
+        whole = _is_whole(cells)
+        integers = pc.if_else(whole, cells.cast(pa.float64()), 0.0).cast(pa.int64())
         cells = pc.if_else(whole, integers.cast(pa.string()), cells.cast(pa.string()))
     text = cells.cast(pa.string())
     return pc.if_else(pc.equal(text, ""), _NO_TEXT, text)
@@ -87,15 +96,14 @@ def parse_ids(cells: pa.Array) -> Parsed:
     text = as_text(cells)
     ids = faultless(pc.if_else(pc.utf8_is_space(text), _NO_TEXT, text))
     if pa.types.is_floating(cells.type):
-        exact_below = 2.0 ** (53 if cells.type == pa.float64() else 24)
-        floats = cells.cast(pa.float64())
-        exact = pc.and_(pc.equal(floats, pc.floor(floats)), pc.less(pc.abs(floats), exact_below))
-        ids = ids.refusing(pc.invert(exact), "is not an exact id. Store ids as text or integers.")
+        problem = "is not an exact id. Store ids as text or integers."
+        ids = ids.refusing(pc.invert(_is_whole(cells)), problem)
     rounded = pc.match_substring_regex(text, r"^\d[.,]\d+[eE]\+\d\d$")
     too_long = pc.greater(pc.utf8_length(text), MAX_ID_LENGTH)
     return (
         ids.refusing(rounded, "has been rounded, as spreadsheets do. Export the column as text.")
         .refusing(pc.match_substring(text, LIST_SEPARATOR), "is a list, not one value.")
+        .refusing(pc.match_substring(text, "\n"), "holds a line break. Check for a stray quote.")
         .refusing(too_long, f"is over the limit of {MAX_ID_LENGTH:,} characters.")
     )
 
@@ -104,14 +112,13 @@ def parse_text(cells: pa.Array) -> Parsed:
     text = as_text(pc.utf8_trim_whitespace(as_text(cells)))
     too_long = pc.greater(pc.utf8_length(text), MAX_TEXT_LENGTH)
     text = pc.replace_substring(pc.replace_substring(text, LIST_SEPARATOR, " "), "\r\n", "\n")
-    problem = f"is over the limit of {MAX_TEXT_LENGTH:,} characters."
-    return faultless(text).refusing(too_long, problem)
+    return faultless(text).refusing(too_long, _TOO_LONG)
 
 
 def parse_attribute(cells: pa.Array, separator: str | None) -> Parsed:
     def split(text: str) -> list[str]:
         if len(text) > MAX_TEXT_LENGTH:
-            raise ValueError(f"is over the limit of {MAX_TEXT_LENGTH:,} characters.")
+            raise ValueError(_TOO_LONG)
         parts = text.replace(separator or LIST_SEPARATOR, LIST_SEPARATOR).split(LIST_SEPARATOR)
         return list(dict.fromkeys(filter(None, map(str.strip, parts))))
 
