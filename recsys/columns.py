@@ -21,3 +21,7 @@ SIMILARITY = "similarity"
 TOPIC = "topic"
 RUN_ID = "run_id"
 AS_OF = "as_of"
+
+RECOMMENDATIONS = "recommendations"
+SIMILAR_ITEMS = "similar_items"
+ITEM_TOPICS = "item_topics"

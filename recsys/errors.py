@@ -1,8 +1,19 @@
 """Failures that end a command with one plain message and an exit code of their own."""
 
+import re
+
+
+def without_passwords(text: str) -> str:
+    """Hide `user:secret@` and `password=secret` in any URI within the text."""
+    text = re.sub(r"(://[^/\s:@]*:)\S*@", r"\1***@", text)
+    return re.sub(r"(?i)([?&;]\w*(?:password|pwd|secret|token)=)[^&;\s]+", r"\1***", text)
+
 
 class CrossloopError(Exception):
     exit_code = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_passwords(message))
 
 
 class ConfigError(CrossloopError):

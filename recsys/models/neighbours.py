@@ -40,6 +40,7 @@ def jaccard_block(
     keep: int,
     first_item: int,
     first_in_panel: int,
+    min_shared: int = 1,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Rows of (item, neighbour, similarity, shared users): a block's best within one panel.
 
@@ -55,6 +56,7 @@ def jaccard_block(
         sizes,
         min(keep, len(sizes)),
         first_item - first_in_panel,
+        min_shared,
     )
     return item + first_item, neighbour + first_in_panel, similarity, shared
 
@@ -68,26 +70,27 @@ def _best_in_panel(
     sizes: np.ndarray,
     keep: int,
     own_offset: int,
+    min_shared: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     capacity = (len(item_starts) - 1) * keep
     items, neighbours = np.empty(capacity, np.int32), np.empty(capacity, np.int32)
     similarities, counts = np.empty(capacity, np.float32), np.empty(capacity, np.int32)
-    shared, used = np.zeros(len(sizes), np.int32), 0
+    shared, touched = np.zeros(len(sizes), np.int32), np.empty(len(sizes) + 1, np.uint32)
+    used = 0
     for item in range(len(item_starts) - 1):
-        users = item_users[item_starts[item] : item_starts[item + 1]]
-        if not len(users):
-            continue
+        users, n_touched = item_users[item_starts[item] : item_starts[item + 1]], 0
         for user in users:
             for other in user_items[user_starts[user] : user_starts[user + 1]]:
+                touched[n_touched] = other
+                n_touched += shared[other] == 0
                 shared[other] += 1
-        if 0 <= item + own_offset < len(sizes):
-            shared[item + own_offset] = 0
-        found = np.flatnonzero(shared)
+        found = np.sort(touched[:n_touched])
+        found = found[(shared[found] >= min_shared) & (found != item + own_offset)]
         # Ranked at the stored precision, so that merging panels gives the same order.
         jaccard = (shared[found] / (len(users) + sizes[found] - shared[found])).astype(np.float32)
         for place in np.argsort(-jaccard, kind="mergesort")[:keep]:
             items[used], neighbours[used] = item, found[place]
             similarities[used], counts[used] = jaccard[place], shared[found[place]]
             used += 1
-        shared[found] = 0
+        shared[touched[:n_touched]] = 0
     return items[:used], neighbours[:used], similarities[:used], counts[:used]

@@ -73,3 +73,10 @@ def fallback_scores(data: Snapshot) -> np.ndarray:
     recent = data.timeline.interval_of(data.users.events.time) == 0
     ever = user_counts(data, np.ones(len(recent), bool))
     return user_counts(data, recent & after_launch_day(data)) + ever / (ever.max(initial=0) + 1)
+
+
+class Fallback(_Popularity[NoSettings]):
+    """The fallback as a ranker of its own, which validation compares with."""
+
+    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+        self.counts = fallback_scores(data)

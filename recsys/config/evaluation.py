@@ -1,0 +1,52 @@
+"""The `evaluation:` and `tuning:` sections."""
+
+from datetime import date
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from recsys.config.section import LocalPath, Section
+
+
+class Variant(Section):
+    """A model with settings; the model defaults to the variant's own name."""
+
+    model: str | None = None
+    settings: dict[str, Any] = {}
+    baseline: bool | None = None
+
+
+class NewUsers(Section):
+    """Whose target side a backtest hides. Give one of the three, or none for a random fifth."""
+
+    share: float | None = Field(None, ge=0, lt=1)
+    less_active_half: bool = False
+    path: LocalPath | None = None
+    column: str = "user"
+    where: str | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.share is not None) + self.less_active_half + (self.path is not None) > 1:
+            raise ValueError("give only one of share, less_active_half and path")
+        return self
+
+
+class Evaluation(Section):
+    split: Literal["backtest", "holdout", "kfold"] | None = None
+    windows: int = Field(3, ge=1, le=100)
+    dates: list[date] = []
+    min_users: int = Field(100, ge=1)
+    test_share: float = Field(0.2, gt=0, lt=1)
+    folds: int = Field(5, ge=2, le=20)
+    new_users: NewUsers = NewUsers()
+    min_interactions: int = Field(0, ge=0)
+    max_users: int = Field(20_000, ge=1)
+    seeds: int = Field(1, ge=1, le=20)
+    models: list[str] = []
+    variants: dict[str, Variant] = {}
+
+
+class Tuning(Section):
+    trials: int = Field(20, ge=1)
+    windows: int = Field(2, ge=1, le=100)

@@ -1,0 +1,151 @@
+"""The whole config of one recommender."""
+
+import re
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator, model_validator
+
+from recsys.config.evaluation import Evaluation, Tuning
+from recsys.config.inputs import Input, InputsConfig
+from recsys.config.period import Period, PeriodText
+from recsys.config.section import LocalPath, Section
+
+MAX_TOP_N = 1000
+NO_MODEL = "none"
+
+
+class Feedback(Section):
+    """What the target network's events mean. Without `predict` or `had`, every type counts."""
+
+    weights: dict[str, NonNegativeFloat] = {}
+    predict: list[str] | None = Field(None, min_length=1)
+    had: list[str] | None = None
+    min_rating: float | None = None
+
+    @property
+    def event_types(self) -> set[str]:
+        return {*self.weights, *(self.predict or []), *(self.had or [])}
+
+
+class Topics(Section):
+    count: int = Field(64, ge=2, le=1024)
+    sample: int = Field(100_000, ge=100, le=2_000_000)
+    sweeps: int = Field(100, ge=1, le=10_000)
+    vocabulary: int = Field(30_000, ge=10, le=500_000)
+
+
+class Neighbourhoods(Section):
+    keep: int | None = Field(None, ge=1, le=10_000)
+    min_shared_users: int = Field(2, ge=1)
+
+
+class ModelChoice(Section):
+    """Without a `model`, the mapped columns decide."""
+
+    model: str | None = None
+    settings: dict[str, Any] = {}
+
+
+class Training(Section):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    validation: bool = True
+
+
+class Mlflow(Section):
+    tracking_uri: str | None = None
+
+
+def _as_spark_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+class Config(Section):
+    name: str = Field(pattern=r"^\w[\w.\- ]{0,99}$")
+    workspace: LocalPath
+    timezone: str = "UTC"
+    interval: PeriodText = Period(14, "d")
+    history: PeriodText | None = None
+    top_n: int = Field(10, ge=1, le=MAX_TOP_N)
+    seed: int = Field(0, ge=0, lt=2**31)
+    keep_runs: int = Field(7, ge=2)
+    inputs: InputsConfig
+    feedback: Feedback = Feedback()
+    topics: Topics = Topics()
+    neighbourhoods: Neighbourhoods = Neighbourhoods()
+    ranking: ModelChoice = ModelChoice()
+    rating: ModelChoice = ModelChoice()
+    training: Training = Training()
+    mlflow: Mlflow = Mlflow()
+    spark: dict[str, Annotated[str, BeforeValidator(_as_spark_text)]] = {}
+    evaluation: Evaluation = Evaluation()
+    tuning: Tuning = Tuning()
+
+    @property
+    def today(self) -> date:
+        return datetime.now(ZoneInfo(self.timezone)).date()
+
+    @property
+    def timed(self) -> bool:
+        return self.inputs.interactions.columns.time is not None
+
+    @property
+    def rated(self) -> bool:
+        return self.inputs.interactions.columns.rating is not None
+
+    @property
+    def has_text(self) -> bool:
+        with_text = [self.inputs.items, *self.inputs.sources.values()]
+        return any(given and given.columns.text is not None for given in with_text)
+
+    @property
+    def all_inputs(self) -> list[Input]:
+        inputs, sources = self.inputs, self.inputs.sources.values()
+        maps = [source.user_map for source in sources]
+        return [
+            each
+            for each in [inputs.interactions, inputs.items, inputs.users, *sources, *maps]
+            if each
+        ]
+
+    @property
+    def ranker(self) -> str | None:
+        name = self.ranking.model or ("unified" if self.timed else "listwise-mf")
+        return None if name == NO_MODEL else name
+
+    @property
+    def rater(self) -> str | None:
+        name = self.rating.model or ("rlt-paper" if self.rated else NO_MODEL)
+        return None if name == NO_MODEL else name
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        if zone != "UTC" and zone not in available_timezones():
+            raise ValueError(f"unknown time zone '{zone}'; write it like Europe/Berlin")
+        return zone
+
+    @field_validator("workspace")
+    @classmethod
+    def _safe_for_spark(cls, workspace: Path) -> Path:
+        # Spark reads these as a pattern, and Petastorm as parts of a URL.
+        if odd := re.search(r"[#?*;:%\\\[\]{}]", str(workspace)):
+            raise ValueError(f"Spark cannot work in {workspace}, which contains '{odd[0]}'")
+        return workspace
+
+    @model_validator(mode="after")
+    def _columns_allow_it(self) -> Self:
+        event_mapped = self.inputs.interactions.columns.event is not None
+        for key, is_set, column, mapped in [
+            ("history", self.history is not None, "time", self.timed),
+            ("rating.model", self.rater is not None, "rating", self.rated),
+            ("feedback.min_rating", self.feedback.min_rating is not None, "rating", self.rated),
+            ("feedback", bool(self.feedback.event_types), "event", event_mapped),
+        ]:
+            if is_set and not mapped:
+                raise ValueError(f"{key} needs inputs.interactions.columns.{column}")
+        if self.ranker is None and self.rater is None:
+            raise ValueError("ranking.model is none and there is no rater, so nothing would run")
+        return self

@@ -1,0 +1,1 @@
+"""Spark transforms from clean inputs to what the models train on."""

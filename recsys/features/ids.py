@@ -1,0 +1,85 @@
+"""Number the users, items and networks that a run can see."""
+
+from datetime import date
+from math import inf
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, TIME, TITLE, USER
+from recsys.config.job import Config
+from recsys.config.period import day_number
+from recsys.datasets import spark_url
+from recsys.errors import InputError
+from recsys.features.cutoff import IN_HISTORY, Visible
+from recsys.features.intervals import timeline_back_from
+from recsys.models.snapshot import Timeline
+from recsys.recommender.index import ITEMS_FILE, NUMBER, USERS_FILE, Index
+
+
+def build_index(visible: Visible, config: Config, as_of: date) -> Index:
+    """Collects one row per user and per item, never one per event."""
+    active = [rows.select(USER, TIME, IN_HISTORY) for rows in (visible.interactions, visible.posts)]
+    listed = visible.users.select(USER, F.lit(None).alias(TIME), F.lit(False).alias(IN_HISTORY))
+    first_time = F.min(F.when(F.col(IN_HISTORY), F.col(TIME))).alias(TIME)
+    users = active[0].union(active[1]).union(listed).groupBy(USER).agg(first_time).toArrow()
+    if visible.interactions.where(IN_HISTORY).isEmpty():
+        raise InputError(
+            f"inputs.interactions has no row before {as_of}"
+            + (f" and within history: {config.history}." if config.history else ".")
+        )
+    timeline = Timeline.untimed()
+    if config.timed:
+        timeline = timeline_back_from(as_of, config.interval, np.nanmin(users[TIME].to_numpy()))
+    return Index(
+        as_of,
+        timeline,
+        config.timezone,
+        list(config.inputs.sources),
+        _number(users.select([USER]), USER),
+        _number(_catalogue(visible, day_number(as_of), config.timed).toArrow(), ITEM),
+    )
+
+
+def with_numbers(rows: DataFrame, index_folder: Path, *columns: str) -> DataFrame:
+    """Replace the ids in the `user` or `item` columns by numbers; unknown ids lose their rows."""
+    for column in columns:
+        file = index_folder / {USER: USERS_FILE, ITEM: ITEMS_FILE}[column]
+        numbers = rows.sparkSession.read.schema(f"{column} string, {NUMBER} int")
+        joined = rows.join(numbers.parquet(spark_url(file)), column, "inner")
+        rows = joined.drop(column).withColumnRenamed(NUMBER, column)
+    return rows
+
+
+def with_network_numbers(posts: DataFrame, sources: list[str]) -> DataFrame:
+    names = F.array(*map(F.lit, sources)).cast("array<string>")
+    return posts.withColumn("network", F.array_position(names, F.col("network")).cast("int"))
+
+
+def _catalogue(visible: Visible, today: int, timed: bool) -> DataFrame:
+    first_events = visible.interactions.groupBy(ITEM).agg(F.floor(F.min(TIME)).alias("first"))
+    items = visible.items.withColumn("listed", F.lit(True)).join(first_events, ITEM, "full")
+    stated, first = F.col(AVAILABLE_FROM), F.col("first")
+    start = F.coalesce(stated, F.when(F.col("listed"), -inf), first)
+    end = F.coalesce(F.col(AVAILABLE_UNTIL), F.lit(inf))
+    launch = F.coalesce(F.when(stated < today, F.floor(stated)), first, F.lit(inf))
+    known = items.where(first.isNotNull() | (start < today))
+    if not timed:
+        # Events have no calendar to share with these dates, so settle them now.
+        start = F.when((start < today) & (end > today), -inf).otherwise(inf)
+        end, launch = F.lit(inf), F.coalesce(first, F.lit(inf))
+    return known.select(
+        ITEM,
+        TITLE,
+        start.cast("double").alias(AVAILABLE_FROM),
+        end.alias(AVAILABLE_UNTIL),
+        launch.cast("double").alias("launch"),
+    )
+
+
+def _number(table: pa.Table, column: str) -> pa.Table:
+    numbers = pa.array(np.arange(len(table), dtype=np.int32))
+    return table.sort_by(column).add_column(0, NUMBER, numbers).combine_chunks()

@@ -1,0 +1,67 @@
+"""Write rows to a file whose ending picks the format."""
+
+import csv
+import json
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from recsys import columns as c
+from recsys.errors import InputError
+
+Batches = Iterable[pa.RecordBatch]
+# Ids must come back exactly, so only prose is guarded.
+_PROSE = (c.TITLE, c.REASON)
+_FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
+
+
+def write_file(batches: Batches, schema: pa.Schema, destination: Path) -> None:
+    """The destination is replaced only once the new file is whole."""
+    write = _WRITERS.get(destination.suffix.lower())
+    if write is None:
+        raise InputError(f"--to {destination}: the name must end in {', '.join(_WRITERS)}.")
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=destination.parent) as scratch:
+            write(batches, schema, Path(scratch) / "partial")
+            (Path(scratch) / "partial").replace(destination)
+    except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"--to {destination}: {error.strerror}.") from None
+
+
+def _write_csv(batches: Batches, schema: pa.Schema, file: Path) -> None:
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(schema.names)
+        for batch in batches:
+            cells = [
+                pc.replace_substring_regex(column, _FORMULA_START, r"'\1")
+                if name in _PROSE
+                else column
+                for name, column in zip(schema.names, batch.columns, strict=True)
+            ]
+            writer.writerows(zip(*(column.to_pylist() for column in cells), strict=True))
+
+
+def _write_json_lines(batches: Batches, schema: pa.Schema, file: Path) -> None:
+    with file.open("w", encoding="utf-8") as stream:
+        for batch in batches:
+            rows = (json.dumps(row, default=str, ensure_ascii=False) for row in batch.to_pylist())
+            stream.writelines(row + "\n" for row in rows)
+
+
+def _write_parquet(batches: Batches, schema: pa.Schema, file: Path) -> None:
+    with pq.ParquetWriter(file, schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+_WRITERS: dict[str, Callable[[Batches, pa.Schema, Path], None]] = {
+    ".csv": _write_csv,
+    ".jsonl": _write_json_lines,
+    ".parquet": _write_parquet,
+}

@@ -1,0 +1,97 @@
+"""The Spark stages between clean inputs and training. Nightly runs and backtests share them."""
+
+import shutil
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys.columns import ITEM, USER
+from recsys.config.job import Config
+from recsys.datasets import spark_url
+from recsys.features import feedback, ids, topics
+from recsys.features.cutoff import IN_HISTORY, Visible, visible_at
+from recsys.features.intervals import interval_counts
+from recsys.features.neighbourhoods import top_neighbours
+from recsys.features.store import ITEM_TEXT, NEIGHBOURS, FeatureStore
+from recsys.inputs import Inputs
+from recsys.models.base import Runtime
+from recsys.models.snapshot import TARGET
+from recsys.recommender.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
+from recsys.recommender.text_model import COUNT_UNIT
+
+NEIGHBOURS_FOR_RATINGS = 1000
+NEIGHBOURS_FOR_SIMILAR_ITEMS = 100
+
+
+@dataclass(frozen=True)
+class FeatureStages:
+    config: Config
+    inputs: Inputs
+    as_of: date
+    store: FeatureStore
+    runtime: Runtime
+
+    @cached_property
+    def visible(self) -> Visible:
+        return visible_at(self.inputs, self.config, self.as_of)
+
+    def index(self) -> None:
+        ids.build_index(self.visible, self.config, self.as_of).save(self.store.folder)
+
+    def topics(self) -> None:
+        """Fit the vocabulary and topics, then keep sparse counts per user and day."""
+        posts = self._numbered(self.visible.posts.where(IN_HISTORY), USER)
+        documents = topics.documents(
+            ids.with_network_numbers(posts, self.store.index.sources),
+            self._numbered(self.visible.items, ITEM),
+        )
+        model = topics.fit_text_model(documents, self.config, self.runtime)
+        model.save(self.store.folder)
+        if model.terms:
+            topics.daily_counts(documents, model).write.mode("overwrite").parquet(self._daily_url)
+
+    def intervals(self) -> None:
+        """Write the training sets of events, ratings and counts per interval."""
+        self._write_feedback()
+        if not self.store.text_model.terms:
+            return
+        spark, timeline = self.inputs.interactions.sparkSession, self.store.index.timeline
+        daily = spark.read.schema(topics.DAILY_COUNTS).parquet(self._daily_url)
+        of_items, count = F.col("network") == TARGET, F.col("units") * COUNT_UNIT
+        item_text = daily.where(of_items).withColumns({ITEM: F.col(USER), "count": count})
+        self.store.write(ITEM_TEXT, item_text)
+        if self.store.index.sources:
+            for name, is_topic in [(TOPIC_COUNTS, True), (TERM_COUNTS, False)]:
+                of_sources = daily.where(~of_items & (F.col("is_topic") == is_topic))
+                self.store.write(name, interval_counts(of_sources, timeline))
+
+    def neighbourhoods(self, for_ratings: bool) -> None:
+        """The rater needs every neighbour it can get; similar items need only trustworthy ones."""
+        settings, index = self.config.neighbourhoods, self.store.index
+        keep = max(NEIGHBOURS_FOR_SIMILAR_ITEMS, self.config.top_n)
+        keep = settings.keep or (NEIGHBOURS_FOR_RATINGS if for_ratings else keep)
+        min_shared = 1 if for_ratings else settings.min_shared_users
+        pairs = self._numbered(self.visible.interactions.where(IN_HISTORY), USER, ITEM)
+        shape, scratch = (len(index.users), len(index.items)), self.store.folder / "pairs"
+        self.store.write(NEIGHBOURS, top_neighbours(pairs, shape, keep, min_shared, scratch))
+        shutil.rmtree(scratch)
+
+    def _write_feedback(self) -> None:
+        rules = self.config.feedback
+        interactions = self._numbered(self.visible.interactions, USER, ITEM)
+        if self.config.rated:
+            self.store.write(RATINGS, feedback.latest_ratings(interactions))
+        ratings = self.store.frame(interactions.sparkSession, RATINGS)
+        lowest = feedback.lowest_like(ratings, rules) if self.config.rated else None
+        disliked = feedback.disliked_pairs(ratings, lowest)
+        self.store.write(EVENTS, feedback.daily_events(interactions, disliked, rules))
+
+    def _numbered(self, rows: DataFrame, *columns: str) -> DataFrame:
+        return ids.with_numbers(rows, self.store.folder, *columns)
+
+    @property
+    def _daily_url(self) -> str:
+        return spark_url(self.store.folder / "daily_counts")

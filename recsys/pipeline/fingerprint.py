@@ -1,0 +1,53 @@
+"""Tell whether earlier work still holds: same settings, same input files, same code."""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+import recsys
+from recsys.config.job import Config
+from recsys.inputs.files import list_files
+from recsys.spark import start_spark
+
+# These change where or how fast a run works, but not what it computes.
+_OPERATIONAL = {"workspace", "keep_runs", "spark", "evaluation", "tuning"}
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
+
+
+def fingerprint(config: Config, spark_log: Path, ignored: frozenset[str] = frozenset()) -> str:
+    """Files count by name, size and time of change. A table has to be read to tell."""
+    paths = [given.path for given in config.all_inputs if given.path]
+    stats = [(file, file.stat()) for path in paths for file in list_files(path)]
+    files = [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
+    tables = [
+        _content(start_spark(spark_log, config.spark), given.table)
+        for given in config.all_inputs
+        if given.table
+    ]
+    settings = config.model_dump(mode="json", exclude=_OPERATIONAL | ignored)
+    return digest(settings, files, tables, _code())
+
+
+def _content(spark: SparkSession, table: str) -> Any:
+    try:
+        spark.catalog.refreshTable(table)
+        rows = spark.table(table)
+    except AnalysisException:
+        return None  # ingest says what is wrong with it
+    as_text = F.to_json(F.struct("*"), {"timestampFormat": "yyyy-MM-dd HH:mm:ss.SSSSSS"})
+    return rows.agg(F.sum(F.xxhash64(as_text).cast("decimal(38,0)"))).collect()[0][0]
+
+
+@cache
+def _code() -> str:
+    sources = sorted(Path(recsys.__file__).parent.rglob("*.py"))
+    return digest(*(source.read_bytes() for source in sources))

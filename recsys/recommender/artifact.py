@@ -1,0 +1,104 @@
+"""A trained model on disk: JSON, safetensors and Parquet, with nothing pickled."""
+
+import json
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from recsys.errors import InputError
+from recsys.models.base import Arrays, Model, Runtime
+from recsys.models.neighbours import Neighbours
+from recsys.models.ranking import ranker_type
+from recsys.models.ranking.lists import ListMaker
+from recsys.models.rating import rater_type
+from recsys.models.rating.base import Rater
+from recsys.recommender.choice import ModelT, make_model
+from recsys.recommender.index import Index
+from recsys.recommender.state import UserState
+from recsys.recommender.text_model import TextModel
+
+FORMAT = 1
+MANIFEST = "model.json"
+STATE = "state"
+
+
+def save_ranker(folder: Path, name: str, maker: ListMaker) -> None:
+    _save_model(folder, "ranker", name, maker.ranker)
+    _save_arrays(folder, "items", {"available": maker.available, "fallback": maker.fallback})
+
+
+def save_rater(folder: Path, name: str, rater: Rater, neighbours: Neighbours) -> None:
+    _save_model(folder, "rater", name, rater)
+    _save_arrays(folder, "neighbours", vars(neighbours))
+
+
+def save_manifest(folder: Path, top_n: int) -> None:
+    (folder / MANIFEST).write_text(json.dumps({"format": FORMAT, "top_n": top_n}))
+
+
+class Artifact:
+    """Each part is read when it is first needed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        manifest = json.loads((folder / MANIFEST).read_text())
+        require_format(manifest["format"], FORMAT, f"The model in {folder}")
+        self.top_n: int = manifest["top_n"]
+        self.index = Index.load(folder)
+        self.state = UserState(folder / STATE, self.index.n_buckets)
+
+    @cached_property
+    def text_model(self) -> TextModel:
+        return TextModel.load(self.folder)
+
+    @cached_property
+    def list_maker(self) -> ListMaker | None:
+        if not (saved := self._saved("ranker")):
+            return None
+        ranker = self._restore("ranker", ranker_type(saved["name"]), saved)
+        return ListMaker(ranker, **load_file(self.folder / "items.safetensors"))
+
+    @cached_property
+    def rater(self) -> Rater | None:
+        saved = self._saved("rater")
+        return self._restore("rater", rater_type(saved["name"]), saved) if saved else None
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        return Neighbours(**load_file(self.folder / "neighbours.safetensors"))
+
+    def has(self, role: str) -> bool:
+        """Whether there is a "ranker", or a "rater", without loading it."""
+        return (self.folder / f"{role}.json").exists()
+
+    def _saved(self, role: str) -> dict[str, Any] | None:
+        return json.loads((self.folder / f"{role}.json").read_text()) if self.has(role) else None
+
+    def _restore(self, role: str, kind: type[ModelT], saved: dict[str, Any]) -> ModelT:
+        model = make_model(kind, saved["settings"], Runtime())
+        model.restore(load_file(self.folder / f"{role}.safetensors"))
+        return model
+
+
+def require_format(found: int, readable: int, subject: str) -> None:
+    if found > readable:
+        raise InputError(
+            f"{subject} has format {found}, and this version of Crossloop reads up to format "
+            f"{readable}. Upgrade Crossloop."
+        )
+
+
+def _save_model(folder: Path, role: str, name: str, model: Model) -> None:
+    description = {"name": name, "settings": asdict(model.settings)}
+    (folder / f"{role}.json").write_text(json.dumps(description))
+    _save_arrays(folder, role, model.arrays())
+
+
+def _save_arrays(folder: Path, name: str, arrays: Arrays) -> None:
+    # safetensors writes the raw buffer, which would scramble a transposed array.
+    plain = {key: np.asarray(array, order="C") for key, array in arrays.items()}
+    save_file(plain, folder / f"{name}.safetensors")

@@ -1,0 +1,102 @@
+"""Add what a user has done since training, so that a stranger gets a list without retraining."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from recsys.config.section import unknown_name
+from recsys.errors import InputError
+from recsys.models.snapshot import Counts, Events, Users
+from recsys.recommender.artifact import Artifact
+from recsys.recommender.state import COLUMN_TYPES, EVENTS, TERM_COUNTS, join_parts
+from recsys.recommender.text_model import COUNT_UNIT
+
+MAX_ENTRIES = 10_000
+MAX_POST_LENGTH = 100_000
+_COUNT_KEYS = ["user", "network", "interval", "feature"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """`posts` are texts, or item ids for a source without text. `source` defaults to the first."""
+
+    user: str
+    posts: Sequence[str] = ()
+    source: str | None = None
+    recent_items: Sequence[str] = ()
+
+
+def users_of(artifact: Artifact, requests: Sequence[Request]) -> Users:
+    """Their stored state, plus what each request adds, dated just before the model's date."""
+    index = artifact.index
+    stored = artifact.state.users(index.user_numbers([request.user for request in requests]))
+    events, topics, terms = [vars(stored.events)], [vars(stored.topics)], [vars(stored.terms)]
+    for row, request in enumerate(requests):
+        _check_size(request)
+        if request.recent_items:
+            events.append(_events(artifact, row, request.recent_items))
+        if request.posts:
+            network = _network(artifact, request.source)
+            nothing: Sequence[str | None] = [None] * len(request.posts)
+            is_text = network not in artifact.text_model.catalogue_networks
+            texts, items = (request.posts, nothing) if is_text else (nothing, request.posts)
+            encoded = artifact.text_model.encode(network, texts, items)
+            for parts, counts in zip((topics, terms), encoded, strict=True):
+                parts.append(_newest_interval(row, network, counts))
+    return Users(
+        stored.index,
+        _merged_events(events) if len(events) > 1 else stored.events,
+        _merged_counts(topics) if len(topics) > 1 else stored.topics,
+        _merged_counts(terms) if len(terms) > 1 else stored.terms,
+    )
+
+
+def _check_size(request: Request) -> None:
+    if max(len(request.posts), len(request.recent_items)) > MAX_ENTRIES:
+        raise InputError(f"User {request.user}: give at most {MAX_ENTRIES:,} posts or items.")
+    if any(len(post) > MAX_POST_LENGTH for post in request.posts):
+        raise InputError(f"User {request.user}: a post is over {MAX_POST_LENGTH:,} characters.")
+
+
+def _network(artifact: Artifact, source: str | None) -> int:
+    sources = artifact.index.sources
+    if not sources:
+        raise InputError("This model was trained without a source network, so it cannot use posts.")
+    if source is not None and source not in sources:
+        raise InputError(unknown_name("source", source, sources))
+    return sources.index(source) + 1 if source else 1
+
+
+def _events(artifact: Artifact, row: int, ids: Sequence[str]) -> dict[str, np.ndarray]:
+    """Oldest first, a second apart. Items newer than the model say nothing to it."""
+    items, timeline = artifact.index.item_numbers(ids), artifact.index.timeline
+    items = items[items >= 0]
+    times = (timeline.as_of - np.arange(len(items), 0, -1) / 86_400) * timeline.timed
+    yes = np.ones(len(items), bool)
+    user = np.full(len(items), row)
+    return {"user": user, "item": items, "time": times, "weight": yes, "goal": yes, "had": yes}
+
+
+def _newest_interval(row: int, network: int, posts: sparse.csr_array) -> dict[str, np.ndarray]:
+    units = posts.sum(axis=0)
+    features = np.flatnonzero(units)
+    constants = {"user": row, "network": network, "interval": 0}
+    columns = {name: np.full(len(features), value) for name, value in constants.items()}
+    return columns | {"feature": features, "count": units[features] * COUNT_UNIT}
+
+
+def _merged_counts(parts: list[dict[str, np.ndarray]]) -> Counts:
+    rows = pd.DataFrame(join_parts(parts, COLUMN_TYPES[TERM_COUNTS]))
+    summed = rows.groupby(_COUNT_KEYS, as_index=False).sum()
+    return Counts(**{name: summed[name].to_numpy() for name in rows})
+
+
+def _merged_events(parts: list[dict[str, np.ndarray]]) -> Events:
+    rows = pd.DataFrame(join_parts(parts, COLUMN_TYPES[EVENTS]))
+    daily = rows.assign(day=rows["time"] // 1).groupby(["user", "item", "day"], as_index=False)
+    merged = daily.agg({"time": "max", "weight": "sum", "goal": "any", "had": "any"})
+    merged = merged.sort_values(["user", "time", "item"])
+    return Events(**{name: merged[name].to_numpy() for name in rows})

@@ -1,0 +1,99 @@
+"""Lists and ratings from a saved model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from recsys import columns
+from recsys.errors import ConfigError
+from recsys.models.ranking.base import Basis
+from recsys.models.ranking.lists import NO_ITEM, ListMaker
+from recsys.models.rating.base import Pairs
+from recsys.models.snapshot import Users
+from recsys.recommender.artifact import Artifact
+from recsys.recommender.reasons import BY_BASIS, Wording
+
+ROW = "row"
+_BASIS_NAMES = pa.array([basis.name.lower() for basis in Basis])
+_RATING_BASES = pa.array(["history", "unknown_user", "unknown_item", "unknown_both"])
+
+
+class Recommender:
+    def __init__(self, folder: Path) -> None:
+        self.artifact = Artifact(folder)
+        self.index = self.artifact.index
+        self._wording = Wording(self.artifact)
+
+    def lists(self, users: Users, top_n: int) -> Iterator[pa.Table]:
+        """A table per block: row (in `users`), item, rank, score, basis, reason, predicted_rating.
+
+        The last column is there only if the model has a rater.
+        """
+        maker = self.artifact.list_maker
+        if maker is None:
+            raise ConfigError("This model makes no lists: it was trained with ranking.model=none.")
+        for rows in maker.blocks(len(users)):
+            yield self._block_lists(maker, users.select(rows), rows, top_n)
+
+    def rate(self, pairs: pa.Table) -> pa.Table:
+        """user, item, predicted_rating and basis, which says if either id was unknown."""
+        users = self.index.user_numbers(pairs[columns.USER])
+        items = self.index.item_numbers(pairs[columns.ITEM])
+        return pa.table(
+            {
+                columns.USER: pairs[columns.USER],
+                columns.ITEM: pairs[columns.ITEM],
+                columns.PREDICTED_RATING: self._ratings(users, items),
+                columns.BASIS: _RATING_BASES.take((users < 0) + 2 * (items < 0)),
+            }
+        )
+
+    def _ratings(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        rater = self.artifact.rater
+        if rater is None:
+            raise ConfigError(
+                "This model predicts no ratings: map inputs.interactions.columns.rating, leave "
+                "rating.model on, and run again."
+            )
+        predicted = np.empty(len(users))
+        buckets = users % self.index.n_buckets
+        for bucket in np.unique(buckets):
+            rows = buckets == bucket
+            history = self.artifact.state.ratings(users[rows])
+            pairs = Pairs(users[rows], items[rows])
+            predicted[rows] = rater.predict(pairs, history, self.artifact.neighbours)
+        return predicted
+
+    def _block_lists(
+        self, maker: ListMaker, users: Users, rows: np.ndarray, top_n: int
+    ) -> pa.Table:
+        block = maker.score(users, maker.allowed(users))
+        top = maker.top(block, top_n)
+        user, place = np.nonzero(top != NO_ITEM)
+        item = top[user, place]
+        table = {
+            ROW: rows[user],
+            columns.ITEM: self.index.items[columns.ITEM].take(item),
+            columns.RANK: (place + 1).astype(np.int32),
+            columns.SCORE: block.scores[user, item].astype(np.float64),
+            columns.BASIS: _BASIS_NAMES.take(block.basis[user]),
+            columns.REASON: pa.array(self._reasons(maker, users, block.basis, top), pa.string()),
+        }
+        if self.artifact.rater:
+            table[columns.PREDICTED_RATING] = self._ratings(users.index[user], item)
+        return pa.table(table)
+
+    def _reasons(
+        self, maker: ListMaker, users: Users, basis: np.ndarray, top: np.ndarray
+    ) -> list[str]:
+        reasons = maker.ranker.explain(users, top)
+        texts = []
+        for row, length in enumerate((top != NO_ITEM).sum(axis=1)):
+            fell_back = basis[row] == Basis.POPULAR and not maker.ranker.serves_new_users
+            if reasons is None or fell_back:
+                texts += [BY_BASIS[basis[row]]] * length
+            else:
+                texts += map(self._wording, reasons[row][:length])
+        return texts

@@ -1,0 +1,119 @@
+"""One recommender's MLflow experiment and registered model."""
+
+import re
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from recsys.config.job import Config
+from recsys.errors import CrossloopError, without_passwords
+from recsys.registry.packaging import save_pyfunc
+
+CHAMPION = "champion"
+MAX_PARAMETER_LENGTH = 6000
+
+
+def tracking_uri(config: Config) -> str:
+    return config.mlflow.tracking_uri or f"sqlite:///{config.workspace / 'mlflow.db'}"
+
+
+class Tracker:
+    def __init__(self, config: Config) -> None:
+        self.name, self._uri = config.name, tracking_uri(config)
+        with self._explained():
+            self._client = MlflowClient(self._uri, self._uri)
+            if experiment := self._client.get_experiment_by_name(self.name):
+                self._experiment = experiment.experiment_id
+                return
+            # A server stores artifacts itself; a bare database would use the current folder.
+            local = f"file://{quote(str(config.workspace / 'mlflow-artifacts'))}"
+            location = None if self._uri.startswith(("http", "databricks")) else local
+            self._experiment = self._client.create_experiment(self.name, location)
+
+    @contextmanager
+    def run(self, name: str, kind: str, parent: str | None = None) -> Iterator[str]:
+        """Yields the MLflow run's id, and marks the run failed if the block raises."""
+        tags = {"kind": kind} | ({"mlflow.parentRunId": parent} if parent else {})
+        with self._explained():
+            run_id = self._client.create_run(self._experiment, tags=tags, run_name=name).info.run_id
+            status = "FAILED"
+            try:
+                yield run_id
+                status = "FINISHED"
+            finally:
+                self._client.set_terminated(run_id, status)
+
+    def log(
+        self,
+        run_id: str,
+        parameters: Mapping[str, Any],
+        metrics: Mapping[str, float | list[float]],
+    ) -> None:
+        """Nested parameters get dotted names. A list of metric values is a curve."""
+        now = int(time.time() * 1000)
+        points = [
+            Metric(_key(name), value, now, step)
+            for name, values in metrics.items()
+            for step, value in enumerate(values if isinstance(values, list) else [values])
+        ]
+        flat = [
+            Param(_key(name), without_passwords(str(value))[:MAX_PARAMETER_LENGTH])
+            for name, value in _flatten(parameters)
+        ]
+        self._client.log_batch(run_id, points, flat)
+
+    def attach(self, run_id: str, file: Path) -> None:
+        self._client.log_artifact(run_id, str(file))
+
+    def register(self, run_id: str, model: Path) -> str:
+        """Returns the new version."""
+        with tempfile.TemporaryDirectory(dir=model.parent) as scratch:
+            save_pyfunc(model, Path(scratch) / "model")
+            self._client.log_artifacts(run_id, str(Path(scratch) / "model"), "model")
+        if not self._client.search_registered_models(f"name = '{self.name}'"):
+            self._client.create_registered_model(self.name)
+        source = f"{self._client.get_run(run_id).info.artifact_uri}/model"
+        return str(self._client.create_model_version(self.name, source, run_id).version)
+
+    def set_champion(self, version: str) -> None:
+        with self._explained():
+            self._client.set_registered_model_alias(self.name, CHAMPION, version)
+
+    def forget(self, run_id: str, version: str | None) -> None:
+        """Delete a run's files and model version, unless someone has given that an alias."""
+        with self._explained():
+            versions = self._client.search_model_versions(f"run_id = '{run_id}'")
+            if any(str(each.version) == version for each in versions):
+                if self._client.get_model_version(self.name, str(version)).aliases:
+                    return
+                self._client.delete_model_version(self.name, str(version))
+            for run in self._client.search_runs([self._experiment], f"run_id = '{run_id}'"):
+                get_artifact_repository(run.info.artifact_uri, self._uri).delete_artifacts()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except MlflowException as error:
+            raise CrossloopError(f"MLflow at {self._uri} failed: {error.message}") from None
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", value
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[^\w.\- ]", "_", name)

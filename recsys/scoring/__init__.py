@@ -1,0 +1,91 @@
+"""The published tables, computed on the executors."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyspark.errors import PythonException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys import columns as c
+from recsys.features.neighbourhoods import best_neighbours
+from recsys.features.store import ITEM_TEXT, NEIGHBOURS, FeatureStore
+from recsys.errors import TrainingError
+from recsys.recommender.artifact import Artifact
+from recsys.recommender.index import NUMBER
+from recsys.recommender.recommender import ROW, Recommender
+
+_LIST_SCHEMA = (
+    f"{c.USER} string, {c.ITEM} string, {c.RANK} int, {c.SCORE} double, "
+    f"{c.BASIS} string, {c.REASON} string"
+)
+TASKS_PER_CORE = 4
+
+
+def recommendations(spark: SparkSession, model: Path) -> DataFrame:
+    """Each bucket of users is scored in the same blocks, whichever task gets it."""
+
+    def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for bucket in batch["id"].to_pylist():
+                yield from _bucket_lists(_loaded(model), bucket)
+
+    artifact = Artifact(model)
+    n_buckets = artifact.index.n_buckets
+    n_tasks = min(n_buckets, spark.sparkContext.defaultParallelism * TASKS_PER_CORE)
+    schema = _LIST_SCHEMA + (f", {c.PREDICTED_RATING} double" if artifact.has("rater") else "")
+    return spark.range(n_buckets, numPartitions=n_tasks).mapInArrow(score, schema)
+
+
+def similar_items(
+    spark: SparkSession, store: FeatureStore, top_n: int, min_shared: int
+) -> DataFrame:
+    """For every item, its most similar items among those available now."""
+    available = store.available_items(spark)
+    others = available.select(F.col(NUMBER).alias("neighbour"), F.col(c.ITEM).alias(c.SIMILAR_ITEM))
+    trusted = store.frame(spark, NEIGHBOURS).where(F.col("shared") >= min_shared)
+    best = best_neighbours(trusted.join(others, "neighbour", "inner"), top_n)
+    return _with_item_ids(best, store.items(spark)).select(
+        c.ITEM, c.SIMILAR_ITEM, F.col("place").alias(c.RANK), F.col(c.SIMILARITY).cast("double")
+    )
+
+
+def item_topics(spark: SparkSession, store: FeatureStore) -> DataFrame:
+    shares = store.frame(spark, ITEM_TEXT).where("is_topic")
+    weight = F.round(F.col("count").cast("double"), 4).alias(c.WEIGHT)
+    named = _with_item_ids(shares, store.items(spark))
+    return named.select(c.ITEM, F.col("feature").alias(c.TOPIC), weight)
+
+
+@contextmanager
+def explaining_bad_scores() -> Iterator[None]:
+    """An executor's TrainingError reaches the driver only as the text of a traceback."""
+    try:
+        yield
+    except PythonException as error:
+        if found := re.search(rf"{TrainingError.__name__}: (.*)", str(error)):
+            raise TrainingError(found[1]) from None
+        raise
+
+
+@lru_cache(1)
+def _loaded(model: Path) -> Recommender:
+    return Recommender(model)
+
+
+def _bucket_lists(recommender: Recommender, bucket: int) -> Iterator[pa.RecordBatch]:
+    numbers = recommender.index.users_of_bucket(bucket)
+    users = recommender.artifact.state.users(numbers)
+    for lists in recommender.lists(users, recommender.artifact.top_n):
+        ids = recommender.index.users[c.USER].take(numbers[np.asarray(lists[ROW])])
+        yield from lists.drop_columns(ROW).add_column(0, c.USER, ids).to_batches()
+
+
+def _with_item_ids(rows: DataFrame, items: DataFrame) -> DataFrame:
+    ids = items.select(NUMBER, c.ITEM)
+    return rows.withColumnRenamed(c.ITEM, NUMBER).join(ids, NUMBER, "inner")

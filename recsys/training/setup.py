@@ -1,0 +1,58 @@
+"""Choose the device, and make the models that a config names."""
+
+from collections.abc import Callable
+
+from recsys.config.job import Config
+from recsys.errors import ConfigError
+from recsys.models.base import Runtime
+from recsys.models.ranking import BASELINE_RANKERS, NIGHTLY_RANKERS, ranker_type
+from recsys.models.ranking.base import Ranker
+from recsys.models.rating import BASELINE_RATERS, NIGHTLY_RATERS, rater_type
+from recsys.models.rating.base import Rater
+from recsys.recommender.choice import check_name, make_model
+
+_HOW_TO_GET = {
+    "time": "inputs.interactions.columns.time",
+    "sources": "a network under inputs.sources",
+    "topics": "a text column in inputs.items or in a source",
+}
+
+
+def runtime_for(config: Config, progress: Callable[[str, int, int], None]) -> Runtime:
+    import torch
+
+    has_gpu, wanted = torch.cuda.is_available(), config.training.device
+    if wanted == "cuda" and not has_gpu:
+        raise ConfigError("training.device is cuda, but torch sees no GPU.")
+    return Runtime(config.seed, "cuda" if has_gpu and wanted != "cpu" else "cpu", progress)
+
+
+def missing_for(kind: type[Ranker], config: Config) -> str | None:
+    """What the config would have to map for this ranker to run."""
+    given = {"time": config.timed, "sources": config.inputs.sources, "topics": config.has_text}
+    return " and ".join(_HOW_TO_GET[need] for need in sorted(kind.needs) if not given[need]) or None
+
+
+def nightly_ranker(config: Config, runtime: Runtime) -> Ranker | None:
+    if config.ranker is None:
+        return None
+    _check_nightly(config.ranker, NIGHTLY_RANKERS, BASELINE_RANKERS, "ranking.model")
+    kind = ranker_type(config.ranker)
+    if missing := missing_for(kind, config):
+        raise ConfigError(f"ranking.model: {config.ranker} needs {missing}.")
+    return make_model(kind, config.ranking.settings, runtime, "ranking.settings")
+
+
+def nightly_rater(config: Config, runtime: Runtime) -> Rater | None:
+    if config.rater is None:
+        return None
+    _check_nightly(config.rater, NIGHTLY_RATERS, BASELINE_RATERS, "rating.model")
+    return make_model(rater_type(config.rater), config.rating.settings, runtime, "rating.settings")
+
+
+def _check_nightly(name: str, nightly: dict[str, str], baselines: dict[str, str], key: str) -> None:
+    if name in baselines:
+        raise ConfigError(
+            f"{key}: {name} is for evaluation only; choose from {', '.join(nightly)}."
+        )
+    check_name(name, [*nightly, "none"], key)
