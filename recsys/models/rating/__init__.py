@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 from recsys.models.rating.base import Rater
 
 NIGHTLY_RATERS = {
+    "rlt": "rlt:Rlt",
     "rlt-paper": "rlt_paper:RltPaper",
 }
 BASELINE_RATERS = {

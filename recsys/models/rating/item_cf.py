@@ -13,11 +13,12 @@ def neighbour_average(
     history: Ratings,
     neighbours: Neighbours,
     count: int,
+    sharpness: int = 1,
     fallback: np.ndarray | float = 0.0,
 ) -> np.ndarray:
     """Σ s_ij r_uj / Σ s_ij over the `count` nearest neighbours j of i that u rated.
 
-    `fallback` where the user rated none of them.
+    s is the similarity to the power `sharpness`. `fallback` where the user rated none of them.
     """
     weighted, weight = _neighbour_sums(
         user_runs(pairs, history),
@@ -28,6 +29,7 @@ def neighbour_average(
         neighbours.neighbour,
         neighbours.similarity,
         count,
+        sharpness,
     )
     found = weight > 0
     return np.where(found, weighted / np.where(found, weight, 1), fallback).astype(np.float32)
@@ -43,6 +45,7 @@ def _neighbour_sums(
     neighbour: np.ndarray,
     similarity: np.ndarray,
     count: int,
+    sharpness: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     order, starts, first, last = runs
     weighted, weight = np.zeros(len(order)), np.zeros(len(order))
@@ -63,8 +66,9 @@ def _neighbour_sums(
                 if found == count:
                     break
             for near in nearest[:found]:
-                weighted[pair] += similarity[near] * value[neighbour[near]]
-                weight[pair] += similarity[near]
+                closeness = np.float64(similarity[near]) ** sharpness
+                weighted[pair] += closeness * value[neighbour[near]]
+                weight[pair] += closeness
         for row in range(first[run], last[run]):
             rated[rated_item[row]] = 0
     return weighted, weight

@@ -12,6 +12,7 @@ from recsys.models.rating.item_cf import neighbour_average
 from recsys.models.rating.rows import minus, pairs_of
 from recsys.models.rating.scale import ScaledRater
 from recsys.models.rating.sgd import SgdFactors, SgdSettings, descend, starting_factors
+from recsys.models.rating.stages import require_stages
 
 SgdSettingsT = TypeVar("SgdSettingsT", bound=SgdSettings)
 
@@ -34,8 +35,7 @@ class RltPaperSettings(NeighbourSgdSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.stages not in (1, 2, 3):
-            raise ValueError("stages must be 1, 2 or 3")
+        require_stages(self.stages)
 
 
 class SgdRater(ScaledRater[SgdSettingsT]):

@@ -48,8 +48,8 @@ class ScaledRater(Rater[SettingsT]):
         ratings = data.ratings
         if not len(ratings):
             raise TrainingError("There are no ratings to train on.")
-        if not np.isfinite(ratings.rating).all():
-            raise TrainingError("Every training rating must be a finite number.")
+        if not (np.isfinite(ratings.rating) & np.isfinite(ratings.time)).all():
+            raise TrainingError("Every training rating and its time must be a finite number.")
         self.n_users, self.n_items = data.n_users, data.n_items
         self._check(ratings, data.neighbours)
         self.scale = Scale(float(ratings.rating.min()), float(ratings.rating.max()))
@@ -59,6 +59,8 @@ class ScaledRater(Rater[SettingsT]):
     def predict(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:
         if len(pairs.user) != len(pairs.item):
             raise ValueError("Pairs need as many users as items.")
+        if pairs.time is not None and not np.isfinite(pairs.time).all():
+            raise ValueError("Every time must be a finite number. Without times, it is now.")
         _require_within("user", pairs.user, UNKNOWN, self.n_users)
         _require_within("item", pairs.item, UNKNOWN, self.n_items)
         pairs = replace(pairs, user=pairs.user.astype(np.int32), item=pairs.item.astype(np.int32))

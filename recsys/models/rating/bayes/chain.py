@@ -1,0 +1,170 @@
+"""The Gibbs sampler of a Bayesian SVD++ stage.
+
+Ratings are standardised, and are normal around the estimate of `posterior` with the precision
+α g_u h_i: some users rate more erratically than others, and some items divide opinion. A
+session's offset has the prior N(0, 1 / (τ α g_u)). The vectors have the prior of `prior`.
+"""
+
+from types import ModuleType
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recsys.models.rating.base import RatingData, Ratings
+from recsys.models.rating.bayes import batched, compiled
+from recsys.models.rating.bayes.average import VectorAverage
+from recsys.models.rating.bayes.draws import Draws, overrelaxed
+from recsys.models.rating.bayes.layout import Given, Layout
+from recsys.models.rating.bayes.posterior import Posterior
+from recsys.models.rating.bayes.prior import NeighbourhoodPrior
+from recsys.models.rating.bayes.sessions import Clock, Sessions
+
+START_SPREAD = 0.1
+START_NOISE_PRECISION = 1.5
+MAX_NOISE_PRECISION = 100.0
+START_SESSION_SHRINKAGE = 20.0
+SESSION_PRIOR = 0.05
+USER_NOISE_PRIOR, ITEM_NOISE_PRIOR = 10.0, 30.0
+RELAXATION = 0.8
+PLAIN_SWEEPS = 3
+"""Overrelaxing from the random start would only mirror it."""
+
+
+def backend_for(device: torch.device) -> ModuleType:
+    return compiled if device.type == "cpu" else batched
+
+
+class Side:
+    """The users, or the items. Only those with ratings, `numbers`, have a row."""
+
+    layout: Layout
+    row_of_rating: Tensor
+
+    def __init__(self, numbers: np.ndarray, n_others: int, width: int, draws: Draws) -> None:
+        self.numbers = numbers
+        self.vectors = draws.normal(len(numbers), width) * START_SPREAD
+        self.weight = draws.tensor(np.ones(len(numbers)))
+        self.prior = NeighbourhoodPrior(len(numbers), n_others, width, draws)
+
+    def by_number(self, vectors: Tensor, count: int) -> np.ndarray:
+        """(count + 1, width). Those without ratings, and the last row, get the mean vector."""
+        sizes = self.layout.sizes.float()
+        table = np.tile((sizes @ vectors / sizes.sum()).cpu().numpy(), (count + 1, 1))
+        table[self.numbers] = vectors.cpu().numpy()
+        return table
+
+
+class Chain:
+    def __init__(
+        self, data: RatingData, clock: Clock, rank: int, random: np.random.Generator, device: str
+    ) -> None:
+        ratings, self.shape = data.ratings, (data.n_users, data.n_items)
+        self.clock, self.rank, self.draws = clock, rank, Draws(random, device)
+        self.backend = backend_for(self.draws.device)
+        self.mean = float(ratings.rating.mean(dtype=np.float64))
+        self.spread = float(ratings.rating.std(dtype=np.float64))
+        users, items = np.unique(ratings.user), np.unique(ratings.item)
+        width = rank + 1 + len(clock.low)
+        self.users = Side(users, len(items), width, self.draws)
+        self.items = Side(items, len(users), width, self.draws)
+        self.noise_precision = START_NOISE_PRECISION
+        self.session_shrinkage = START_SESSION_SHRINKAGE if clock.timed else np.inf
+        self.sweeps = 0
+        self.observe(ratings)
+
+    def observe(self, ratings: Ratings) -> None:
+        """Go on from the present state with other ratings of the same users and items."""
+        sessions, draws = Sessions.of(ratings, self.clock.timed), self.draws
+        user, item, self.session, self.user_of_session = (
+            torch.from_numpy(rows).to(draws.device)
+            for rows in (
+                np.searchsorted(self.users.numbers, ratings.user),
+                np.searchsorted(self.items.numbers, ratings.item),
+                sessions.of_rating,
+                np.searchsorted(self.users.numbers, sessions.user),
+            )
+        )
+        self.rating = draws.tensor((ratings.rating - self.mean) / (self.spread or 1))
+        for side, own, other in ((self.users, user, item), (self.items, item, user)):
+            side.layout, side.row_of_rating = Layout.of(own, other, self.session, self.rating), own
+        self.by_session = Layout.of(self.session, item, self.session, self.rating)
+        self.context = draws.tensor(self.clock.context(sessions.own_features()))
+        self.offset = draws.tensor(np.zeros(len(sessions)))
+        self.average = VectorAverage(self.rank, self.users.layout.sizes, self.items.layout.sizes)
+        self.shrinkages: list[float] = []
+
+    def sweep(self, keep: bool) -> float:
+        """Draw everything once and return the sample's training RMSE. `keep` averages it in."""
+        users, items = self.users, self.items
+        relaxation = RELAXATION if self.sweeps >= PLAIN_SWEEPS else 0.0
+        self.sweeps += 1
+        # Averaging each side's conditional mean, not its draw, halves the sampling noise.
+        first = (self._draw_vectors(users, items, relaxation), items.vectors)
+        second = (users.vectors, self._draw_vectors(items, users, relaxation))
+        rows = (users.row_of_rating, items.row_of_rating, self.session)
+        fitted = self.backend.estimates(users.vectors, items.vectors, self.context, *rows)
+        errors = self.rating - fitted
+        if self.clock.timed:
+            self._draw_offsets(errors, relaxation)
+            errors -= self.offset.index_select(0, self.session)
+        squares = errors.square()
+        self._draw_noise(squares)
+        users.prior.update(users.vectors, users.layout, items.layout)
+        items.prior.update(items.vectors, items.layout, users.layout)
+        if keep:
+            self.average.add([first, second])
+            self.shrinkages.append(self.session_shrinkage)
+        return float(squares.mean().sqrt()) * self.spread
+
+    def posterior(self) -> Posterior:
+        """The average of the sweeps kept since `observe`, on the ratings' scale."""
+        users, items = self.average.vectors()
+        users *= self.spread
+        items[:, self.rank :] *= self.spread
+        users[:, self.rank] += self.mean
+        return Posterior(
+            self.users.by_number(users, self.shape[0]),
+            self.items.by_number(items, self.shape[1]),
+            float(np.mean(self.shrinkages)),
+            self.clock,
+        )
+
+    def _draw_vectors(self, side: Side, other: Side, relaxation: float) -> Tensor:
+        """Returns the conditional means."""
+        precision = self.draws.tensor(side.prior.precision)
+        given = Given(
+            other_vectors=other.vectors,
+            other_weight=other.weight,
+            weight=side.weight * self.noise_precision,
+            context=self.context,
+            offset=self.offset,
+            prior_precision=precision,
+            prior_pull=side.prior.means @ precision,
+            noise=self.draws.normal(*side.vectors.shape),
+        )
+        mean, deviation = self.backend.conditionals(side.layout, given)
+        side.vectors = overrelaxed(side.vectors, mean, deviation, relaxation)
+        return mean
+
+    def _draw_offsets(self, errors: Tensor, relaxation: float) -> None:
+        weight = self.items.weight.index_select(0, self.items.row_of_rating)
+        evidence = self.by_session.total(weight) + self.session_shrinkage
+        precision = self.noise_precision * self.users.weight[self.user_of_session]
+        mean = self.by_session.total(weight * errors) / evidence
+        deviation = self.draws.normal(len(mean)) * (evidence * precision).rsqrt()
+        self.offset = overrelaxed(self.offset, mean, deviation, relaxation)
+        squares = float((precision * self.offset**2).sum())
+        self.session_shrinkage = self.draws.precision(SESSION_PRIOR, len(mean), squares)
+
+    def _draw_noise(self, squares: Tensor) -> None:
+        """g, h and α, from the errors alone: the offsets' small say in them is left out."""
+        for side, other, strength in (
+            (self.users, self.items, USER_NOISE_PRIOR),
+            (self.items, self.users, ITEM_NOISE_PRIOR),
+        ):
+            totals = side.layout.total(squares * other.weight.index_select(0, other.row_of_rating))
+            scaled = self.noise_precision * totals
+            side.weight = self.draws.precisions(strength, side.layout.sizes, scaled)
+        drawn = self.draws.precision(1.0, len(squares), float(totals @ side.weight))
+        self.noise_precision = min(drawn, MAX_NOISE_PRECISION)

@@ -1,0 +1,102 @@
+"""The steps of `batched`, compiled for the CPU, where they need no padding and stay in cache."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from recsys.models.rating.bayes.layout import JITTER, Given, Layout
+from recsys.models.rating.bayes.posterior import vector_estimates
+
+CHUNK = 128
+"""Ratings per matrix product: few enough for the first-level cache and for one BLAS thread."""
+
+VECTOR_LANES = 8
+RATINGS_PER_THREAD = 20_000
+
+
+def conditionals(layout: Layout, given: Given) -> tuple[Tensor, Tensor]:
+    """Rows are shared out among torch's number of threads, which does not change the result."""
+    mean, deviation = torch.empty_like(given.noise), torch.empty_like(given.noise)
+    columns = _arrays(layout.starts, layout.other, layout.session, layout.rating)
+    inputs, outputs = _arrays(*given), _arrays(mean, deviation)
+    threads = min(torch.get_num_threads(), 1 + len(layout.rating) // RATINGS_PER_THREAD)
+    with ThreadPoolExecutor(threads) as pool:
+        shares = [np.arange(thread, len(layout), threads) for thread in range(threads)]
+        list(pool.map(lambda rows: _conditionals(rows, columns, inputs, outputs), shares))
+    return mean, deviation
+
+
+def estimates(*tensors: Tensor) -> Tensor:
+    """Takes the arguments of `batched.estimates`."""
+    return torch.from_numpy(vector_estimates(*_arrays(*tensors)))
+
+
+def _arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
+    return tuple(tensor.contiguous().numpy() for tensor in tensors)
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def _conditionals(rows: np.ndarray, columns: tuple, given: tuple, outputs: tuple) -> None:
+    starts, other, session, rating = columns
+    other_vectors, other_weight, weight, context, offset, prior_precision, prior_pull, noise = given
+    mean, deviation = outputs
+    width = other_vectors.shape[1]
+    rank = width - context.shape[1]
+    # The target is the design's column `width`, so one product gives both Σ w x xᵀ and Σ w y x.
+    padded = (width // VECTOR_LANES + 1) * VECTOR_LANES
+    design = np.zeros((CHUNK, padded), np.float32)
+    part, gram = np.empty((padded, padded), np.float32), np.empty((padded, padded), np.float64)
+    precision = np.empty((width, width), np.float32)
+    for row in rows:
+        gram[:] = 0
+        for first in range(starts[row], starts[row + 1], CHUNK):
+            count = min(CHUNK, starts[row + 1] - first)
+            for n in range(count):
+                o, s = np.uint64(other[first + n]), np.uint64(session[first + n])
+                target, root = rating[first + n] - offset[s], np.sqrt(other_weight[o])
+                for k in range(rank):
+                    design[n, k] = root * other_vectors[o, k]
+                for k in range(context.shape[1]):
+                    design[n, np.uint64(rank + k)] = root * context[s, k]
+                    target -= other_vectors[o, np.uint64(rank + k)] * context[s, k]
+                design[n, width] = root * target
+            np.dot(design[:count].T, design[:count], part)
+            for a in range(width + 1):
+                for b in range(padded):
+                    gram[a, b] += part[a, b]
+        for a in range(width):
+            mean[row, a] = weight[row] * gram[width, a] + prior_pull[row, a]
+            deviation[row, a] = noise[row, a]
+            for b in range(a + 1):
+                precision[a, b] = weight[row] * gram[a, b] + prior_precision[a, b]
+            precision[a, a] *= 1 + JITTER
+        _solve(precision, mean[row], deviation[row])
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def _solve(matrix: np.ndarray, pull: np.ndarray, noise: np.ndarray) -> None:
+    """In place, with L Lᵀ = matrix: pull becomes matrix⁻¹ pull, and noise becomes L⁻ᵀ noise.
+
+    L overwrites the lower triangle, with its diagonal inverted. It is built column by column,
+    because the entries of a column do not wait for each other.
+    """
+    width = len(pull)
+    for b in range(width):
+        for a in range(b, width):
+            rest = matrix[np.uint64(a), b]
+            for k in range(b):
+                rest -= matrix[np.uint64(a), k] * matrix[b, k]
+            matrix[np.uint64(a), b] = rest * matrix[b, b] if a > b else 1 / np.sqrt(rest)
+        rest = pull[b]
+        for k in range(b):
+            rest -= matrix[b, k] * pull[k]
+        pull[b] = rest * matrix[b, b]
+    for a in range(width - 1, -1, -1):
+        solved, spread = pull[a] * matrix[a, a], noise[a] * matrix[a, a]
+        pull[a], noise[a] = solved, spread
+        for k in range(a):
+            pull[k] -= matrix[a, k] * solved
+            noise[k] -= matrix[a, k] * spread

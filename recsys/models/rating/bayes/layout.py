@@ -1,0 +1,74 @@
+"""Ratings grouped by user, item or session, and the inputs of a conditional draw."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from recsys.models.rating.rows import starts_of
+
+JITTER = 1e-5
+"""The share added to a precision's diagonal, so that float32 rounding leaves it positive."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Row r has the entries starts[r]:starts[r + 1], at least one. All but `rating` are int64.
+
+    position   each entry's place among the training ratings
+    other      its row on the other side: the item in a user's layout, the user in an item's
+    """
+
+    starts: Tensor
+    position: Tensor
+    other: Tensor
+    session: Tensor
+    rating: Tensor
+
+    @classmethod
+    def of(cls, row: Tensor, other: Tensor, session: Tensor, rating: Tensor) -> Self:
+        position = torch.argsort(row, stable=True)
+        starts = torch.from_numpy(starts_of(row.cpu().numpy(), 0)).to(row.device)
+        return cls(starts, position, other[position], session[position], rating[position])
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def sizes(self) -> Tensor:
+        return self.starts.diff()
+
+    def sum(self, vectors: Tensor) -> Tensor:
+        """(rows, width): each row's sum of the other side's `vectors` (others, width)."""
+        return self._bags(self.other, vectors)
+
+    def total(self, values: Tensor) -> Tensor:
+        """(rows,): each row's sum of `values`, one per training rating."""
+        return self._bags(self.position, values[:, None])[:, 0]
+
+    def _bags(self, index: Tensor, table: Tensor) -> Tensor:
+        # Unlike index_add, this adds in a fixed order on a GPU too.
+        return torch.nn.functional.embedding_bag(index, table, self.starts[:-1], mode="sum")
+
+
+class Given(NamedTuple):
+    """All that one side's vectors are conditioned on; float32, with width = rank + context.
+
+    A rating of row r with the other side's row o, in session s, has the regressors
+    x = [o's factors, context_s], the target y = rating - offset_s - o's slopes · context_s and
+    the precision w = weight_r × other_weight_o. Then r's vector is normal with
+
+        P = prior_precision + Σ w x xᵀ        mean = P⁻¹ (prior_pull_r + Σ w y x)
+
+    and `noise` (rows, width), standard normal, gives the deviation L⁻ᵀ noise_r, where L Lᵀ = P.
+    """
+
+    other_vectors: Tensor
+    other_weight: Tensor
+    weight: Tensor
+    context: Tensor
+    offset: Tensor
+    prior_precision: Tensor
+    prior_pull: Tensor
+    noise: Tensor

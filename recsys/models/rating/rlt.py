@@ -1,0 +1,128 @@
+"""The residual loop with Bayesian SVD++ stages and fitted stage weights."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from recsys.models.base import Arrays, Range, require_positive
+from recsys.models.neighbours import Neighbours
+from recsys.models.rating.base import Pairs, RatingData, Ratings
+from recsys.models.rating.bayes.posterior import Posterior
+from recsys.models.rating.bayes.sessions import Clock
+from recsys.models.rating.item_cf import neighbour_average
+from recsys.models.rating.rows import minus, pairs_of
+from recsys.models.rating.scale import ScaledRater
+from recsys.models.rating.stages import held_out_ratings, require_stages, stage_weight
+
+if TYPE_CHECKING:
+    from recsys.models.rating.bayes.chain import Chain
+
+THIRD_RANK = 6
+THIRD_SWEEPS = 8
+
+
+@dataclass(frozen=True)
+class RltSettings:
+    rank: int = 32
+    burn_in: int = 16
+    sweeps: int = 100
+    neighbours: int = 30
+    sharpness: int = 4
+    stages: int = 3
+    time_effects: bool = True
+
+    def __post_init__(self) -> None:
+        require_positive(self, "rank", "burn_in", "sweeps", "neighbours", "sharpness")
+        require_stages(self.stages)
+
+
+class Rlt(ScaledRater[RltSettings]):
+    """r̂ = SVD++ + w₂ × item CF on its residuals + w₃ × SVD++ on what is left.
+
+    The burn-in runs without some held-out ratings, which then set w₂ and w₃. The same chain goes
+    on with all ratings, so the weights cost no second fit. A stage of weight 0 is not run.
+    """
+
+    settings_type = RltSettings
+    search_space = {"rank": Range(8, 64), "neighbours": Range(10, 100), "sharpness": Range(1, 8)}
+
+    def fit_stars(self, data: RatingData) -> None:
+        settings, ratings = self.settings, data.ratings
+        self.random = np.random.default_rng(self.runtime.seed)
+        clock = Clock.of(ratings) if data.timed and settings.time_effects else Clock.untimed()
+        held_out = held_out_ratings(ratings, self.random)
+        trial = replace(data, ratings=ratings.where(~held_out))
+
+        chain = self._chain(trial, clock, settings.rank)
+        self.first = self._sample(chain, "burn-in", settings.burn_in, settings.burn_in // 2)
+        self.local_weight = self.third_weight = 0.0
+        if held_out.any():
+            self._fit_weights(trial, ratings.where(held_out))
+
+        chain.observe(ratings)
+        self.first = self._sample(chain, "stage 1", settings.sweeps, skip=0)
+        if self.third_weight:
+            self.third = self._fit_third(data, "stage 3")
+
+    def predict_stars(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:
+        estimates, left = self.first.explain(pairs, history)
+        if self.local_weight:
+            estimates += self.local_weight * self._local(pairs, left, neighbours)
+        if self.third_weight:
+            estimates += self.third_weight * self.third.explain(pairs, history)[0]
+        return estimates
+
+    def arrays(self) -> Arrays:
+        weights = {"stage_weights": np.array([self.local_weight, self.third_weight])}
+        third = self.third.arrays("third") if self.third_weight else {}
+        return super().arrays() | weights | self.first.arrays("first") | third
+
+    def restore(self, arrays: Arrays) -> None:
+        super().restore(arrays)
+        self.local_weight, self.third_weight = arrays["stage_weights"].tolist()
+        self.first = Posterior.restore(arrays, "first")
+        if self.third_weight:
+            self.third = Posterior.restore(arrays, "third")
+
+    def _fit_weights(self, trial: RatingData, held_out: Ratings) -> None:
+        """Each stage gets the weight that best explains what the earlier ones miss."""
+        pairs = pairs_of(held_out)
+        estimates, left = self.first.explain(pairs, trial.ratings)
+        errors = held_out.rating - estimates
+        self._record_held_out(errors)
+        if self.settings.stages >= 2:
+            local = self._local(pairs, left, trial.neighbours)
+            self.local_weight = stage_weight(local, errors)
+            errors -= self.local_weight * local
+            self._record_held_out(errors)
+        if self.settings.stages == 3:
+            third = self._fit_third(trial, "stage 3 trial").explain(pairs, trial.ratings)[0]
+            self.third_weight = stage_weight(third, errors)
+            self._record_held_out(errors - self.third_weight * third)
+
+    def _record_held_out(self, errors: np.ndarray) -> None:
+        self.record("held_out_rmse_by_stage", np.sqrt(np.mean(errors**2)) * self.scale.star)
+
+    def _local(self, pairs: Pairs, left: Ratings, neighbours: Neighbours) -> np.ndarray:
+        count, sharpness = self.settings.neighbours, self.settings.sharpness
+        return neighbour_average(pairs, left, neighbours, count, sharpness)
+
+    def _fit_third(self, data: RatingData, phase: str) -> Posterior:
+        left = self.first.residuals(data.ratings)
+        left = minus(left, self.local_weight * self._local(pairs_of(left), left, data.neighbours))
+        chain = self._chain(replace(data, ratings=left), Clock.untimed(), THIRD_RANK)
+        return self._sample(chain, phase, THIRD_SWEEPS, THIRD_SWEEPS // 2)
+
+    def _chain(self, data: RatingData, clock: Clock, rank: int) -> "Chain":
+        # Imported here so that a process that only predicts never loads torch.
+        from recsys.models.rating.bayes.chain import Chain
+
+        return Chain(data, clock, rank, self.random, self.runtime.device)
+
+    def _sample(self, chain: "Chain", phase: str, sweeps: int, skip: int) -> Posterior:
+        curve = f"{phase}_train_rmse".replace(" ", "_").replace("-", "_")
+        for sweep in range(sweeps):
+            self.record(curve, chain.sweep(keep=sweep >= skip) * self.scale.star)
+            self.runtime.progress(f"Rating {phase}", sweep + 1, sweeps)
+        return chain.posterior()
