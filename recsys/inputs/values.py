@@ -101,7 +101,7 @@ def parse_ids(cells: pa.Array) -> Parsed:
     rounded = pc.match_substring_regex(text, r"^\d[.,]\d+[eE]\+\d\d$")
     too_long = pc.greater(pc.utf8_length(text), MAX_ID_LENGTH)
     return (
-        ids.refusing(rounded, "has been rounded, as spreadsheets do. Export the column as text.")
+        ids.refusing(rounded, "is an id that a spreadsheet rounded. Export it as text.")
         .refusing(pc.match_substring(text, LIST_SEPARATOR), "is a list, not one value.")
         .refusing(pc.match_substring(text, "\n"), "holds a line break. Check for a stray quote.")
         .refusing(too_long, f"is over the limit of {MAX_ID_LENGTH:,} characters.")

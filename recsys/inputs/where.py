@@ -84,6 +84,8 @@ def file_condition(spec: Input, names: Sequence[str], timezone: str) -> FileCond
         return _SHORT_INTEGER.sub(r"\g<0>D", found[0]) if found["numbers"] else found[0]
 
     sql = _COMPARED_NUMBERS.sub(widen, _NAME.sub(rename, spec.where or "true"))
+    if sql.strip() in map(quoted, carried):
+        sql = f"boolean({sql})"  # Spark casts text to a boolean beside AND or NOT, but not alone
     return FileCondition(sql, carried, typed)
 
 

@@ -88,7 +88,7 @@ def test_quotes(tmp_path, cell, settings, title):
         (CLEAN + " ,b,3\n", "line 4: user .* is missing"),
         (CLEAN + "a,b,\n", "line 4: rating .* is missing"),
         (CLEAN + "a,b,NaN\n", "line 4: rating 'NaN' .* not a finite number"),
-        (CLEAN + "a,1.20564E+18,3\n", "line 4: item .* has been rounded"),
+        (CLEAN + "a,1.20564E+18,3\n", "line 4: item .* spreadsheet rounded"),
         (CLEAN.encode() + b"a,b,3\n" * 5000 + b"a,\xe9,3\n", "line 5004: byte 0xe9 .*`encoding`"),
         (CLEAN.replace("rating", "ratings"), "no column 'rating'.* Did you mean 'ratings'"),
         (CLEAN.replace("item,", "item,item,"), "2 columns named 'item'"),

@@ -139,7 +139,7 @@ def test_where_compares_numbers_and_local_times(spark, tmp_path):
         ("user,item\na,b\n,b\nc\n", {}, r"a.csv, line 3: user .* `bad_rows: skip`"),
         ("user,item\n,b\n", {"bad_rows": "skip"}, "No good row is left"),
         ('user,item\na,b\na,"b\n', {"bad_rows": "skip"}, "line 3: a quote is not closed"),
-        ("user,item\na,b\n", {"where": "user = 'z'"}, "removes all 1 rows"),
+        ("user,item,paid\na,b,false\nc,d,\n", {"where": "paid"}, "removes all 2 rows"),
         ("user,item\na,b\n", {"where": "lang = 'en'"}, "no column `lang`"),
         ("user,item\na,b\n", {"where": "user = = 1"}, "Syntax error"),
         ("user,item\na,b\n", {"where": "user > 1"}, "the value 'a' is not a"),
