@@ -32,7 +32,19 @@ class TrainingError(CrossloopError):
     """Training diverged or produced values that are not finite."""
 
 
+class BusyError(CrossloopError):
+    """Another process holds the workspace."""
+
+
 class RefusedError(CrossloopError):
     """The run finished but was not fit to publish."""
 
     exit_code = 3
+
+
+def require_format(found: int, readable: int, subject: str) -> None:
+    if found > readable:
+        raise InputError(
+            f"{subject} has format {found}, and this version of Crossloop reads up to format "
+            f"{readable}. Upgrade Crossloop."
+        )

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from recsys.config.period import PeriodText
 from recsys.config.section import LocalPath, Section
 
 
@@ -17,7 +18,7 @@ class Variant(Section):
 
 
 class NewUsers(Section):
-    """Whose target side a backtest hides. Give one of the three, or none for a random fifth."""
+    """Whose target side a backtest hides. By default a random fifth, if there are sources."""
 
     share: float | None = Field(None, ge=0, lt=1)
     less_active_half: bool = False
@@ -36,6 +37,7 @@ class Evaluation(Section):
     split: Literal["backtest", "holdout", "kfold"] | None = None
     windows: int = Field(3, ge=1, le=100)
     dates: list[date] = []
+    window: PeriodText | None = None
     min_users: int = Field(100, ge=1)
     test_share: float = Field(0.2, gt=0, lt=1)
     folds: int = Field(5, ge=2, le=20)

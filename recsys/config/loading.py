@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_config(path: Path | str, overrides: Iterable[str] = ()) -> Config:
+def load_config(path: Path | str, overrides: Iterable[str] | None = None) -> Config:
     """Each override is `dotted.key=value`, with the value in YAML."""
     path = Path(path)
     try:
@@ -33,7 +33,7 @@ def load_config(path: Path | str, overrides: Iterable[str] = ()) -> Config:
         raise ConfigError(f"{path}: {error.strerror}.") from None
     if not isinstance(settings, dict):
         raise ConfigError(f"{path}: expected keys such as name, workspace and inputs.")
-    for override in overrides:
+    for override in overrides or ():
         _apply(settings, override)
     try:
         return Config.model_validate(settings, context={"folder": path.resolve().parent})

@@ -32,8 +32,11 @@ def local_days(column: str, timezone: str) -> Column:
     return F.unix_micros(F.from_utc_timestamp(column, timezone)) / MICROSECONDS_PER_DAY
 
 
-def day_after_newest(interactions: DataFrame, timezone: str) -> date:
-    newest = interactions.agg(F.max(local_days(TIME, timezone))).collect()[0][0]
+def day_after_newest(interactions: DataFrame, config: Config) -> date:
+    """The default date of a run. Without time, it is today."""
+    if not config.timed:
+        return config.today
+    newest = interactions.agg(F.max(local_days(TIME, config.timezone))).collect()[0][0]
     return date_of(newest) + timedelta(days=1)
 
 

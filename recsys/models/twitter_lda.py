@@ -48,14 +48,14 @@ def fit_twitter_lda(
 ) -> TopicModel:
     """Collapsed Gibbs sampling over `posts` (posts, words) counts. Authors are numbered from 0."""
     random = np.random.default_rng(runtime.seed)
-    words = np.repeat(posts.indices, posts.data).astype(np.int32)
+    words = np.repeat(posts.indices, posts.data).astype(np.uint32)
     starts = np.concatenate([[0], np.cumsum(posts.data)])[posts.indptr]
     post_of_word = np.repeat(np.arange(len(author)), np.diff(starts))
     topic = random.integers(n_topics, size=len(author))
     topical = random.random(len(words)) < 0.5
 
     def count(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        return sparse.coo_array((np.ones(len(rows)), (rows, columns)), shape).toarray()
+        return sparse.coo_array((np.ones(len(rows), np.int32), (rows, columns)), shape).toarray()
 
     n_words = posts.shape[1]
     word_topics = count(words[topical], topic[post_of_word][topical], (n_words, n_topics))
@@ -64,7 +64,8 @@ def fit_twitter_lda(
     author_topics = count(author, topic, (author.max() + 1, n_topics))
     for sweep in range(sweeps):
         state = (topic, topical, word_topics, background, coins, author_topics)
-        _sweep(starts, words, author, network, *state, random)
+        draws = random.random(len(topic)), random.random(len(words), np.float32)
+        _sweep(starts, words, author, network, *state, *draws)
         runtime.progress("Twitter-LDA sweeps", sweep + 1, sweeps)
 
     topic_words, background = word_topics + WORD_PRIOR, background + WORD_PRIOR
@@ -92,6 +93,7 @@ def topic_odds(
     n_words, n_topics = word_topics.shape
     for k in range(n_topics):
         odds[k] = author_counts[k] + AUTHOR_PRIOR_TOTAL / n_topics
+    divisors = np.ones(n_topics)
     taken, repeats, previous = 0, 0, -1
     for position in range(len(words)):
         if not topical[position]:
@@ -99,11 +101,16 @@ def topic_odds(
         word = words[position]
         repeats = repeats + 1 if word == previous else 0
         above, below = WORD_PRIOR + repeats, n_words * WORD_PRIOR + taken
+        in_topics = word_topics[word]
         for k in range(n_topics):
-            odds[k] *= (word_topics[word, k] + above) / (topic_sizes[k] + below)
+            odds[k] *= in_topics[k] + above
+            divisors[k] *= topic_sizes[k] + below
         previous, taken = word, taken + 1
-        if taken % 16 == 0:  # a long post's product would underflow
+        if taken % 24 == 0:  # dividing is slow, but a long post's products would overflow
+            odds /= divisors
             odds /= odds.max()
+            divisors[:] = 1
+    odds /= divisors
 
 
 @numba.njit(cache=True, error_model="numpy")
@@ -118,11 +125,12 @@ def _sweep(
     background: np.ndarray,
     coins: np.ndarray,
     author_topics: np.ndarray,
-    random: np.random.Generator,
+    post_draws: np.ndarray,
+    word_draws: np.ndarray,
 ) -> None:
     n_words, n_topics = word_topics.shape
     prior_total = n_words * WORD_PRIOR
-    topic_sizes, odds = word_topics.sum(axis=0), np.empty(n_topics)
+    topic_sizes, odds = word_topics.sum(axis=0).astype(np.float64), np.empty(n_topics)
     for post in range(len(topic)):
         first, end, k, net = starts[post], starts[post + 1], topic[post], network[post]
         author_counts = author_topics[author[post]]
@@ -133,7 +141,7 @@ def _sweep(
         topic_odds(
             words[first:end], topical[first:end], word_topics, topic_sizes, author_counts, odds
         )
-        k, left = 0, random.random() * odds.sum()
+        k, left = 0, post_draws[post] * odds.sum()
         while k < n_topics - 1 and left >= odds[k]:
             left -= odds[k]
             k += 1
@@ -149,11 +157,12 @@ def _sweep(
             topic_sizes[k] -= was
             background[net, word] -= 1 - was
             coins[net, was] -= 1
-            from_topic = (word_topics[word, k] + WORD_PRIOR) / (topic_sizes[k] + prior_total)
-            from_background = (background[net, word] + WORD_PRIOR) / (coins[net, 0] + prior_total)
-            from_topic *= coins[net, 1] + COIN_PRIOR
-            from_background *= coins[net, 0] + COIN_PRIOR
-            now = int(random.random() * (from_topic + from_background) < from_topic)
+            # Each side is multiplied by the other's divisor.
+            from_topic = (word_topics[word, k] + WORD_PRIOR) * (coins[net, 1] + COIN_PRIOR)
+            from_background = (background[net, word] + WORD_PRIOR) * (coins[net, 0] + COIN_PRIOR)
+            from_topic *= coins[net, 0] + prior_total
+            from_background *= topic_sizes[k] + prior_total
+            now = int(word_draws[at] * (from_topic + from_background) < from_topic)
             topical[at] = now
             word_topics[word, k] += now
             topic_sizes[k] += now

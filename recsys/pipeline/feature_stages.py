@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from pathlib import Path
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -33,6 +34,7 @@ class FeatureStages:
     as_of: date
     store: FeatureStore
     runtime: Runtime
+    for_ratings: bool
 
     @cached_property
     def visible(self) -> Visible:
@@ -51,15 +53,21 @@ class FeatureStages:
         model = topics.fit_text_model(documents, self.config, self.runtime)
         model.save(self.store.folder)
         if model.terms:
-            topics.daily_counts(documents, model).write.mode("overwrite").parquet(self._daily_url)
+            daily = topics.daily_counts(documents, model)
+            daily.write.mode("overwrite").parquet(spark_url(self.daily_counts))
+
+    def ratings(self) -> None:
+        if self.config.rated:
+            interactions = self._numbered(self.visible.interactions, USER, ITEM)
+            self.store.write(RATINGS, feedback.latest_ratings(interactions))
 
     def intervals(self) -> None:
-        """Write the training sets of events, ratings and counts per interval."""
-        self._write_feedback()
+        """Write the events per day, which need the ratings, and the counts per interval."""
+        self._write_events()
         if not self.store.text_model.terms:
             return
         spark, timeline = self.inputs.interactions.sparkSession, self.store.index.timeline
-        daily = spark.read.schema(topics.DAILY_COUNTS).parquet(self._daily_url)
+        daily = spark.read.schema(topics.DAILY_COUNTS).parquet(spark_url(self.daily_counts))
         of_items, count = F.col("network") == TARGET, F.col("units") * COUNT_UNIT
         item_text = daily.where(of_items).withColumns({ITEM: F.col(USER), "count": count})
         self.store.write(ITEM_TEXT, item_text)
@@ -68,22 +76,20 @@ class FeatureStages:
                 of_sources = daily.where(~of_items & (F.col("is_topic") == is_topic))
                 self.store.write(name, interval_counts(of_sources, timeline))
 
-    def neighbourhoods(self, for_ratings: bool) -> None:
+    def neighbourhoods(self) -> None:
         """The rater needs every neighbour it can get; similar items need only trustworthy ones."""
         settings, index = self.config.neighbourhoods, self.store.index
         keep = max(NEIGHBOURS_FOR_SIMILAR_ITEMS, self.config.top_n)
-        keep = settings.keep or (NEIGHBOURS_FOR_RATINGS if for_ratings else keep)
-        min_shared = 1 if for_ratings else settings.min_shared_users
+        keep = settings.keep or (NEIGHBOURS_FOR_RATINGS if self.for_ratings else keep)
+        min_shared = 1 if self.for_ratings else settings.min_shared_users
         pairs = self._numbered(self.visible.interactions.where(IN_HISTORY), USER, ITEM)
         shape, scratch = (len(index.users), len(index.items)), self.store.folder / "pairs"
         self.store.write(NEIGHBOURS, top_neighbours(pairs, shape, keep, min_shared, scratch))
         shutil.rmtree(scratch)
 
-    def _write_feedback(self) -> None:
+    def _write_events(self) -> None:
         rules = self.config.feedback
         interactions = self._numbered(self.visible.interactions, USER, ITEM)
-        if self.config.rated:
-            self.store.write(RATINGS, feedback.latest_ratings(interactions))
         ratings = self.store.frame(interactions.sparkSession, RATINGS)
         lowest = feedback.lowest_like(ratings, rules) if self.config.rated else None
         disliked = feedback.disliked_pairs(ratings, lowest)
@@ -93,5 +99,5 @@ class FeatureStages:
         return ids.with_numbers(rows, self.store.folder, *columns)
 
     @property
-    def _daily_url(self) -> str:
-        return spark_url(self.store.folder / "daily_counts")
+    def daily_counts(self) -> Path:
+        return self.store.folder / "daily_counts"

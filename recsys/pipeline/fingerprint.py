@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
 
 
-def fingerprint(config: Config, spark_log: Path, ignored: frozenset[str] = frozenset()) -> str:
+def data_fingerprint(config: Config, spark_log: Path) -> str:
     """Files count by name, size and time of change. A table has to be read to tell."""
     paths = [given.path for given in config.all_inputs if given.path]
     stats = [(file, file.stat()) for path in paths for file in list_files(path)]
@@ -33,8 +34,12 @@ def fingerprint(config: Config, spark_log: Path, ignored: frozenset[str] = froze
         for given in config.all_inputs
         if given.table
     ]
-    settings = config.model_dump(mode="json", exclude=_OPERATIONAL | ignored)
-    return digest(settings, files, tables, _code())
+    return digest(config.inputs.model_dump(mode="json"), config.timezone, files, tables)
+
+
+def run_key(config: Config, as_of: date | None, spark_log: Path) -> str:
+    settings = config.model_dump(mode="json", exclude=_OPERATIONAL)
+    return digest(settings, as_of, data_fingerprint(config, spark_log), code_version())
 
 
 def _content(spark: SparkSession, table: str) -> Any:
@@ -48,6 +53,9 @@ def _content(spark: SparkSession, table: str) -> Any:
 
 
 @cache
-def _code() -> str:
-    sources = sorted(Path(recsys.__file__).parent.rglob("*.py"))
-    return digest(*(source.read_bytes() for source in sources))
+def code_version(*without: str) -> str:
+    """A hash of the package's source, leaving out the folders named."""
+    package = Path(recsys.__file__).parent
+    sources = sorted(package.rglob("*.py"))
+    kept = [file for file in sources if not set(without) & set(file.relative_to(package).parts)]
+    return digest(*(source.read_bytes() for source in kept))

@@ -106,7 +106,8 @@ def _validation(run: Record, live: dict[str, Comparison]) -> Iterator[str]:
         if now.users < MIN_VALIDATION_USERS:
             continue
         baseline = "item means" if name == "rmse" else "popularity"
-        said = f"Validation for {_MEASURES[name]} gave {now.model:.3f} ({baseline}: {now.baseline:.3f})"
+        figures = f"{now.model:.3f} ({baseline}: {now.baseline:.3f})"
+        said = f"Validation for {_MEASURES[name]} gave {figures}"
         _, best_lead = _lead(name, now)
         before = live.get(name)
         worst_before, best_before = _lead(name, before) if before else (0.0, 0.0)

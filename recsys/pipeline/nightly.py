@@ -27,7 +27,7 @@ from recsys.inputs import open_inputs, read_inputs
 from recsys.models.base import Runtime
 from recsys.pipeline import health, publishing
 from recsys.pipeline.feature_stages import FeatureStages
-from recsys.pipeline.fingerprint import digest, fingerprint
+from recsys.pipeline.fingerprint import run_key
 from recsys.pipeline.monitor import Monitor
 from recsys.pipeline.publishing import Outcome
 from recsys.pipeline.registering import register
@@ -35,7 +35,7 @@ from recsys.pipeline.workspace import Run, Workspace
 from recsys.registry.tracker import Tracker
 from recsys.spark import start_spark
 from recsys.training.saving import train_and_save
-from recsys.training.setup import nightly_ranker, nightly_rater, runtime_for
+from recsys.training.setup import check_models, runtime_for
 
 STAGES = {
     "ingest": "Read and check the inputs",
@@ -66,11 +66,10 @@ def run_nightly(
     """Run every unfinished stage up to `until`. With `full`, no earlier work is reused."""
     monitor, workspace = monitor or Monitor(), Workspace(config)
     runtime = runtime_for(config, monitor.progress)
-    # Bad model settings should stop the run now, not after the Spark stages.
-    nightly_ranker(config, runtime), nightly_rater(config, runtime)
+    check_models(config, runtime)
     as_of = as_of or (None if config.timed else config.today)
     with workspace.locked():
-        key = digest(fingerprint(config, workspace.spark_log), as_of)
+        key = run_key(config, as_of, workspace.spark_log)
         tracker = Tracker(config)
         publishing.follow_pointer(workspace, tracker)
         same = [] if full else [run for run in workspace.runs() if run.record.key == key]
@@ -113,7 +112,7 @@ class _Night:
         config, record = self.config, self.run.record
         inputs = read_inputs(self.spark, config.inputs, config.timezone, self.run.folder / "inputs")
         check_event_types(inputs.interactions, config.feedback)
-        record.as_of = self.as_of or day_after_newest(inputs.interactions, config.timezone)
+        record.as_of = self.as_of or day_after_newest(inputs.interactions, config)
         self.features.index()
         index = self.store.index
         record.input_rows = {name: asdict(counts) for name, counts in inputs.counts.items()}
@@ -124,10 +123,11 @@ class _Night:
         self.features.topics()
 
     def intervals(self) -> None:
+        self.features.ratings()
         self.features.intervals()
 
     def neighbourhoods(self) -> None:
-        self.features.neighbourhoods(for_ratings=self.config.rater is not None)
+        self.features.neighbourhoods()
 
     def train(self) -> None:
         trained = train_and_save(self.config, self.store, self.run.model, self.runtime)
@@ -173,4 +173,5 @@ class _Night:
     def features(self) -> FeatureStages:
         inputs, as_of = open_inputs(self.spark, self.run.folder / "inputs"), self.run.record.as_of
         assert as_of is not None
-        return FeatureStages(self.config, inputs, as_of, self.store, self.runtime)
+        for_ratings = self.config.rater is not None
+        return FeatureStages(self.config, inputs, as_of, self.store, self.runtime, for_ratings)

@@ -1,10 +1,11 @@
 """Move the pointer, keep the `champion` alias in step with it, and prune old runs."""
 
 import shutil
+from contextlib import suppress
 from enum import StrEnum
 
 from recsys.config.job import Config
-from recsys.errors import InputError, RefusedError
+from recsys.errors import BusyError, InputError, RefusedError
 from recsys.pipeline.gate import broken_output, judge
 from recsys.pipeline.workspace import Pointer, Run, Workspace
 from recsys.registry.tracker import Tracker
@@ -90,6 +91,16 @@ def follow_pointer(workspace: Workspace, tracker: Tracker) -> None:
         if not live.record.published:
             live.record.published = True
             live.save()
+
+
+def mend_alias(config: Config) -> bool:
+    """Whether the alias had to be moved. A run at work is left to do that itself."""
+    workspace, tracker = Workspace(config), Tracker(config)
+    with suppress(BusyError), workspace.locked():
+        was_behind = tracker.champion() != workspace.require_live().record.model_version
+        follow_pointer(workspace, tracker)
+        return was_behind
+    return False
 
 
 def prune(workspace: Workspace, tracker: Tracker, keep: int) -> None:

@@ -13,7 +13,7 @@ def register(config: Config, run: Run, tracker: Tracker) -> None:
     """A doubted run gets a model version too, so that it can be promoted. A broken one does not."""
     record = run.record
     topics = TextModel.load(run.folder / "features").top_words
-    write_run_report(run.report, config.name, record, topics, sample_lists(run))
+    write_run_report(run.report, config.name, record.model_dump(), topics, sample_lists(run))
     metrics: dict[str, float | list[float]] = {**record.curves, **record.sizes}
     metrics |= {f"seconds.{stage}": seconds for stage, seconds in record.seconds.items()}
     for name, result in record.validation.items():

@@ -8,8 +8,14 @@ from recsys import columns as c
 from recsys.errors import InputError
 from recsys.pipeline.workspace import Run
 from recsys.recommender.index import ITEMS_FILE
+from recsys.report.pages import Sample
 
 SAMPLES_PER_BASIS = 2
+_WHO = {
+    "history": "From their history, for the existing user",
+    "source": "From their activity elsewhere, for the new user",
+    "popular": "What is popular, for the user",
+}
 _WHY_ABSENT = {
     c.RECOMMENDATIONS: "ranking.model was none",
     c.ITEM_TOPICS: "no input had text",
@@ -35,8 +41,8 @@ def lists_of(run: Run, users: list[str]) -> pd.DataFrame:
     return lists.assign(**{c.TITLE: lists[c.ITEM].map(titles(run)).fillna("")})
 
 
-def sample_lists(run: Run, per_basis: int = SAMPLES_PER_BASIS) -> list[pd.DataFrame]:
-    """A few users' lists for each basis, one table per user."""
+def sample_lists(run: Run, per_basis: int = SAMPLES_PER_BASIS) -> list[Sample]:
+    """A few users' lists for each basis."""
     if not (run.record.lists and run.record.lists.users):
         return []
     table, samples = open_table(run, c.RECOMMENDATIONS), []
@@ -44,4 +50,11 @@ def sample_lists(run: Run, per_basis: int = SAMPLES_PER_BASIS) -> list[pd.DataFr
         firsts = (ds.field(c.BASIS) == basis) & (ds.field(c.RANK) == 1)
         samples += table.head(per_basis, [c.USER], firsts)[c.USER].to_pylist()
     lists = lists_of(run, samples)
-    return [lists[lists[c.USER] == user] for user in samples]
+    return [as_sample(lists[lists[c.USER] == user]) for user in samples]
+
+
+def as_sample(rows: pd.DataFrame) -> Sample:
+    """One user's rows, as people read them."""
+    user, basis = rows.iloc[0][[c.USER, c.BASIS]]
+    shown = [c.RANK, c.ITEM, c.TITLE, c.PREDICTED_RATING, c.REASON]
+    return Sample(f"{_WHO[basis]} {user}", rows.filter(shown).round(1))

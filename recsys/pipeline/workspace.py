@@ -13,9 +13,8 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from recsys.config.job import Config
-from recsys.errors import ConfigError, CrossloopError, InputError
+from recsys.errors import BusyError, ConfigError, InputError, require_format
 from recsys.pipeline.record import Record
-from recsys.recommender.artifact import require_format
 
 FORMAT = 1
 RECORD = "run.json"
@@ -95,7 +94,7 @@ class Workspace:
         try:
             lock = FileLock(self.folder / f".{activity}.lock").acquire(blocking=False)
         except Timeout:
-            raise CrossloopError(f"Another {activity} is at work in {self.folder}.") from None
+            raise BusyError(f"Another {activity} is at work in {self.folder}.") from None
         with lock:
             if not self._identity.exists():
                 write_atomically(self._identity, Identity(format=FORMAT, name=self._name))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from recsys.errors import InputError
+from recsys.errors import require_format
 from recsys.models.base import Arrays, Model, Runtime
 from recsys.models.neighbours import Neighbours
 from recsys.models.ranking import ranker_type
@@ -82,14 +82,6 @@ class Artifact:
         model = make_model(kind, saved["settings"], Runtime())
         model.restore(load_file(self.folder / f"{role}.safetensors"))
         return model
-
-
-def require_format(found: int, readable: int, subject: str) -> None:
-    if found > readable:
-        raise InputError(
-            f"{subject} has format {found}, and this version of Crossloop reads up to format "
-            f"{readable}. Upgrade Crossloop."
-        )
 
 
 def _save_model(folder: Path, role: str, name: str, model: Model) -> None:

@@ -38,7 +38,7 @@ class Recommender:
             yield self._block_lists(maker, users.select(rows), rows, top_n)
 
     def rate(self, pairs: pa.Table) -> pa.Table:
-        """user, item, predicted_rating and basis, which says if either id was unknown."""
+        """user, item, predicted_rating and rating_basis, which says if either id was unknown."""
         users = self.index.user_numbers(pairs[columns.USER])
         items = self.index.item_numbers(pairs[columns.ITEM])
         return pa.table(
@@ -46,7 +46,7 @@ class Recommender:
                 columns.USER: pairs[columns.USER],
                 columns.ITEM: pairs[columns.ITEM],
                 columns.PREDICTED_RATING: self._ratings(users, items),
-                columns.BASIS: _RATING_BASES.take((users < 0) + 2 * (items < 0)),
+                columns.RATING_BASIS: _RATING_BASES.take((users < 0) + 2 * (items < 0)),
             }
         )
 

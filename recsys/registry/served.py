@@ -69,7 +69,7 @@ class ServedModel:
     def _fill_ratings(self, rows: list[dict], answers: list[dict]) -> None:
         pairs = pa.table({name: [row[name] for row in rows] for name in (c.USER, c.ITEM)})
         for answer, rated in zip(answers, self._recommender.rate(pairs).to_pylist(), strict=True):
-            answer[c.BASIS] = rated[c.BASIS]
+            answer[c.BASIS] = rated[c.RATING_BASIS]
             answer["items"] = [rated[c.ITEM]]
             answer["predicted_ratings"] = [rated[c.PREDICTED_RATING]]
 

@@ -84,6 +84,11 @@ class Tracker:
         source = f"{self._client.get_run(run_id).info.artifact_uri}/model"
         return str(self._client.create_model_version(self.name, source, run_id).version)
 
+    def champion(self) -> str | None:
+        with self._explained():
+            version = self._client.get_registered_model(self.name).aliases.get(CHAMPION)
+        return None if version is None else str(version)
+
     def set_champion(self, version: str) -> None:
         with self._explained():
             self._client.set_registered_model_alias(self.name, CHAMPION, version)

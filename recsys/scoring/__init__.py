@@ -13,9 +13,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys import columns as c
+from recsys.errors import TrainingError
 from recsys.features.neighbourhoods import best_neighbours
 from recsys.features.store import ITEM_TEXT, NEIGHBOURS, FeatureStore
-from recsys.errors import TrainingError
 from recsys.recommender.artifact import Artifact
 from recsys.recommender.index import NUMBER
 from recsys.recommender.recommender import ROW, Recommender

@@ -50,6 +50,12 @@ def nightly_rater(config: Config, runtime: Runtime) -> Rater | None:
     return make_model(rater_type(config.rater), config.rating.settings, runtime, "rating.settings")
 
 
+def check_models(config: Config, runtime: Runtime) -> None:
+    """A bad name or setting should stop a run at once, not after the Spark stages."""
+    nightly_ranker(config, runtime)
+    nightly_rater(config, runtime)
+
+
 def _check_nightly(name: str, nightly: dict[str, str], baselines: dict[str, str], key: str) -> None:
     if name in baselines:
         raise ConfigError(

@@ -1,0 +1,46 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+READY := .venv/.ready
+TORCH := torch==2.13.0
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: install demo test test-slow lint java
+
+install: java $(READY)
+
+demo: install
+	$(BIN)/recsys demo
+
+test: install
+	$(BIN)/pytest -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+java:
+	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version >/dev/null 2>&1 || { \
+	  echo "Spark needs Java 17 or 21. Install it, then run make again:"; \
+	  echo "  Debian, Ubuntu:  sudo apt install openjdk-17-jre-headless"; \
+	  echo "  macOS:           brew install openjdk@17"; \
+	  echo "  conda:           conda env create -f environment.yml"; exit 1; }
+
+# On Linux, PyPI's torch brings gigabytes of CUDA. Without a GPU, take the CPU build instead:
+# from pip's own sources if they mirror it, or else from PyTorch's index.
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' || { \
+	  echo "Petastorm's stack needs Python 3.11 or 3.12. Run: make PYTHON=/path/to/python3.11"; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	if [ "$$(uname)" != Linux ] || nvidia-smi >/dev/null 2>&1; then \
+	  $(BIN)/pip install -q $(TORCH); \
+	else \
+	  $(BIN)/pip install -q $(TORCH)+cpu 2>/dev/null || \
+	  $(BIN)/pip install -q $(TORCH)+cpu --extra-index-url https://download.pytorch.org/whl/cpu; \
+	fi
+	$(BIN)/pip install -q -e ".[petastorm,dev]"
+	touch $@

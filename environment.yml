@@ -1,0 +1,10 @@
+# conda env create -f environment.yml && conda activate crossloop && recsys demo
+name: crossloop
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.11
+  - openjdk=17
+  - pip
+  - pip:
+      - torch==2.13.0
+      - -e .[petastorm]

@@ -1,0 +1,51 @@
+"""The `recsys` command, and the entry points of the spark-submit scripts."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+import typer
+
+from recsys.cli import comparing, operating, reading, running, starting
+from recsys.cli.display import say
+from recsys.errors import CrossloopError
+
+COMMANDS: list[Callable[..., None]] = [
+    running.demo,
+    starting.init,
+    starting.check,
+    running.run,
+    comparing.evaluate,
+    comparing.tune,
+    reading.show,
+    reading.export,
+    reading.predict,
+    operating.status,
+    operating.promote,
+    operating.rollback,
+]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit codes: 0 done, 2 bad config or input, 3 refused by the gate, 1 anything else."""
+    _invoke(COMMANDS, arguments)
+
+
+def job(stage: str | None = None) -> None:
+    """The whole nightly job, or the part of it that ends with `stage`."""
+    _invoke([running.up_to(stage) if stage else running.run], None)
+
+
+def _invoke(commands: Sequence[Callable[..., None]], arguments: list[str] | None) -> None:
+    app = typer.Typer(
+        help="Crossloop: a nightly batch recommender.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for command in commands:
+        app.command()(command)
+    try:
+        app(arguments)
+    except CrossloopError as error:
+        say(f"Error: {error}", stderr=True)
+        sys.exit(error.exit_code)

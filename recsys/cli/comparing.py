@@ -1,0 +1,49 @@
+"""Commands that compare and tune models."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recsys.cli.display import TerminalMonitor, say, show_table
+from recsys.cli.options import Conf, Models, Overrides
+from recsys.config.loading import load_config
+
+
+def evaluate(
+    conf: Conf,
+    models: Models = "",
+    lists: Annotated[Path | None, typer.Option(help="Another system's lists, to score.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Compare models on a backtest or by cross-validation."""
+    from recsys.evaluation import evaluating
+    from recsys.evaluation.contenders import choose_contenders
+    from recsys.report.comparison import as_text
+
+    config = load_config(conf, overrides)
+    contenders = choose_contenders(config, _names(models))
+    result = evaluating.evaluate(config, contenders, lists, TerminalMonitor())
+    for section in result.findings.sections:
+        show_table(section.title, as_text(section, result.findings.names))
+        if section.note:
+            say(section.note)
+    say(f"Report: {result.report}")
+
+
+def tune(conf: Conf, models: Models = "", overrides: Overrides = None) -> None:
+    """Search for better settings on validation data, by default for the nightly models."""
+    from recsys.evaluation import tuning
+    from recsys.evaluation.contenders import choose_contenders
+
+    config = load_config(conf, overrides)
+    names = _names(models) or [name for name in (config.ranker, config.rater) if name]
+    results = tuning.tune(config, choose_contenders(config, names), TerminalMonitor())
+    for each in results:
+        figures = f"{each.before:.4f} as set, {each.after:.4f} at best"
+        say(f"# {each.contender.label}: validation {each.metric} {figures}")
+    typer.echo(tuning.settings_to_paste(config, results), nl=False)
+
+
+def _names(models: str) -> list[str]:
+    return [name.strip() for name in models.split(",") if name.strip()]

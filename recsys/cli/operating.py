@@ -1,0 +1,77 @@
+"""Commands that show or change which run is live."""
+
+from typing import Annotated
+
+import typer
+
+from recsys.cli.display import say, show_table
+from recsys.cli.options import Conf, Overrides
+from recsys.config.loading import load_config
+from recsys.pipeline.workspace import Run, Workspace
+
+
+def promote(
+    conf: Conf,
+    run: Annotated[str | None, typer.Argument(help="Default: the newest finished run.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Publish a run that was held back, and lift any hold."""
+    from recsys.pipeline import publishing
+
+    _now_live(publishing.promote(load_config(conf, overrides), run))
+
+
+def rollback(
+    conf: Conf,
+    hold: Annotated[bool, typer.Option("--hold", help="Publish nothing until `promote`.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Go back to the run that was live before."""
+    from recsys.pipeline import publishing
+
+    _now_live(publishing.rollback(load_config(conf, overrides), hold))
+
+
+def status(conf: Conf, overrides: Overrides = None) -> None:
+    """List the runs, and check that the `champion` alias is on the live one."""
+    import pandas as pd
+
+    from recsys.pipeline import publishing
+
+    config = load_config(conf, overrides)
+    workspace = Workspace(config)
+    pointer, runs = workspace.pointer(), workspace.runs()
+    rows = [
+        (
+            run.id,
+            run.record.as_of or "",
+            run.record.model_version or "",
+            _state(run, pointer and pointer.run),
+        )
+        for run in runs
+    ]
+    if rows:
+        show_table(config.name, pd.DataFrame(rows, columns=["run", "as of", "version", "state"]))
+    if pointer is None:
+        say("Nothing is published yet.")
+        return
+    _now_live(workspace.require_live())
+    if pointer.hold:
+        say("On hold: no run publishes until `recsys promote`.")
+    if publishing.mend_alias(config):
+        say("The champion alias was behind, and is now on the live run.")
+
+
+def _state(run: Run, live: str | None) -> str:
+    record = run.record
+    if run.id == live:
+        return "live"
+    if record.published:
+        return "was live"
+    if record.refusals:
+        return "refused: " + " ".join(record.refusals)
+    return "not published" if record.mlflow_run else "unfinished"
+
+
+def _now_live(run: Run) -> None:
+    say(f"Live: run {run.id} as of {run.record.as_of}, model version {run.record.model_version}.")

@@ -1,0 +1,24 @@
+"""Arguments that several commands take."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Conf = Annotated[Path, typer.Argument(metavar="CONF", help="The config file.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key. Repeatable."),
+]
+AsOf = Annotated[
+    datetime | None,
+    typer.Option(
+        formats=["%Y-%m-%d"],
+        metavar="DATE",
+        help="See only rows from before this day. Default: the day after the newest interaction.",
+    ),
+]
+Full = Annotated[bool, typer.Option("--full", help="Start from nothing; reuse no earlier work.")]
+Destination = Annotated[Path, typer.Option(help="A file ending in .csv, .jsonl or .parquet.")]
+Models = Annotated[str, typer.Option(metavar="A,B", help="Models or variants, by name.")]

@@ -1,0 +1,72 @@
+"""Commands that read what is published. None starts Spark."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recsys import columns as c
+from recsys.cli.display import say, show_table
+from recsys.cli.options import Conf, Destination, Overrides
+from recsys.config.loading import load_config
+from recsys.errors import InputError
+from recsys.pipeline.workspace import Workspace
+
+
+class TableName(StrEnum):
+    RECOMMENDATIONS = c.RECOMMENDATIONS
+    SIMILAR_ITEMS = c.SIMILAR_ITEMS
+    ITEM_TOPICS = c.ITEM_TOPICS
+
+
+def show(conf: Conf, user: str, overrides: Overrides = None) -> None:
+    """Print a user's list, with titles and reasons."""
+    from recsys.pipeline.tables import as_sample, lists_of
+
+    live = Workspace(load_config(conf, overrides)).require_live()
+    rows = lists_of(live, [user])
+    if rows.empty:
+        raise InputError(
+            f"The user '{user}' has no list as of {live.record.as_of}: they are in no input "
+            "before that date, or have had every available item."
+        )
+    sample = as_sample(rows)
+    show_table(f"{sample.heading}, as of {live.record.as_of}", sample.rows)
+
+
+def export(
+    conf: Conf,
+    to: Destination,
+    table: TableName = TableName.RECOMMENDATIONS,
+    overrides: Overrides = None,
+) -> None:
+    """Write a published table to one file."""
+    from recsys.pipeline.exporting import write_file
+    from recsys.pipeline.tables import open_table
+
+    config = load_config(conf, overrides)
+    rows = open_table(Workspace(config).require_live(), table)
+    write_file(rows.to_batches(), rows.schema.remove_metadata(), to, config)
+    say(f"Wrote {rows.count_rows():,} rows to {to}")
+
+
+def predict(
+    conf: Conf,
+    pairs: Annotated[Path, typer.Argument(help="A CSV file with the header user,item.")],
+    to: Destination,
+    overrides: Overrides = None,
+) -> None:
+    """Add a predicted rating to each (user, item) pair of a file."""
+    from recsys.inputs import read_pairs
+    from recsys.pipeline.exporting import write_file
+    from recsys.recommender.recommender import Recommender
+
+    config = load_config(conf, overrides)
+    live, rows = Workspace(config).require_live(), read_pairs(pairs)
+    rated = Recommender(live.model).rate(rows)
+    for name in (c.PREDICTED_RATING, c.RATING_BASIS):
+        rows = rows.drop_columns([name] if name in rows.column_names else [])
+        rows = rows.append_column(name, rated[name])
+    write_file(rows.to_batches(), rows.schema, to, config)
+    say(f"Wrote {len(rows):,} predicted ratings to {to}")

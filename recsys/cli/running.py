@@ -1,0 +1,78 @@
+"""Commands that run the nightly job or part of it.
+
+Like the other commands, they import Spark, torch and MLflow only when called, so `--help` is quick.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from recsys.cli.display import TerminalMonitor, say, show_table
+from recsys.cli.options import AsOf, Conf, Full, Overrides
+from recsys.config.loading import load_config
+
+if TYPE_CHECKING:
+    from recsys.pipeline.nightly import Result
+
+
+def run(
+    conf: Conf,
+    as_of: AsOf = None,
+    full: Full = False,
+    no_publish: Annotated[bool, typer.Option("--no-publish", help="Make a shadow run.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Run the nightly job: train, make lists, check them and publish."""
+    from recsys.pipeline.nightly import run_nightly
+
+    config, day = load_config(conf, overrides), as_of.date() if as_of else None
+    _tell(run_nightly(config, day, full=full, shadow=no_publish, monitor=TerminalMonitor()))
+
+
+def up_to(stage: str) -> Callable[..., None]:
+    def command(conf: Conf, as_of: AsOf = None, overrides: Overrides = None) -> None:
+        """Run this stage, and any unfinished stage before it."""
+        from recsys.pipeline.nightly import run_nightly
+
+        config, day = load_config(conf, overrides), as_of.date() if as_of else None
+        _tell(run_nightly(config, day, until=stage, monitor=TerminalMonitor()))
+
+    return command
+
+
+def demo(
+    folder: Annotated[Path, typer.Option(help="Where the data and results go.")] = Path(
+        "work/demo"
+    ),
+    overrides: Overrides = None,
+) -> None:
+    """Run the whole job on a generated sample, and print some lists."""
+    from recsys.generator.demo import write_demo
+    from recsys.pipeline.nightly import run_nightly
+    from recsys.pipeline.tables import sample_lists
+
+    conf = write_demo(folder)
+    say(f"Generated data and its config: {conf}")
+    result = run_nightly(load_config(conf, overrides), monitor=TerminalMonitor())
+    for sample in sample_lists(result.run, per_basis=1):
+        show_table(sample.heading, sample.rows)
+    _tell(result)
+    say(f"Next, compare it with the baselines: recsys evaluate {conf}")
+
+
+def _tell(result: "Result") -> None:
+    run, record = result.run, result.run.record
+    for name, counts in record.input_rows.items():
+        if counts["skipped"]:
+            saved = run.folder / "inputs" / "bad_rows" / name
+            say(f"Skipped {counts['skipped']:,} bad rows of {name}; they are in {saved}")
+    for name, found in record.validation.items():
+        say(f"Validation {name}: {found.model:.4f}, against a baseline of {found.baseline:.4f}")
+    for warning in record.warnings:
+        say(f"Warning: {warning}", stderr=True)
+    lists = f", with lists for {record.lists.users:,} users" if record.lists else ""
+    say(f"Run {run.id} as of {record.as_of}{lists}. {result.outcome}")
+    if run.report.exists():
+        say(f"Report: {run.report}")

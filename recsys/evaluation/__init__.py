@@ -1,0 +1,1 @@
+"""Backtests, cross-validation and tuning. They run the nightly job's stages on less data."""

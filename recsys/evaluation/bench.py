@@ -1,0 +1,83 @@
+"""Where evaluations and tuning get their folds and measurements, reusing earlier work."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from recsys.config.job import Config
+from recsys.evaluation.cohorts import active_enough, hidden_users
+from recsys.evaluation.contenders import Contender
+from recsys.evaluation.folds import Fold, kept_table
+from recsys.evaluation.measuring import measure_ranker, measure_rater
+from recsys.evaluation.splits import Split
+from recsys.features.feedback import check_event_types
+from recsys.inputs import Inputs, open_inputs, read_inputs
+from recsys.inputs.saved import COUNTS_FILE
+from recsys.models.base import Runtime
+from recsys.pipeline.fingerprint import code_version, data_fingerprint, digest
+from recsys.pipeline.monitor import Monitor
+from recsys.pipeline.workspace import Workspace
+from recsys.spark import start_spark
+from recsys.training.setup import runtime_for
+
+_FEATURE_SETTINGS = {"interval", "history", "seed", "feedback", "topics", "neighbourhoods"}
+# Working on a model should not cost the Spark stages again.
+_NOT_IN_FEATURES = ("ranking", "rating", "report", "cli")
+
+
+@dataclass(frozen=True)
+class Bench:
+    config: Config
+    inputs: Inputs
+    cache: Path
+    runtime: Runtime
+    monitor: Monitor
+
+    def folds(self, splits: list[Split]) -> Iterator[Fold]:
+        """One at a time, so that only one is in memory. Cohorts are fixed at the first date."""
+        config, first_date = self.config, splits[0].as_of
+        inputs = active_enough(self.inputs, config, first_date)
+        hidden = hidden_users(inputs, config, first_date)
+        settings = config.model_dump(mode="json", include=_FEATURE_SETTINGS)
+        least = config.evaluation.min_interactions
+        for split in splits:
+            key = digest(settings, asdict(split), hidden, least and (least, first_date))
+            yield Fold(config, inputs, split, hidden, self.cache / key, self.monitor)
+
+    def measure(self, contender: Contender, fold: Fold, seed: int) -> tuple[pd.DataFrame, dict]:
+        """The measured rows, and the training curves."""
+        model = contender.make(replace(self.runtime, seed=seed))
+        limits = self.config.top_n, self.config.evaluation.max_users
+        key = digest(contender.kind.__name__, asdict(model.settings), seed, limits, code_version())
+
+        def fit_and_measure() -> pd.DataFrame:
+            with self.monitor.stage(f"{fold.split}: {contender.label}"):
+                rows = (measure_ranker if contender.ranks else measure_rater)(model, fold)
+            rows.attrs = dict(model.curves)
+            return rows
+
+        rows = kept_table(fold.folder / "measured" / f"{key}.parquet", fit_and_measure)
+        curves, rows.attrs = rows.attrs, {}
+        return rows, curves
+
+
+@contextmanager
+def open_bench(config: Config, monitor: Monitor) -> Iterator[Bench]:
+    """The cache holds work on the present inputs only, so removed rows leave it too."""
+    workspace = Workspace(config)
+    with workspace.locked("evaluation"):
+        key = digest(data_fingerprint(config, workspace.spark_log), code_version(*_NOT_IN_FEATURES))
+        cache = workspace.folder / "evaluation-cache" / key
+        for other in set(cache.parent.glob("*")) - {cache}:
+            shutil.rmtree(other)
+        with monitor.stage("Read and check the inputs"):
+            spark = start_spark(workspace.spark_log, config.spark)
+            if not (cache / "inputs" / COUNTS_FILE).exists():
+                read_inputs(spark, config.inputs, config.timezone, cache / "inputs")
+            inputs = open_inputs(spark, cache / "inputs")
+            check_event_types(inputs.interactions, config.feedback)
+        yield Bench(config, inputs, cache, runtime_for(config, monitor.progress), monitor)

@@ -1,0 +1,107 @@
+"""`recsys evaluate`: measure every contender on every fold, and report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pandas as pd
+
+from recsys.config.job import Config
+from recsys.errors import ConfigError, InputError
+from recsys.evaluation.bench import open_bench
+from recsys.evaluation.contenders import Contender
+from recsys.evaluation.given_lists import GivenLists
+from recsys.evaluation.measuring import COHORT, NEW, measure_given_lists
+from recsys.evaluation.samples import sample_lists
+from recsys.evaluation.splits import Window, testing_splits
+from recsys.evaluation.summary import MODEL, SEED, SPLIT, by_split, summarise
+from recsys.pipeline.monitor import Monitor
+from recsys.registry.tracker import Tracker
+from recsys.report.pages import Findings, write_evaluation_report
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    findings: Findings
+    report: Path
+
+
+def evaluate(
+    config: Config,
+    contenders: Sequence[Contender],
+    lists: Path | None = None,
+    monitor: Monitor | None = None,
+) -> Evaluated:
+    given = GivenLists.read(lists) if lists else None
+    if given and given.dates and not config.evaluation.dates:
+        dated = config.evaluation.model_copy(update={"dates": given.dates})
+        config = config.model_copy(update={"evaluation": dated})
+    parts, curves, samples, topics = [], {}, [], []
+    with open_bench(config, monitor or Monitor()) as bench:
+        tracker, splits = Tracker(config), testing_splits(bench.inputs, config)
+        if given and not isinstance(splits[0], Window):
+            raise ConfigError(
+                "--lists needs a backtest: the other system saw any random test rows."
+            )
+        for fold in bench.folds(splits):
+            place = {SPLIT: str(fold.split), SEED: config.seed}
+            if given:
+                parts.append(measure_given_lists(given, fold).assign(model=given.label, **place))
+            for contender in contenders:
+                for seed in range(config.seed, config.seed + config.evaluation.seeds):
+                    rows, found = bench.measure(contender, fold, seed)
+                    parts.append(rows.assign(model=contender.label, **place | {SEED: seed}))
+                    curves |= {f"{contender.label}: {name}": curve for name, curve in found.items()}
+                if contender.ranks and fold.split == splits[-1]:
+                    samples += sample_lists(contender.label, rows, fold.store.index)
+                    topics = fold.store.text_model.top_words
+        rows = _joined(parts)
+        baselines = [c.label for c in contenders if c.baseline] + ([given.label] if given else [])
+        findings = Findings(
+            summarise(rows, baselines),
+            by_split(rows),
+            _not_serving(rows, contenders),
+            config.top_n,
+            curves,
+            topics,
+            samples,
+            {name: vars(counts) for name, counts in bench.inputs.counts.items()},
+        )
+        return Evaluated(findings, _save(config, contenders, findings, tracker))
+
+
+def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    if not any(len(part) for part in parts):
+        raise InputError(
+            "Nothing could be tested: no known user chose a known item in the test rows. "
+            "Widen evaluation.window, or choose other evaluation.dates."
+        )
+    return pd.concat([part for part in parts if len(part)], ignore_index=True)
+
+
+def _not_serving(rows: pd.DataFrame, contenders: Sequence[Contender]) -> list[str]:
+    served = set(rows.loc[rows[COHORT] == NEW, MODEL])
+    return [each.label for each in contenders if each.ranks and each.label not in served]
+
+
+def _save(
+    config: Config, contenders: Sequence[Contender], findings: Findings, tracker: Tracker
+) -> Path:
+    name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3]
+    folder = config.workspace / "evaluations" / name
+    folder.mkdir(parents=True)
+    findings.summary.to_csv(folder / "results.csv", index=False)
+    findings.by_split.to_csv(folder / "by_split.csv", index=False)
+    write_evaluation_report(folder / "report.html", config.name, findings)
+    settings = config.evaluation.model_dump(mode="json", exclude={"variants"})
+    settings |= {each.label: dict(each.settings) for each in contenders}
+    metrics = {
+        f"{row[MODEL]}.{row[COHORT]}.{row['metric']}": row["mean"]
+        for row in findings.summary.to_dict("records")
+    }
+    with tracker.run(f"evaluation {name}", "evaluation") as run:
+        tracker.log(run, settings, metrics)
+        for file in sorted(folder.iterdir()):
+            tracker.attach(run, file)
+    return folder / "report.html"

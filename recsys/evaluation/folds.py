@@ -1,0 +1,156 @@
+"""One split made ready: the nightly job's features without the test rows, and those rows."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys.columns import ITEM, RATING, TIME, USER
+from recsys.config.job import Config
+from recsys.config.period import day_number
+from recsys.evaluation.splits import Split, Window, draw
+from recsys.features import feedback
+from recsys.features.cutoff import visible_at
+from recsys.features.store import FeatureStore
+from recsys.inputs import Inputs
+from recsys.models.base import Runtime
+from recsys.models.rating.base import RatingData
+from recsys.models.snapshot import Snapshot
+from recsys.pipeline.feature_stages import FeatureStages
+from recsys.pipeline.monitor import Monitor
+from recsys.recommender.state import RATINGS
+
+MAX_RATING_USERS = 100_000
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Work is done when first needed and kept in `folder`, which is named for all it rests on."""
+
+    config: Config
+    inputs: Inputs
+    split: Split
+    hidden: list[str]
+    folder: Path
+    monitor: Monitor
+
+    @property
+    def is_backtest(self) -> bool:
+        return isinstance(self.split, Window)
+
+    @cached_property
+    def store(self) -> FeatureStore:
+        return FeatureStore(self.folder / "features")
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        self._build("index", "topics", "ratings", "intervals")
+        return self.store.snapshot()
+
+    @cached_property
+    def rating_data(self) -> RatingData:
+        self._build("index", "ratings", "neighbourhoods")
+        return self.store.rating_data()
+
+    @cached_property
+    def choices(self) -> pd.DataFrame:
+        """(user, item, chosen) in numbers, for the users and items known at the date.
+
+        `chosen` is true for a goal event among the test rows, and false for an item that a hidden
+        user had before.
+        """
+        self._build("index", "ratings")
+        return self._numbered(self._kept("choices", self._choices)).query("user >= 0 and item >= 0")
+
+    @cached_property
+    def test_ratings(self) -> pd.DataFrame:
+        """(user, item, rating, time, id) in numbers, where -1 is unknown. `id` is the user's."""
+        self._build("index")
+        rows = self._kept("test_ratings", self._test_ratings)
+        return self._numbered(rows).assign(id=rows[USER])
+
+    @cached_property
+    def _stages(self) -> FeatureStages:
+        learned = self.inputs.interactions.join(self._hidden, USER, "anti")
+        if not isinstance(self.split, Window):
+            learned = learned.where(self.split.is_learned(self.config.seed))
+        # A hidden user who has no posts still exists, and gets what anyone unknown would get.
+        earlier = visible_at(self.inputs, self.config, self.split.as_of).interactions
+        signed_up = self._hidden.join(earlier, USER, "semi")
+        users = self.inputs.users.unionByName(signed_up, allowMissingColumns=True)
+        inputs = replace(self.inputs, interactions=learned, users=users)
+        runtime = Runtime(self.config.seed, progress=self.monitor.progress)
+        return FeatureStages(self.config, inputs, self.split.as_of, self.store, runtime, True)
+
+    def _build(self, *stages: str) -> None:
+        for stage in stages:
+            done = self.folder / f"{stage}.done"
+            if not done.exists():
+                with self.monitor.stage(f"{self.split}: {stage}"):
+                    getattr(self._stages, stage)()
+                done.touch()
+                if stage == "intervals":
+                    shutil.rmtree(self._stages.daily_counts, ignore_errors=True)
+
+    def _choices(self) -> DataFrame:
+        rows, rules = self._marked(), self.config.feedback
+        learned = self.store.frame(rows.sparkSession, RATINGS)
+        lowest = feedback.lowest_like(learned, rules) if self.config.rated else None
+        tested = rows.where("tested")
+        disliked = feedback.disliked_pairs(feedback.latest_ratings(tested), lowest)
+        chosen = feedback.daily_events(tested, disliked, rules).where("goal")
+        earlier = rows.where("NOT tested").join(self._hidden, USER, "semi")
+        had = feedback.daily_events(earlier, disliked.limit(0), rules).where("had")
+        return chosen.select(USER, ITEM, F.lit(True).alias("chosen")).union(
+            had.select(USER, ITEM, F.lit(False))
+        )
+
+    def _test_ratings(self) -> DataFrame:
+        share = MAX_RATING_USERS / len(self.store.index.users)
+        tested = self._marked().where("tested").where(draw(self.config.seed + 2, USER) < share)
+        return feedback.latest_ratings(tested).select(USER, ITEM, RATING, TIME)
+
+    def _marked(self) -> DataFrame:
+        """All interactions up to the end of the test, with `tested`."""
+        split = self.split
+        end = split.end if isinstance(split, Window) else split.as_of
+        whole_history = self.config.model_copy(update={"history": None})
+        rows = visible_at(self.inputs, whole_history, end).interactions
+        if isinstance(split, Window):
+            return rows.withColumn("tested", F.col(TIME) >= day_number(split.as_of))
+        return rows.withColumn("tested", split.is_tested(self.config.seed))
+
+    @cached_property
+    def _hidden(self) -> DataFrame:
+        ids = pa.table({USER: pa.array(self.hidden, pa.string())})
+        return self.inputs.interactions.sparkSession.createDataFrame(ids)
+
+    def _kept(self, name: str, compute: Callable[[], DataFrame]) -> pd.DataFrame:
+        return kept_table(
+            self.folder / f"{name}.parquet",
+            lambda: compute().toPandas().sort_values([USER, ITEM], ignore_index=True),
+        )
+
+    def _numbered(self, rows: pd.DataFrame) -> pd.DataFrame:
+        index = self.store.index
+        numbers: dict[str, np.ndarray] = {
+            USER: index.user_numbers(rows[USER]),
+            ITEM: index.item_numbers(rows[ITEM]),
+        }
+        return rows.assign(**numbers)
+
+
+def kept_table(file: Path, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+    if not file.exists():
+        table, partial = compute(), file.with_suffix(".partial")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        table.to_parquet(partial)
+        partial.replace(file)
+    return pd.read_parquet(file)

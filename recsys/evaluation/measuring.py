@@ -1,0 +1,106 @@
+"""Fit one model on one fold and measure it: a row per tested list, or per tested rating."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from recsys.columns import ITEM, RATING, TIME, USER
+from recsys.evaluation.folds import Fold
+from recsys.evaluation.given_lists import GivenLists, scores_from
+from recsys.metrics import accuracy, variety
+from recsys.models.ranking.base import Ranker
+from recsys.models.ranking.lists import ListMaker, ScoredBlock
+from recsys.models.ranking.popularity import Fallback
+from recsys.models.rating.base import Pairs, Rater
+from recsys.models.snapshot import Users
+from recsys.training.ranking import train_ranker
+from recsys.training.rating import train_rater
+
+COHORT = "cohort"
+EXISTING, NEW = "existing", "new"
+Scorer = Callable[[Users, np.ndarray], ScoredBlock]
+
+
+def measure_ranker(ranker: Ranker, fold: Fold) -> pd.DataFrame:
+    """Without rows for new users if the ranker cannot serve them."""
+    train_ranker(ranker, fold.snapshot, validate=False)
+    maker = ListMaker.at(fold.snapshot, ranker)
+    return _measure_lists(maker, maker.score, fold, ranker.serves_new_users)
+
+
+def measure_given_lists(lists: GivenLists, fold: Fold) -> pd.DataFrame:
+    """A user who is not in the file has an empty list. AUC needs scores for all items."""
+    maker, given = ListMaker.at(fold.snapshot, Fallback()), lists.numbered(fold.store.index)
+
+    def score(users: Users, allowed: np.ndarray) -> ScoredBlock:
+        scores = scores_from(given, users.index, fold.snapshot.n_items)
+        return ScoredBlock(users, np.where(allowed, scores, -np.inf), maker.ranker.basis(users))
+
+    return _measure_lists(maker, score, fold, True).drop(columns="auc", errors="ignore")
+
+
+def measure_rater(rater: Rater, fold: Fold) -> pd.DataFrame:
+    data, test = fold.rating_data, fold.test_ratings
+    train_rater(rater, data, validate=False)
+    pairs = Pairs(*(test[name].to_numpy() for name in (USER, ITEM, TIME)))
+    if fold.is_backtest:
+        pairs = replace(pairs, time=None)  # a nightly run cannot know when the rating will come
+    errors = rater.predict(pairs, data.ratings, data.neighbours) - test[RATING].to_numpy()
+    cohort = np.where(np.isin(pairs.user, data.ratings.user), EXISTING, NEW)
+    return pd.DataFrame({USER: test["id"], COHORT: cohort, "rmse": errors**2, "mae": abs(errors)})
+
+
+def _measure_lists(maker: ListMaker, score: Scorer, fold: Fold, with_new: bool) -> pd.DataFrame:
+    data, top_n = fold.snapshot, fold.config.top_n
+    truth, had_unseen = _truth(fold, maker.available)
+    is_existing = np.bincount(data.users.events.user, minlength=data.n_users) > 0
+    tested = np.flatnonzero(np.diff(truth.indptr))
+    sample = np.random.default_rng(fold.config.seed).permutation(tested)
+    tested = np.sort(sample[: fold.config.evaluation.max_users])
+    tested = tested[is_existing[tested] | with_new]
+    ever = data.users.matrix(data.n_items, np.ones(len(data.users.events)))
+    # An item that nobody had counts as had by one user, or its novelty would be infinite.
+    shares = np.bincount(ever.indices, minlength=data.n_items).clip(1) / is_existing.sum()
+    parts, lists = [pd.DataFrame()], [np.zeros((0, top_n), np.int32)]
+    for block in maker.blocks(len(tested)):
+        users, chosen = data.users.select(tested[block]), truth[tested[block]].toarray()
+        scored = score(users, maker.allowed(users) & ~had_unseen[tested[block]].toarray())
+        top = maker.top(scored, top_n)
+        hits, n_chosen = accuracy.hits_in(top, chosen), chosen.sum(axis=1)
+        measures = {
+            "hr": accuracy.hit_rate(hits),
+            "ndcg": accuracy.ndcg(hits, n_chosen),
+            "recall": accuracy.recall(hits, n_chosen),
+            "mrr": accuracy.reciprocal_rank(hits),
+            "auc": accuracy.auc(scored.scores, chosen),
+            "novelty": variety.novelty(top, shares),
+            "diversity": variety.diversity(top, data.catalogue.topics),
+        }
+        parts.append(pd.DataFrame(measures).assign(items=list(top), hits=list(hits)))
+        lists.append(top)
+    existing, n_available = is_existing[tested], max(maker.available.sum(), 1)
+    covered = [
+        variety.coverage(np.vstack(lists)[rows], n_available) for rows in (existing, ~existing)
+    ]
+    return pd.concat(parts, ignore_index=True).assign(
+        coverage=np.where(existing, *covered),
+        cohort=np.where(existing, EXISTING, NEW),
+        user=fold.store.index.users[USER].take(tested).to_pandas(),
+    )
+
+
+def _truth(fold: Fold, available: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """What each user chose and could have been given, and what hidden users already had."""
+    data, rows = fold.snapshot, fold.choices
+
+    def matrix(kept: pd.DataFrame) -> sparse.csr_array:
+        cells = (kept[USER].to_numpy(), kept[ITEM].to_numpy())
+        return sparse.csr_array((np.ones(len(kept), bool), cells), (data.n_users, data.n_items))
+
+    had_unseen = matrix(rows[~rows["chosen"]])
+    had = had_unseen + (data.users.matrix(data.n_items, data.users.events.had) > 0)
+    chosen = matrix(rows[rows["chosen"] & available[rows[ITEM].to_numpy()]])
+    return sparse.csr_array(chosen > had), had_unseen

@@ -1,0 +1,60 @@
+"""Spark MLlib's implicit ALS as a baseline: what most teams run today."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark.ml.recommendation import ALS
+from pyspark.sql import DataFrame, SparkSession
+
+from recsys.models.base import Range, require_positive
+from recsys.models.holdout import Holdout
+from recsys.models.ranking.base import Ranker
+from recsys.models.snapshot import Snapshot, Users
+
+
+@dataclass(frozen=True)
+class SparkALSSettings:
+    dimensions: int = 32
+    regularization: float = 0.1
+    alpha: float = 2.0
+    iterations: int = 10
+
+    def __post_init__(self) -> None:
+        require_positive(self, "dimensions", "regularization", "alpha", "iterations")
+        if self.iterations > 20:
+            raise ValueError("iterations must be at most 20, past which Spark needs checkpoints")
+
+
+class SparkALS(Ranker[SparkALSSettings]):
+    settings_type = SparkALSSettings
+    search_space = {
+        "dimensions": (8, 16, 32, 64),
+        "regularization": Range(0.003, 1.0),
+        "alpha": Range(0.3, 30.0),
+    }
+
+    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+        spark, pairs = SparkSession.active(), data.users.matrix(data.n_items).tocoo()
+        rows = pa.table({"user": pairs.row, "item": pairs.col, "rating": pairs.data})
+        blocks = spark.sparkContext.defaultParallelism
+        model = ALS(
+            rank=self.settings.dimensions,
+            regParam=self.settings.regularization,
+            alpha=self.settings.alpha,
+            maxIter=self.settings.iterations,
+            implicitPrefs=True,
+            numUserBlocks=blocks,
+            numItemBlocks=blocks,
+            seed=self.runtime.seed,
+        ).fit(spark.createDataFrame(rows))
+        self.user_factors = self._dense(model.userFactors, data.n_users)
+        self.item_factors = self._dense(model.itemFactors, data.n_items)
+
+    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+        return self.user_factors[users.index] @ self.item_factors.T
+
+    def _dense(self, factors: DataFrame, size: int) -> np.ndarray:
+        rows, dense = factors.toPandas(), np.zeros((size, self.settings.dimensions), np.float32)
+        dense[rows["id"]] = np.stack(list(rows["features"]))
+        return dense

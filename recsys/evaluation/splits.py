@@ -1,0 +1,124 @@
+"""Which rows a model may learn from, and which it is tested on."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from recsys.columns import ITEM, TIME, USER
+from recsys.config.job import Config
+from recsys.config.period import date_of, day_number
+from recsys.errors import ConfigError, InputError
+from recsys.features.cutoff import day_after_newest, visible_at
+from recsys.features.intervals import timeline_back_from
+from recsys.inputs import Inputs
+
+VALIDATION_SHARE = 0.1
+MAX_TESTED_SHARE = 0.5
+NEARLY_ALL = 0.8
+
+
+@dataclass(frozen=True)
+class Window:
+    """Learn from before `as_of`, and test on what comes from then until `end`."""
+
+    as_of: date
+    end: date
+
+    def __str__(self) -> str:
+        return f"{self.as_of} to {date_of(day_number(self.end) - 1)}"
+
+
+@dataclass(frozen=True)
+class RandomPart:
+    """Each (user, item) pair draws a number in [0, 1), and is tested if it is in [low, high).
+
+    Pairs that draw less than `unused_below` are neither learned from nor tested.
+    """
+
+    as_of: date
+    low: float
+    high: float
+    unused_below: float = 0.0
+
+    def __str__(self) -> str:
+        return f"random {self.low:.0%} to {self.high:.0%}"
+
+    def is_tested(self, seed: int) -> Column:
+        return (draw(seed, USER, ITEM) >= self.low) & (draw(seed, USER, ITEM) < self.high)
+
+    def is_learned(self, seed: int) -> Column:
+        return ~self.is_tested(seed) & (draw(seed, USER, ITEM) >= self.unused_below)
+
+
+Split = Window | RandomPart
+
+
+def draw(seed: int, *columns: str) -> Column:
+    """Uniform in [0, 1), and the same for the same values however the rows are partitioned."""
+    return F.pmod(F.xxhash64(F.lit(seed), *columns), F.lit(2**32)) / 2**32
+
+
+def testing_splits(inputs: Inputs, config: Config) -> list[Split]:
+    settings = config.evaluation
+    kind = settings.split or ("backtest" if config.timed else "holdout")
+    if kind == "backtest" and not config.timed:
+        raise ConfigError("evaluation.split: a backtest needs inputs.interactions.columns.time.")
+    end = day_after_newest(inputs.interactions, config)
+    if kind == "holdout":
+        return [RandomPart(end, 0, settings.test_share)]
+    if kind == "kfold":
+        k = settings.folds
+        return [RandomPart(end, fold / k, (fold + 1) / k) for fold in range(k)]
+    if not settings.dates:
+        return _windows_before(end, settings.windows, inputs, config)
+    if max(settings.dates) >= end:
+        raise ConfigError(
+            f"evaluation.dates: no interaction is dated {max(settings.dates)} or later."
+        )
+    length = settings.window or config.interval
+    return [Window(day, length.after(day)) for day in sorted(set(settings.dates))]
+
+
+def validation_splits(inputs: Inputs, config: Config) -> list[Split]:
+    """Windows before the first tested date, or a part of the first fold's training rows."""
+    first = testing_splits(inputs, config)[0]
+    if isinstance(first, Window):
+        return _windows_before(first.as_of, config.tuning.windows, inputs, config)
+    high = first.high + VALIDATION_SHARE * (1 - first.high)
+    return [RandomPart(first.as_of, first.high, high, unused_below=first.high)]
+
+
+def _windows_before(end: date, count: int, inputs: Inputs, config: Config) -> list[Split]:
+    windows: list[Split] = []
+    for _ in range(count):
+        length = config.evaluation.window
+        start = length.before(end) if length else _wide_enough(end, count, inputs, config)
+        windows.insert(0, Window(start, end))
+        end = start
+    return windows
+
+
+def _wide_enough(end: date, n_windows: int, inputs: Inputs, config: Config) -> date:
+    """The latest start that leaves enough users active in the window and known before it."""
+    visible = visible_at(inputs, config, end)
+    events = visible.interactions.select(USER, TIME, F.col(TIME).alias("event"))
+    rows = events.union(visible.posts.select(USER, TIME, F.lit(None)))
+    spans = rows.groupBy(USER).agg(F.min(TIME).alias("first"), F.max("event").alias("last"))
+    users = spans.dropna().select("first", "last").toPandas()
+    starts = np.zeros(0)
+    if len(users):
+        starts = timeline_back_from(end, config.interval, users["first"].min()).cutoffs[1:]
+    if not len(starts):
+        raise InputError(
+            f"There is not a whole interval of {config.interval} to test before {end}. Lower "
+            "evaluation.windows or tuning.windows, or shorten the interval."
+        )
+    earliest = events.agg(F.percentile(TIME, 1 - MAX_TESTED_SHARE / n_windows)).collect()[0][0]
+    starts = starts[: max(1, (starts >= earliest).sum())]
+    known = np.searchsorted(np.sort(users["first"]), starts)
+    returning = known - np.searchsorted(np.sort(users["last"]), starts)
+    enough = min(config.evaluation.min_users, NEARLY_ALL * returning.max())
+    return date_of(starts[np.argmax(returning >= enough)])

@@ -1,0 +1,71 @@
+"""Describe the inputs and what would run on them, training nothing."""
+
+import tempfile
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys.columns import ITEM, TIME, USER
+from recsys.config.job import Config
+from recsys.config.period import date_of
+from recsys.features.cutoff import day_after_newest, visible_at
+from recsys.features.feedback import check_event_types
+from recsys.features.ids import build_index
+from recsys.inputs import read_inputs
+from recsys.models.base import Runtime
+from recsys.pipeline.health import INTERACTIONS, network_health
+from recsys.pipeline.workspace import Workspace
+from recsys.spark import start_spark
+from recsys.training.setup import check_models
+
+
+@dataclass(frozen=True)
+class Checked:
+    as_of: date
+    networks: pd.DataFrame
+    notes: list[str]
+
+
+def check_inputs(config: Config, as_of: date | None) -> Checked:
+    check_models(config, Runtime())
+    workspace = Workspace(config)
+    with workspace.locked("check"), tempfile.TemporaryDirectory(dir=workspace.folder) as scratch:
+        spark = start_spark(workspace.spark_log, config.spark)
+        inputs = read_inputs(spark, config.inputs, config.timezone, Path(scratch))
+        check_event_types(inputs.interactions, config.feedback)
+        as_of = as_of or day_after_newest(inputs.interactions, config)
+        visible = visible_at(inputs, config, as_of)
+        index = build_index(visible, config, as_of)
+        frames = {INTERACTIONS: visible.interactions} | {
+            f"sources.{name}": visible.posts.where(F.col("network") == name)
+            for name in index.sources
+        }
+        rows = [
+            {"input": name, "rows": f"{health.rows:,}", **_extent(frames[name], config.timed)}
+            | {"overlap": "" if health.overlap is None else f"{health.overlap:.0%} of target users"}
+            for name, health in network_health(visible, index).items()
+        ]
+    notes = [
+        f"{name}: {counts.skipped:,} bad rows skipped, {counts.filtered:,} removed by `where`, "
+        f"{counts.unmapped:,} not in the user map."
+        for name, counts in inputs.counts.items()
+        if counts.skipped or counts.filtered or counts.unmapped
+    ]
+    notes.append(f"In all: {len(index.users):,} users and {len(index.items):,} items.")
+    topics = config.topics.count if config.has_text else "none, as no input has text"
+    notes.append(
+        f"Lists: {config.ranker or 'none'}. Ratings: {config.rater or 'none'}. Topics: {topics}."
+    )
+    return Checked(as_of, pd.DataFrame(rows), notes)
+
+
+def _extent(rows: DataFrame, timed: bool) -> dict[str, str]:
+    users, items, first, last = rows.agg(
+        F.count_distinct(USER), F.count_distinct(ITEM), F.min(TIME), F.max(TIME)
+    ).collect()[0]
+    dates = f"{date_of(first)} to {date_of(last)}" if timed and users else ""
+    return {"users": f"{users:,}", "items": f"{items:,}" if items else "", "dates": dates}
