@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from recsys.config.job import Config
+from recsys.datasets import spark_url
 from recsys.evaluation.cohorts import active_enough, hidden_users
 from recsys.evaluation.contenders import Contender
 from recsys.evaluation.folds import Fold, kept_table
@@ -80,4 +81,6 @@ def open_bench(config: Config, monitor: Monitor) -> Iterator[Bench]:
                 read_inputs(spark, config.inputs, config.timezone, cache / "inputs")
             inputs = open_inputs(spark, cache / "inputs")
             check_event_types(inputs.interactions, config.feedback)
+        shutil.rmtree(cache / "checkpoints", ignore_errors=True)
+        spark.sparkContext.setCheckpointDir(spark_url(cache / "checkpoints"))
         yield Bench(config, inputs, cache, runtime_for(config, monitor.progress), monitor)

@@ -22,8 +22,6 @@ class SparkALSSettings:
 
     def __post_init__(self) -> None:
         require_positive(self, "dimensions", "regularization", "alpha", "iterations")
-        if self.iterations > 20:
-            raise ValueError("iterations must be at most 20, past which Spark needs checkpoints")
 
 
 class SparkALS(Ranker[SparkALSSettings]):
@@ -46,6 +44,7 @@ class SparkALS(Ranker[SparkALSSettings]):
             implicitPrefs=True,
             numUserBlocks=blocks,
             numItemBlocks=blocks,
+            checkpointInterval=5,  # a longer lineage overflows the stack
             seed=self.runtime.seed,
         ).fit(spark.createDataFrame(rows))
         self.user_factors = self._dense(model.userFactors, data.n_users)
