@@ -6,7 +6,7 @@ import numpy as np
 
 from recsys.models.base import require_positive
 from recsys.models.neighbours import Neighbours
-from recsys.models.rating.base import UNKNOWN, Pairs, RatingData, Ratings
+from recsys.models.rating.base import Pairs, RatingData, Ratings
 from recsys.models.rating.item_cf import neighbour_average
 from recsys.models.rating.rlt_paper import (
     NEIGHBOUR_SPACE,
@@ -28,22 +28,17 @@ class ItemCFSettings:
 
 
 class ItemCF(ScaledRater[ItemCFSettings]):
-    """Without a rated neighbour: the user's mean, or else the item's, or else the global one."""
+    """Without a rated neighbour, the user's mean."""
 
     settings_type = ItemCFSettings
     search_space = NEIGHBOUR_SPACE
 
     def fit_stars(self, data: RatingData) -> None:
-        ratings = data.ratings
-        self.mean = float(ratings.rating.mean(dtype=np.float64))
-        self.user_bias = group_means(ratings.user, ratings.rating - self.mean, data.n_users)
-        self.item_bias = group_means(ratings.item, ratings.rating - self.mean, data.n_items)
+        self.user_means = group_means(data.ratings.user, data.ratings.rating, data.n_users)
 
     def predict_stars(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:
-        item_bias = np.where(pairs.item == UNKNOWN, 0, self.item_bias[pairs.item])
-        bias = np.where(np.isin(pairs.user, history.user), self.user_bias[pairs.user], item_bias)
-        count = self.settings.neighbours
-        return neighbour_average(pairs, history, neighbours, count, fallback=self.mean + bias)
+        count, fallback = self.settings.neighbours, self.user_means[pairs.user]
+        return neighbour_average(pairs, history, neighbours, count, fallback=fallback)
 
 
 class SvdPlusPlus(SgdRater[SgdSettings]):

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 
 from recsys.models.neighbours import Neighbours
-from recsys.models.rating.base import UNKNOWN, Pairs, Ratings
+from recsys.models.rating.base import Pairs, Ratings
 from recsys.models.rating.rows import UserRuns, user_runs
 
 
@@ -57,8 +57,6 @@ def _neighbour_sums(
             rated[rated_item[row]], value[rated_item[row]] = 1, rated_value[row]
         for pair in order[starts[run] : starts[run + 1]]:
             item, found = pair_item[pair], 0
-            if item == UNKNOWN:
-                continue
             # Whether a neighbour is rated is unpredictable, so collect without branching on it.
             for place in range(neighbour_starts[item], neighbour_starts[item + 1]):
                 nearest[np.uint64(found)] = place

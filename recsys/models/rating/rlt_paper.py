@@ -10,7 +10,7 @@ from recsys.models.neighbours import Neighbours
 from recsys.models.rating.base import Pairs, RatingData, Ratings
 from recsys.models.rating.item_cf import neighbour_average
 from recsys.models.rating.rows import minus, pairs_of
-from recsys.models.rating.scale import ScaledRater
+from recsys.models.rating.scale import ScaledRater, from_named_arrays, named_arrays
 from recsys.models.rating.sgd import SgdFactors, SgdSettings, descend, starting_factors
 from recsys.models.rating.stages import require_stages
 
@@ -87,17 +87,11 @@ class RltPaper(SgdRater[RltPaperSettings]):
         return estimates
 
     def arrays(self) -> Arrays:
-        return super().arrays() | {
-            f"{stage}.{name}": array
-            for stage in self._factor_stages()
-            for name, array in getattr(self, stage)._asdict().items()
-        }
+        third = named_arrays("third", self.third) if self.settings.stages == 3 else {}
+        return super().arrays() | named_arrays("first", self.first) | third
 
     def restore(self, arrays: Arrays) -> None:
         super().restore(arrays)
-        for stage in self._factor_stages():
-            parts = (arrays[f"{stage}.{name}"] for name in SgdFactors._fields)
-            setattr(self, stage, SgdFactors(*parts))
-
-    def _factor_stages(self) -> tuple[str, ...]:
-        return ("first", "third") if self.settings.stages == 3 else ("first",)
+        self.first = from_named_arrays("first", SgdFactors, arrays)
+        if self.settings.stages == 3:
+            self.third = from_named_arrays("third", SgdFactors, arrays)

@@ -7,6 +7,13 @@ import numpy as np
 
 from recsys.models.rating.base import Pairs, Ratings
 
+VECTOR_LANES = 8
+
+
+def padded_width(width: int) -> int:
+    """Compiled loops over a whole number of SIMD registers have no slow remainder."""
+    return -(-width // VECTOR_LANES) * VECTOR_LANES
+
 
 def pairs_of(ratings: Ratings) -> Pairs:
     return Pairs(ratings.user, ratings.item, ratings.time)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from recsys.errors import TrainingError
 from recsys.models.base import Arrays, SettingsT
 from recsys.models.neighbours import Neighbours
 from recsys.models.rating.base import UNKNOWN, Pairs, Rater, RatingData, Ratings
+from recsys.models.rating.levels import Levels
 
 LOWEST, HIGHEST = 1.0, 5.0
+PartsT = TypeVar("PartsT", bound=NamedTuple)
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,17 @@ class Scale:
 
 
 class ScaledRater(Rater[SettingsT]):
-    """Checks the input and maps it to 1 to 5, so that one set of defaults suits every scale."""
+    """Checks the input and maps it to 1 to 5, so that one set of defaults suits every scale.
+
+    A pair whose user or item has no training rating is answered from `levels`.
+    """
 
     @abstractmethod
     def fit_stars(self, data: RatingData) -> None: ...
 
     @abstractmethod
     def predict_stars(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:
-        """Unclipped estimates. `history` has the users of `pairs` and nobody else."""
+        """Unclipped estimates for rated users and items. `history` has those users only."""
 
     def fit(self, data: RatingData) -> None:
         ratings = data.ratings
@@ -54,7 +60,9 @@ class ScaledRater(Rater[SettingsT]):
         self._check(ratings, data.neighbours)
         self.scale = Scale(float(ratings.rating.min()), float(ratings.rating.max()))
         self.curves.clear()
-        self.fit_stars(replace(data, ratings=self.scale.to_stars(ratings)))
+        data = replace(data, ratings=self.scale.to_stars(ratings))
+        self.levels = Levels.of(data)
+        self.fit_stars(data)
 
     def predict(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:
         if len(pairs.user) != len(pairs.item):
@@ -63,21 +71,24 @@ class ScaledRater(Rater[SettingsT]):
             raise ValueError("Every time must be a finite number. Without times, it is now.")
         _require_within("user", pairs.user, UNKNOWN, self.n_users)
         _require_within("item", pairs.item, UNKNOWN, self.n_items)
-        pairs = replace(pairs, user=pairs.user.astype(np.int32), item=pairs.item.astype(np.int32))
+        user, item = pairs.user.astype(np.int32), pairs.item.astype(np.int32)
+        stars, known = self.levels.predict(Pairs(user, item)), self.levels.knows(Pairs(user, item))
+        pairs = Pairs(user[known], item[known], None if pairs.time is None else pairs.time[known])
         history = history.where(np.isin(history.user, pairs.user))
         self._check(history, neighbours)
-        stars = self.predict_stars(pairs, self.scale.to_stars(history), neighbours)
+        stars[known] = self.predict_stars(pairs, self.scale.to_stars(history), neighbours)
         return self.scale.from_stars(stars)
 
     def arrays(self) -> Arrays:
         return {
             "shape": np.array([self.n_users, self.n_items]),
             "scale": np.array([self.scale.low, self.scale.high]),
-        }
+        } | named_arrays("levels", self.levels)
 
     def restore(self, arrays: Arrays) -> None:
         self.n_users, self.n_items = arrays["shape"].tolist()
         self.scale = Scale(*arrays["scale"].tolist())
+        self.levels = from_named_arrays("levels", Levels, arrays)
 
     def _check(self, ratings: Ratings, neighbours: Neighbours) -> None:
         """The compiled kernels check no bounds of their own."""
@@ -87,6 +98,14 @@ class ScaledRater(Rater[SettingsT]):
             raise ValueError("Ratings must be sorted by user.")
         if len(neighbours.starts) != self.n_items + 1:
             raise ValueError(f"The neighbours must be those of the model's {self.n_items} items.")
+
+
+def named_arrays(prefix: str, parts: NamedTuple) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in parts._asdict().items()}
+
+
+def from_named_arrays(prefix: str, kind: type[PartsT], arrays: Arrays) -> PartsT:
+    return kind._make(arrays[f"{prefix}.{name}"] for name in kind._fields)
 
 
 def _require_within(kind: str, numbers: np.ndarray, low: int, count: int) -> None:

@@ -13,8 +13,8 @@ import numba
 import numpy as np
 
 from recsys.models.base import require_positive
-from recsys.models.rating.base import UNKNOWN, Pairs, RatingData, Ratings
-from recsys.models.rating.rows import UserRuns, group_means, starts_of, user_runs
+from recsys.models.rating.base import Pairs, RatingData, Ratings
+from recsys.models.rating.rows import UserRuns, group_means, padded_width, starts_of, user_runs
 
 START_SPREAD = 0.005
 SMALLEST_DECAY = 0.1
@@ -47,7 +47,6 @@ class SgdFactors(NamedTuple):
     rated_factors: np.ndarray
 
     def predict(self, pairs: Pairs, history: Ratings) -> np.ndarray:
-        """The terms of an unknown user or item are 0."""
         return _predict(self, user_runs(pairs, history), pairs.user, pairs.item, history.item)
 
 
@@ -57,18 +56,16 @@ def starting_factors(
     ratings = data.ratings
     mean = ratings.rating.mean(dtype=np.float64)
 
-    def small(group: np.ndarray, count: int) -> np.ndarray:
-        factors = random.uniform(-START_SPREAD, START_SPREAD, (count, rank)).astype(np.float32)
-        factors[np.bincount(group, minlength=count) == 0] = 0
-        return factors
+    def small(count: int) -> np.ndarray:
+        return random.uniform(-START_SPREAD, START_SPREAD, (count, rank)).astype(np.float32)
 
     return SgdFactors(
         np.array([mean], np.float32),
         group_means(ratings.user, ratings.rating - mean, data.n_users),
         group_means(ratings.item, ratings.rating - mean, data.n_items),
-        small(ratings.user, data.n_users),
-        small(ratings.item, data.n_items),
-        small(ratings.item, data.n_items) * np.float32(implicit),
+        small(data.n_users),
+        small(data.n_items),
+        small(data.n_items) * np.float32(implicit),
     )
 
 
@@ -82,12 +79,17 @@ def descend(
     """Train in place, yielding each epoch's training RMSE."""
     starts = starts_of(ratings.user, len(factors.user_bias))
     item, rating = ratings.item.astype(np.uint32), ratings.rating.copy()
+    # Columns of zeros stay zero, so padding changes only the speed.
+    padding = ((0, 0), (0, padded_width(settings.rank) - settings.rank))
+    padded = SgdFactors(*(np.pad(part, padding) if part.ndim == 2 else part for part in factors))
     for epoch in range(settings.epochs):
         _shuffle_within_users(starts, item, rating, random.random(len(item), np.float32))
         users = random.permutation(len(starts) - 1)
         rate = np.float32(settings.learning_rate * settings.learning_rate_decay**epoch)
         penalty = np.float32(settings.regularization)
-        squares = sgd_epoch(factors, users, starts, item, rating, rate, penalty, implicit)
+        squares = sgd_epoch(padded, users, starts, item, rating, rate, penalty, implicit)
+        for part, trained in zip(factors, padded, strict=True):
+            part[:] = trained[..., : part.shape[-1]]
         yield float(np.sqrt(squares / len(item)))
 
 
@@ -183,14 +185,11 @@ def _predict(
         _sum_rows(rated_factors, items, total)
         for pair in order[starts[run] : starts[run + 1]]:
             user, item = pair_user[pair], pair_item[pair]
-            estimate = user_bias[user] if user != UNKNOWN else 0.0
-            estimate += item_bias[item] if item != UNKNOWN else 0.0
-            if user != UNKNOWN and item != UNKNOWN:
-                others = len(items) - rated[item]
-                norm = 1 / np.sqrt(others) if others else 0.0
-                for k in range(len(total)):
-                    rest = total[k] - rated[item] * rated_factors[item, k]
-                    estimate += (user_factors[user, k] + norm * rest) * item_factors[item, k]
+            estimate, others = user_bias[user] + item_bias[item], len(items) - rated[item]
+            norm = 1 / np.sqrt(others) if others else 0.0
+            for k in range(len(total)):
+                rest = total[k] - rated[item] * rated_factors[item, k]
+                estimate += (user_factors[user, k] + norm * rest) * item_factors[item, k]
             estimates[pair] += estimate
         rated[items] = 0
     return estimates

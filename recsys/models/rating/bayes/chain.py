@@ -48,9 +48,8 @@ class Side:
         self.prior = NeighbourhoodPrior(len(numbers), n_others, width, draws)
 
     def by_number(self, vectors: Tensor, count: int) -> np.ndarray:
-        """(count + 1, width). Those without ratings, and the last row, get the mean vector."""
-        sizes = self.layout.sizes.float()
-        table = np.tile((sizes @ vectors / sizes.sum()).cpu().numpy(), (count + 1, 1))
+        """(count, width), with zeros for those without ratings."""
+        table = np.zeros((count, vectors.shape[1]), np.float32)
         table[self.numbers] = vectors.cpu().numpy()
         return table
 
@@ -89,7 +88,7 @@ class Chain:
         for side, own, other in ((self.users, user, item), (self.items, item, user)):
             side.layout, side.row_of_rating = Layout.of(own, other, self.session, self.rating), own
         self.by_session = Layout.of(self.session, item, self.session, self.rating)
-        self.context = draws.tensor(self.clock.context(sessions.own_features()))
+        self.context = draws.tensor(self.clock.session_context(sessions))
         self.offset = draws.tensor(np.zeros(len(sessions)))
         self.average = VectorAverage(self.rank, self.users.layout.sizes, self.items.layout.sizes)
         self.shrinkages: list[float] = []

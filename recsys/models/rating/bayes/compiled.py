@@ -9,11 +9,11 @@ from torch import Tensor
 
 from recsys.models.rating.bayes.layout import JITTER, Given, Layout
 from recsys.models.rating.bayes.posterior import vector_estimates
+from recsys.models.rating.rows import padded_width
 
 CHUNK = 128
 """Ratings per matrix product: few enough for the first-level cache and for one BLAS thread."""
 
-VECTOR_LANES = 8
 RATINGS_PER_THREAD = 20_000
 
 
@@ -22,10 +22,11 @@ def conditionals(layout: Layout, given: Given) -> tuple[Tensor, Tensor]:
     mean, deviation = torch.empty_like(given.noise), torch.empty_like(given.noise)
     columns = _arrays(layout.starts, layout.other, layout.session, layout.rating)
     inputs, outputs = _arrays(*given), _arrays(mean, deviation)
+    padded = padded_width(mean.shape[1] + 1)
     threads = min(torch.get_num_threads(), 1 + len(layout.rating) // RATINGS_PER_THREAD)
     with ThreadPoolExecutor(threads) as pool:
         shares = [np.arange(thread, len(layout), threads) for thread in range(threads)]
-        list(pool.map(lambda rows: _conditionals(rows, columns, inputs, outputs), shares))
+        list(pool.map(lambda rows: _conditionals(rows, columns, inputs, outputs, padded), shares))
     return mean, deviation
 
 
@@ -39,14 +40,15 @@ def _arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-def _conditionals(rows: np.ndarray, columns: tuple, given: tuple, outputs: tuple) -> None:
+def _conditionals(
+    rows: np.ndarray, columns: tuple, given: tuple, outputs: tuple, padded: int
+) -> None:
     starts, other, session, rating = columns
     other_vectors, other_weight, weight, context, offset, prior_precision, prior_pull, noise = given
     mean, deviation = outputs
     width = other_vectors.shape[1]
     rank = width - context.shape[1]
     # The target is the design's column `width`, so one product gives both Σ w x xᵀ and Σ w y x.
-    padded = (width // VECTOR_LANES + 1) * VECTOR_LANES
     design = np.zeros((CHUNK, padded), np.float32)
     part, gram = np.empty((padded, padded), np.float32), np.empty((padded, padded), np.float64)
     precision = np.empty((width, width), np.float32)

@@ -22,8 +22,8 @@ from recsys.models.rating.rows import minus
 class Posterior:
     """The vectors' posterior means, with μ in the users' biases.
 
-    user_vectors        (users + 1, rank + context) float32; the last row is an unknown user's
-    item_vectors        (items + 1, rank + context) likewise
+    user_vectors        (users, rank + context) float32
+    item_vectors        (items, rank + context) float32
     session_shrinkage   a session's offset is its summed residuals / (its size + this)
     """
 
@@ -35,11 +35,8 @@ class Posterior:
     def explain(self, pairs: Pairs, history: Ratings) -> tuple[np.ndarray, Ratings]:
         """The estimates for `pairs`, and what the stage leaves of `history`."""
         sessions, offsets, left = self._fit_sessions(history)
-        dated = pairs.time if self.clock.timed else None
-        day = np.full(len(pairs.user), self.clock.now) if dated is None else np.floor(dated)
-        session = sessions.find(pairs.user, day)
-        features = sessions.features(pairs.user, day, np.append(sessions.size, 0)[session])
-        estimates = self._estimates(pairs, np.arange(len(day)), features)
+        session, context = self.clock.pair_context(sessions, pairs)
+        estimates = self._estimates(pairs, context, np.arange(len(session)))
         return estimates + np.append(offsets, 0)[session], left
 
     def residuals(self, ratings: Ratings) -> Ratings:
@@ -48,15 +45,15 @@ class Posterior:
     def _fit_sessions(self, history: Ratings) -> tuple[Sessions, np.ndarray, Ratings]:
         """Offsets grow with the ratings, so they are worked out from the history, not stored."""
         sessions = Sessions.of(history, self.clock.timed)
-        left = minus(history, self._estimates(history, sessions.of_rating, sessions.own_features()))
+        context = self.clock.session_context(sessions)
+        left = minus(history, self._estimates(history, context, sessions.of_rating))
         totals = np.bincount(sessions.of_rating, left.rating, len(sessions))
         offsets = totals / (sessions.size + self.session_shrinkage)
         return sessions, offsets, minus(left, offsets[sessions.of_rating])
 
     def _estimates(
-        self, rows: Pairs | Ratings, session: np.ndarray, features: np.ndarray
+        self, rows: Pairs | Ratings, context: np.ndarray, session: np.ndarray
     ) -> np.ndarray:
-        context = self.clock.context(features)
         return vector_estimates(
             self.user_vectors, self.item_vectors, context, rows.user, rows.item, session
         )
@@ -89,7 +86,7 @@ def vector_estimates(
     item: np.ndarray,
     session: np.ndarray,
 ) -> np.ndarray:
-    """U_u · V_i + (A_u + B_i) · c for each (user, item, session). Row -1 is the last."""
+    """U_u · V_i + (A_u + B_i) · c for each (user, item, session)."""
     rank = user_vectors.shape[1] - context.shape[1]
     estimates = np.empty(len(user), np.float32)
     for n in range(len(user)):

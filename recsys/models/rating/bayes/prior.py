@@ -76,7 +76,7 @@ def conjugate_gradients(
 ) -> Tensor:
     """Solve system(x) = target for each column, preconditioned by the system's diagonal.
 
-    A fixed few steps would leave too little noise in W, and β would climb without end.
+    It runs to a tolerance, because a fixed few steps give W the wrong spread and β drifts.
     """
     tiny = torch.finfo(target.dtype).tiny
     solution, residual = torch.zeros_like(target), target.clone()

@@ -5,8 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from recsys.models.rating.base import Ratings
+from recsys.models.rating.base import Pairs, Ratings
 
+DATE, AGE, OTHERS = range(3)
 FEATURE_SPREAD = 0.3
 """Small features get slopes about as large as the factors, which share their prior."""
 
@@ -35,6 +36,11 @@ class Sessions:
     def find(self, user: np.ndarray, day: np.ndarray) -> np.ndarray:
         """The session of each user and day, or -1."""
         return _first_match(_keys(self.user, self.day), _keys(user, day))
+
+    def latest(self, user: np.ndarray) -> np.ndarray:
+        """Each user's last session, or -1."""
+        last = np.searchsorted(self.user, user, side="right") - 1
+        return np.where(_first_match(self.user, user) < 0, -1, last)
 
     def features(self, user: np.ndarray, day: np.ndarray, others: np.ndarray) -> np.ndarray:
         """(n, 3): the date, log days since the user's first rating, log other ratings that day."""
@@ -71,13 +77,30 @@ class Clock(NamedTuple):
     def timed(self) -> bool:
         return len(self.low) > 0
 
-    @property
-    def now(self) -> float:
-        """The day after the last training rating."""
-        return self.high[0] + 1 if self.timed else 0.0
+    def session_context(self, sessions: Sessions) -> np.ndarray:
+        """(sessions, 1 + features) float32: a 1 for the biases, then the scaled features."""
+        return self._context(sessions.own_features())
 
-    def context(self, features: np.ndarray) -> np.ndarray:
-        """(n, 1 + features) float32: a 1 for the biases, then the features, never extrapolated."""
+    def pair_context(self, sessions: Sessions, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+        """Each pair's session or -1, and its context.
+
+        After the last training day, no rating on a date does not mean a quiet day. There the day
+        is taken as an average one, and the user's age as that of their last session.
+        """
+        if not self.timed:
+            return np.full(len(pairs.user), -1), np.ones((len(pairs.user), 1), np.float32)
+        last_day = self.high[DATE]
+        time = np.full(len(pairs.user), last_day + 1) if pairs.time is None else pairs.time
+        day = np.floor(time).clip(self.low[DATE] - 1, last_day + 1)
+        session = sessions.find(pairs.user, day)
+        features = sessions.features(pairs.user, day, np.append(sessions.size - 1, 0)[session])
+        future = day > last_day
+        latest = sessions.latest(pairs.user[future])
+        features[future, AGE] = np.append(sessions.own_features()[:, AGE], 0)[latest]
+        features[future, OTHERS] = self.centre[OTHERS]
+        return session, self._context(features)
+
+    def _context(self, features: np.ndarray) -> np.ndarray:
         seen = features[:, : len(self.low)].clip(self.low, self.high)
         scaled = (seen - self.centre) / self.spread * FEATURE_SPREAD
         return np.column_stack([np.ones(len(features)), scaled]).astype(np.float32)

@@ -1,0 +1,84 @@
+"""Both forms of the sampler's heavy steps, against their equations."""
+
+import numpy as np
+import pytest
+import torch
+
+from recsys.models.rating.bayes import batched, compiled
+from recsys.models.rating.bayes.layout import Given, Layout
+
+SIZES = [1, 2, 3, 3, 4, 17, compiled.CHUNK, 2 * compiled.CHUNK + 1]
+RANK, WIDTH, OTHERS, SESSIONS = 5, 8, 30, 9
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+every_backend = pytest.mark.parametrize(
+    ("backend", "device"),
+    [(compiled, "cpu"), (batched, "cpu"), pytest.param(batched, "cuda", marks=NO_GPU)],
+    ids=["compiled", "batched", "gpu"],
+)
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(batched, "BATCH_VALUES", 150)
+
+
+def problem():
+    random = np.random.default_rng(0)
+    row = random.permutation(np.repeat(np.arange(len(SIZES)), SIZES))
+    other, session = (random.integers(0, count, len(row)) for count in (OTHERS, SESSIONS))
+    root = random.normal(size=(WIDTH, WIDTH))
+    given = Given(
+        other_vectors=random.normal(size=(OTHERS, WIDTH)),
+        other_weight=random.uniform(0.5, 2, OTHERS),
+        weight=random.uniform(0.5, 2, len(SIZES)),
+        context=random.normal(size=(SESSIONS, WIDTH - RANK)),
+        offset=random.normal(size=SESSIONS),
+        prior_precision=root @ root.T + np.eye(WIDTH),
+        prior_pull=random.normal(size=(len(SIZES), WIDTH)),
+        noise=random.normal(size=(len(SIZES), WIDTH)),
+    )
+    return (row, other, session, random.normal(size=len(row))), given
+
+
+def tensors(arrays, device="cpu"):
+    single = (a.astype(np.float32) if a.dtype == float else a for a in arrays)
+    return [torch.tensor(a, device=device) for a in single]
+
+
+@every_backend
+def test_conditionals_equal_the_equation(backend, device):
+    columns, given = problem()
+    layout = Layout.of(*tensors(columns, device))
+    mean, deviation = backend.conditionals(layout, Given(*tensors(given, device)))
+    for row in range(len(SIZES)):
+        precision, pull = given.prior_precision.copy(), given.prior_pull[row].copy()
+        for _, other, session, rating in (r for r in zip(*columns, strict=True) if r[0] == row):
+            vector, context = given.other_vectors[other], given.context[session]
+            regressors = np.append(vector[:RANK], context)
+            weight = given.weight[row] * given.other_weight[other]
+            precision += weight * np.outer(regressors, regressors)
+            pull += weight * regressors * (rating - given.offset[session] - vector[RANK:] @ context)
+        spread = np.linalg.solve(np.linalg.cholesky(precision).T, given.noise[row])
+        assert mean[row].tolist() == pytest.approx(np.linalg.solve(precision, pull), abs=1e-3)
+        assert deviation[row].tolist() == pytest.approx(spread, abs=1e-3)
+
+
+@every_backend
+def test_estimates_equal_the_equation(backend, device):
+    (user, item, session, _), given = problem()
+    users, items, context = given.noise, given.other_vectors, given.context
+    found = backend.estimates(*tensors([users, items, context, user, item, session], device))
+    expected = [
+        users[u, :RANK] @ items[i, :RANK] + (users[u, RANK:] + items[i, RANK:]) @ context[s]
+        for u, i, s in zip(user, item, session, strict=True)
+    ]
+    assert found.tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_number_of_threads_does_not_change_a_draw(monkeypatch):
+    columns, given = problem()
+    arguments = Layout.of(*tensors(columns)), Given(*tensors(given))
+    one = compiled.conditionals(*arguments)
+    monkeypatch.setattr(compiled, "RATINGS_PER_THREAD", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert all(map(torch.equal, one, compiled.conditionals(*arguments)))

@@ -1,0 +1,106 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from recsys.models.rating.bayes import batched, chain
+from recsys.models.rating.rlt import Rlt
+from tests.models.rating.generated import fitted, planted, predict, rmse, split
+
+SHAPE = (200, 80)
+
+
+def error(rater, data, test):
+    return rmse(predict(rater, data, test), test.rating)
+
+
+def four_days(random):
+    return 19000 + 30 * random.integers(0, 4, SHAPE)
+
+
+def test_the_local_stage_finds_what_few_factors_cannot():
+    """Items come in series of five, which a user rates together and alike."""
+    random = np.random.default_rng(0)
+    taste = random.normal(size=(200, 40)).repeat(5, axis=1)
+    data, test = split(taste, (random.random((200, 40)) < 0.2).repeat(5, axis=1))
+    one, two = (fitted("rlt", data, rank=2, stages=stages) for stages in (1, 2))
+    assert (one.local_weight, two.local_weight > 0.8) == (0, True)
+    assert error(two, data, test) < 0.5 * error(one, data, test)
+
+
+def test_the_third_stage_finds_factors_that_the_first_had_no_room_for():
+    random = np.random.default_rng(0)
+    taste = random.normal(size=(SHAPE[0], 4)) @ random.normal(size=(4, SHAPE[1]))
+    data, test = split(taste, random.random(SHAPE) < 0.7)
+    two, three = (fitted("rlt", data, rank=1, stages=stages) for stages in (2, 3))
+    assert error(three, data, test) < 0.5 * error(two, data, test)
+    restored = Rlt(three.settings)
+    restored.restore(three.arrays())
+    assert np.array_equal(predict(restored, data, test), predict(three, data, test))
+
+
+def test_stages_that_find_only_noise_get_no_weight():
+    random = np.random.default_rng(0)
+    data, _ = split(random.normal(size=SHAPE), random.random(SHAPE) < 0.5)
+    rater = fitted("rlt", data)
+    assert (rater.local_weight, rater.third_weight) == (0, 0)
+    assert not any(key.startswith("third") for key in rater.arrays())
+
+
+def test_a_users_mood_on_a_day_is_learned():
+    random = np.random.default_rng(0)
+    day = four_days(random)
+    mood = np.take_along_axis(random.normal(size=(SHAPE[0], 4)), (day - 19000) // 30, axis=1)
+    data, test = split(mood + random.normal(0, 0.2, SHAPE), random.random(SHAPE) < 0.6, day)
+    assert error(fitted("rlt", data), data, test) < 0.3
+    assert error(fitted("rlt", data, time_effects=False), data, test) > 0.7
+
+
+def test_now_follows_each_items_trend_and_does_not_extrapolate_it():
+    random = np.random.default_rng(0)
+    day, trend = four_days(random), random.normal(size=SHAPE[1])
+    matrix = trend * (day - 19045) / 45 + random.normal(0, 0.2, SHAPE)
+    data, test = split(matrix, random.random(SHAPE) < 0.6, day)
+    rater = fitted("rlt", data)
+    now = predict(rater, data, replace(test, time=None))
+    assert rmse(now, trend[test.item]) < 0.2
+    assert np.array_equal(now, predict(rater, data, replace(test, time=test.time + 9999)))
+
+
+def test_data_without_time_ignores_the_time_of_a_query():
+    data, test = planted(timed=False)
+    rater, later = fitted("rlt", data), replace(test, time=test.time + 50)
+    assert np.array_equal(predict(rater, data, test), predict(rater, data, later))
+
+
+def test_ratings_without_noise_do_not_break_the_sampler():
+    random = np.random.default_rng(0)
+    matrix = np.outer(random.integers(0, 2, SHAPE[0]), random.integers(0, 2, SHAPE[1]))
+    data, test = split(matrix, random.random(SHAPE) < 0.8, np.full(SHAPE, 19000))
+    assert error(fitted("rlt", data, sweeps=40), data, test) < 0.02
+
+
+def test_batched_torch_trains_the_same_model(monkeypatch):
+    data, test = planted()
+    compiled = predict(fitted("rlt", data), data, test)
+    monkeypatch.setattr(chain, "backend_for", lambda device: batched)
+    assert predict(fitted("rlt", data), data, test) == pytest.approx(compiled, abs=0.02)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_trains_the_same_model():
+    data, test = planted()
+    cpu, gpu, again = (
+        predict(fitted("rlt", data, device=device), data, test)
+        for device in ("cpu", "cuda", "cuda")
+    )
+    assert gpu == pytest.approx(cpu, abs=0.02)
+    assert np.array_equal(gpu, again)
+
+
+def test_prediction_does_not_need_torch():
+    code = "import sys, recsys.models.rating.rlt; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
