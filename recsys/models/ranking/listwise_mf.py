@@ -88,7 +88,8 @@ class ListwiseMF(Ranker[ListwiseSettings]):
 
     def basis(self, users: Users) -> np.ndarray:
         events = users.events
-        learned = self.item_factors.any(axis=1)[events.item] & (events.weight > 0)
+        items, places = np.unique(events.item, return_inverse=True)
+        learned = self.item_factors[items].any(axis=1)[places] & (events.weight > 0)
         known = np.bincount(events.user[learned], minlength=len(users)) > 0
         return np.where(known, Basis.HISTORY, Basis.POPULAR)
 

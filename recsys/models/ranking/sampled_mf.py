@@ -51,7 +51,6 @@ class _SampledMF(Ranker[SampledSettingsT]):
         "dimensions": (16, 32, 64, 128),
         "learning_rate": Range(0.01, 0.2),
         "regularization": Range(0.002, 0.05),
-        "negatives": (1, 2, 4),
     }
 
     def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
@@ -96,6 +95,7 @@ class PointwiseMF(_SampledMF[PointwiseSettings]):
     """Minimises (1 − r_ui)² / 2 for a chosen item i and r_uj² / 2 for another item j."""
 
     settings_type = PointwiseSettings
+    search_space = {**_SampledMF.search_space, "negatives": (1, 2, 4)}
     pairwise = False
 
 

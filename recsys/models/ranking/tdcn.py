@@ -15,7 +15,7 @@ from recsys.models.snapshot import TARGET, Snapshot, Users
 @dataclass(frozen=True)
 class TDCNSettings:
     dimensions: int = 32
-    regularization: float = 1.0
+    regularization: float = 5.0
     topic_half_life_days: float = 180.0
     half_life_days: float = 14.0
     count_launch_day: bool = False

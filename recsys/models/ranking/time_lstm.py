@@ -24,16 +24,17 @@ class TimeLSTMSettings:
 
     dimensions: int = 32
     window: int = 20
-    epochs: int = 30
-    max_steps: int = 500
+    epochs: int = 40
+    max_steps: int = 200
     learning_rate: float = 0.02
-    dropout: float = 0.3
+    dropout: float = 0.5
+    regularization: float = 3e-4
     half_life_days: float = 14.0
     count_launch_day: bool = False
 
     def __post_init__(self) -> None:
         require_positive(self, "dimensions", "window", "epochs", "max_steps")
-        require_positive(self, "learning_rate", "half_life_days")
+        require_positive(self, "learning_rate", "regularization", "half_life_days")
         if not 0 <= self.dropout < 1:
             raise ValueError("dropout must be at least 0 and below 1")
 
@@ -47,9 +48,10 @@ class TimeLSTM(Ranker[TimeLSTMSettings]):
     settings_type = TimeLSTMSettings
     search_space = {
         "dimensions": (16, 32, 64),
-        "max_steps": Range(100, 1000),
+        "max_steps": Range(50, 600),
         "learning_rate": Range(0.003, 0.05),
         "dropout": (0.1, 0.3, 0.5),
+        "regularization": Range(1e-5, 3e-3),
         "half_life_days": Range(3.0, 1000.0),
         "count_launch_day": (True, False),
     }
@@ -57,16 +59,18 @@ class TimeLSTM(Ranker[TimeLSTMSettings]):
 
     def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
         settings, self.as_of = self.settings, data.timeline.as_of
+        random, events = np.random.default_rng(self.runtime.seed), data.users.events
+        # Events at one time come sorted by item, an order that the model must not learn.
+        order = np.lexsort((random.random(len(events)), events.time, events.user))
         with torch.random.fork_rng():
             torch.manual_seed(self.runtime.seed)
             self.network = NextItemNetwork(data.n_items, settings.dimensions, settings.dropout)
             self.network.to(self.runtime.device)
-            self._train(data.with_events(data.users.events.weight > 0))
+            self._train(data.with_events(order[events.weight[order] > 0]), random)
         self.network.eval()
 
-    def _train(self, data: Snapshot) -> None:
+    def _train(self, data: Snapshot, random: np.random.Generator) -> None:
         settings, events = self.settings, data.users.events
-        random = np.random.default_rng(self.runtime.seed)
         counted = is_adoption(data, settings.count_launch_day)
         recency = adoption_weights(data, settings.half_life_days, settings.count_launch_day)
         # Half of the drawn items follow the adoptions, and half are uniform.
@@ -84,9 +88,10 @@ class TimeLSTM(Ranker[TimeLSTMSettings]):
         batch = min(BATCH_WINDOWS, np.count_nonzero(recency))
         all_ends = random.choice(len(events), (steps, batch), p=recency / recency.sum())
         all_drawn = random.choice(data.n_items, (steps, SAMPLED_ITEMS), p=chance)
-        optimiser = torch.optim.Adam(self.network.parameters(), fused=True)
+        optimiser = self.network.optimiser(settings.regularization)
         for step, (ends, drawn) in enumerate(zip(all_ends, all_drawn, strict=True)):
-            optimiser.param_groups[0]["lr"] = settings.learning_rate * (1 - step / steps)
+            for group in optimiser.param_groups:
+                group["lr"] = settings.learning_rate * (1 - step / steps)
             states, places, real = self._read(events, events.user[ends], ends, events.time[ends])
             predicted = real & counted[places + 1]
             following = self._tensor(events.item[places + 1][predicted]).long()

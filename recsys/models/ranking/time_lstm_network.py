@@ -50,6 +50,8 @@ class TimeLSTMLayer(nn.Module):
 
 
 class NextItemNetwork(nn.Module):
+    """An item has one vector, as input and as output, since most items have few events."""
+
     def __init__(self, n_items: int, size: int, dropout: float) -> None:
         super().__init__()
         self.inputs = nn.Embedding(n_items, size)
@@ -57,6 +59,12 @@ class NextItemNetwork(nn.Module):
         self.layer = TimeLSTMLayer(size)
         self.dropout = nn.Dropout(dropout)
         self.outputs = nn.Linear(size, n_items)
+        self.outputs.weight = self.inputs.weight
+
+    def optimiser(self, item_decay: float) -> torch.optim.Optimizer:
+        optimiser = torch.optim.Adam([self.outputs.bias, *self.layer.parameters()], fused=True)
+        optimiser.add_param_group({"params": [self.inputs.weight], "weight_decay": item_decay})
+        return optimiser
 
     def forward(self, items: Tensor, gaps: Tensor, real: Tensor) -> Tensor:
         """States (steps, batch, size), which `outputs` turns into logits of the next item."""

@@ -19,7 +19,7 @@ class YanUnifiedSettings:
     dimensions: int = 32
     regularization: float = 0.6
     negative_weight: float = 6.0
-    topic_regularization: float = 1.0
+    topic_regularization: float = 5.0
     prior_weight: float = 1.0
     count_launch_day: bool = False
 
