@@ -1,0 +1,145 @@
+"""All that speaks for an item, as known at one cut-off. It is stored as factors, never as pairs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recsys.models.ranking.popularity import after_launch_day
+from recsys.models.ranking.unified import sparse_rows
+from recsys.models.ranking.unified.audiences import Audiences
+from recsys.models.ranking.unified.peers import Peers
+from recsys.models.ranking.unified.profiles import Projection, cross_bridges, fit_bridges, unit
+from recsys.models.ranking.unified.readings import LATELY_INTERVALS, Reader, Readings
+from recsys.models.ranking.unified.trends import ages, decay, item_trends
+from recsys.models.snapshot import TARGET, Counts, Events, Snapshot, Timeline, Users
+
+Channels = dict[str, np.ndarray]
+Layout = dict[str, slice]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """An item's adopters are weighed over two spans: lately (after launch day), and ever.
+
+    taste         the projection of target histories
+    trends        (items, TRENDS)
+    audiences     one per network
+    bridges       from source profiles to tastes
+    usual_match   (networks, items), how well the mean user's words match each item's text
+    """
+
+    cutoffs: np.ndarray
+    reader: Reader
+    taste: Projection
+    trends: np.ndarray
+    audiences: tuple[Audiences, ...]
+    bridges: np.ndarray
+    peers: Peers
+    usual_match: np.ndarray
+
+    @classmethod
+    def gather(
+        cls, data: Snapshot, reader: Reader, size: int, random: np.random.Generator
+    ) -> tuple["Evidence", Readings]:
+        """The evidence in `data`, and the readings of its users that it rests on."""
+        users, events = data.users, data.users.events
+        taste = Projection.fit(
+            reader.history(users), np.ones(data.n_items, np.float32), size, random
+        )
+        readings, interest = reader.read(users, data.timeline, taste), reader.interest(users)
+        lately = after_launch_day(data) * decay(ages(data.timeline, events.time), LATELY_INTERVALS)
+        adoptions = [reader.history(users, span).T for span in (lately, 1.0)]
+        tastes, both = readings.profiles[TARGET], readings.has_history & readings.has_source
+        spans = np.column_stack([interest * lately, interest]).astype(np.float32)
+        evidence = cls(
+            data.timeline.cutoffs,
+            reader,
+            taste,
+            item_trends(data, interest),
+            tuple(
+                Audiences.fit(unit(profiles[:, :size]), adoptions, readings.has_history)
+                for profiles in readings.profiles
+            ),
+            fit_bridges(readings.joined_sources[both], tastes[both], readings.fold[both]),
+            Peers.fit(tastes, events, spans, data.n_items, random),
+            np.array([reader.item_words @ sparse_rows.mean_row(words) for words in readings.words]),
+        )
+        return evidence, readings
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Where each channel lies when they are set side by side."""
+        none = np.zeros(0, np.int32)
+        events = Events(none, none, none, none.astype(np.float32), none > 0, none > 0)
+        nobody = self.read(Users(none, events, Counts.empty(), Counts.empty()))
+        layout, start = {}, 0
+        for name, channel in self.channels(nobody, none[:, None]).items():
+            layout[name] = slice(start, start + channel.shape[2])
+            start += channel.shape[2]
+        return layout
+
+    def read(self, users: Users) -> Readings:
+        return self.reader.read(users, Timeline(self.cutoffs), self.taste)
+
+    def channels(self, readings: Readings, items: np.ndarray) -> Channels:
+        """Columns (users, n, width) for `items` (users, n), named `side.kind`.
+
+        The sides history and latest need the user's target events. The others do not.
+        """
+        found = {"item.trends": self.trends[items]}
+        for side, tastes in self._tastes(readings).items():
+            found[f"{side}.profiles"] = self.audiences[TARGET].matches(tastes, items)
+            if side != "latest":
+                found[f"{side}.peers"] = self.peers.counts(tastes, readings.index, items)
+        for network, audiences in enumerate(self.audiences):
+            words, side = readings.words[network], _side_of(network)
+            usual = self.usual_match[network][items] * sparse_rows.filled_rows(words)[:, None]
+            match = sparse_rows.products(words, self.reader.item_words, items)
+            found[f"{side}.text"] = (match - usual)[:, :, None]
+            if network != TARGET:
+                profiles = unit(readings.profiles[network][:, : len(audiences.inverse)])
+                found[f"{side}.profiles"] = audiences.matches(profiles, items)
+        own = [sparse_rows.cells(rows, items) for rows in (readings.own, readings.own_lately)]
+        found["history.repeats"] = np.stack(own, axis=2)
+        return found
+
+    def quick_scores(self, readings: Readings, weights: Channels) -> np.ndarray:
+        """(users, items): Σ weight × column over the columns that are linear in the user.
+
+        Those are the trends, text and repeats, and the first four of each taste's profile columns.
+        """
+        audiences = self.audiences[TARGET]
+        query = np.zeros((len(readings.index), *audiences.means.shape[1:]), np.float32)
+        for side, tastes in self._tastes(readings).items():
+            query += weights[f"{side}.profiles"][:4].reshape(2, 2).T @ audiences.directions(tastes)
+        means = audiences.means.reshape(len(self.trends), -1)
+        scores = query.reshape(len(query), means.shape[1]) @ means.T
+        scores += self.trends @ weights["item.trends"]
+        for network, words in enumerate(readings.words):
+            (weight,) = weights[f"{_side_of(network)}.text"]
+            if weight and words.nnz:
+                weighted = sparse_rows.with_values(words, weight * words.data)
+                sparse_rows.add_all_products(scores, weighted, self.reader.item_words)
+                present, usual = sparse_rows.filled_rows(words), weight * self.usual_match[network]
+                np.subtract(scores, usual, out=scores, where=present[:, None])
+        for weight, own in zip(
+            weights["history.repeats"], (readings.own, readings.own_lately), strict=True
+        ):
+            users = np.repeat(np.arange(len(scores)), np.diff(own.indptr))
+            scores[users, own.indices] += weight * own.data
+        return scores
+
+    def _tastes(self, readings: Readings) -> dict[str, np.ndarray]:
+        tastes = {"history": readings.profiles[TARGET], "latest": readings.latest}
+        if self.reader.sources:
+            tastes["bridge"] = cross_bridges(self.bridges, readings.joined_sources, readings.fold)
+        return tastes
+
+
+def side_by_side(channels: Channels) -> np.ndarray:
+    return np.concatenate(list(channels.values()), axis=2, dtype=np.float32)
+
+
+def _side_of(network: int) -> str:
+    return "history" if network == TARGET else f"source{network}"

@@ -1,0 +1,53 @@
+"""Where to cut the data, so that what lies on one side can be learned from the other."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from recsys.models.holdout import Holdout
+from recsys.models.snapshot import Snapshot
+
+MIN_RETURNING = 16
+MAX_EXISTING = 1000
+MAX_NEW = 100
+HELD_OUT_SHARE = 0.2
+
+
+def windows(data: Snapshot) -> Iterator[tuple[int, np.ndarray]]:
+    """Newest first: a cut-off in intervals back, and a mask of the events that follow it.
+
+    A window is one interval, widened until it has a few users who were there before it.
+    """
+    events, timeline = data.users.events, data.timeline
+    interval = timeline.interval_of(events.time)
+    first_interval = np.full(data.n_users, -1)
+    np.maximum.at(first_interval, events.user, np.where(events.weight > 0, interval, -1))
+    goals = (events.goal, (interval, events.user))
+    choosers = sparse.csr_array(goals, shape=(timeline.n_intervals, data.n_users))
+    choosers.eliminate_zeros()
+    end = 0
+    for cutoff in range(1, first_interval.max(initial=0) + 1):
+        active = np.unique(choosers.indices[choosers.indptr[end] : choosers.indptr[cutoff]])
+        if np.count_nonzero(first_interval[active] >= cutoff) >= MIN_RETURNING:
+            yield cutoff, (end <= interval) & (interval < cutoff)
+            end = cutoff
+
+
+def lesson_at(
+    data: Snapshot, past: Snapshot, later: np.ndarray, random: np.random.Generator
+) -> Holdout:
+    """What a sample of users chose among the `later` events, newcomers included."""
+    events, available = data.users.events, past.catalogue.available(past.timeline.as_of)
+    chosen = data.users.matrix(data.n_items, later & events.goal & available[events.item]) > 0
+    truth = sparse.csr_array(chosen > (past.users.matrix(data.n_items, past.users.events.had) > 0))
+    rows = random.permutation(np.flatnonzero(np.diff(truth.indptr)))
+    existing = past.users.has_history[rows]
+    rows = np.concatenate([rows[existing][:MAX_EXISTING], rows[~existing][:MAX_NEW]])
+    return Holdout(past, rows, truth[rows])
+
+
+def held_out_lesson(data: Snapshot, random: np.random.Generator) -> Holdout:
+    """For data with no past to speak of: a random share of the events, hidden from the rest."""
+    later = random.random(len(data.users.events)) < HELD_OUT_SHARE
+    return lesson_at(data, data.with_events(~later), later, random)

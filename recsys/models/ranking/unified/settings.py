@@ -1,0 +1,43 @@
+from dataclasses import dataclass
+
+from recsys.models.base import require_positive
+from recsys.models.ranking.losses import listwise_loss, softmax_loss
+from recsys.models.ranking.towers import TowerSettings
+
+LOSSES = {"softmax": softmax_loss, "listwise": listwise_loss}
+
+
+@dataclass(frozen=True)
+class UnifiedSettings(TowerSettings):
+    dimensions: int = 16
+    intervals: int = 8
+
+    profile_size: int = 96
+    source_size: int = 192
+    hidden: int = 48
+    loss: str = "softmax"
+    epochs: int = 12
+    learning_rate: float = 0.005
+    weight_decay: float = 0.1
+    cutoffs: int = 24
+    examples: int = 20_000
+    candidates: int = 300
+
+    sources: bool = True
+    trends: bool = True
+    profiles: bool = True
+    peers: bool = True
+    bridge: bool = True
+    latest: bool = True
+    text: bool = True
+    repeats: bool = True
+    towers: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "profile_size", "source_size", "hidden", "epochs", "learning_rate")
+        require_positive(self, "cutoffs", "examples", "candidates")
+        if not self.weight_decay >= 0:
+            raise ValueError("weight_decay must be at least 0")
+        if self.loss not in LOSSES:
+            raise ValueError(f"loss must be one of: {', '.join(LOSSES)}")

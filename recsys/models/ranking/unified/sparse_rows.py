@@ -1,0 +1,159 @@
+"""Row-wise work on sparse matrices. Columns stay unsorted, as sorting would cost most of all."""
+
+import numba
+import numpy as np
+from scipy import sparse
+
+LANES = 16
+Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def row_starts(row: np.ndarray, n_rows: int) -> np.ndarray:
+    """Where each row begins, and the last ends, in a sorted column of row numbers."""
+    return np.searchsorted(row, np.arange(n_rows + 1, dtype=row.dtype))
+
+
+def summed(
+    row: np.ndarray, column: np.ndarray, values: np.ndarray, shape: tuple[int, int]
+) -> sparse.csr_array:
+    """The positive `values` added up by cell. `row` is sorted."""
+    values, column = values.astype(np.float32, copy=False), column.astype(np.int32, copy=False)
+    return sparse.csr_array(_sum_cells(row_starts(row, shape[0]), column, values, shape[1]), shape)
+
+
+def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def filled_rows(matrix: sparse.csr_array) -> np.ndarray:
+    return np.diff(matrix.indptr) > 0
+
+
+def mean_row(matrix: sparse.csr_array) -> np.ndarray:
+    """(columns,) over the rows that are not empty."""
+    totals = np.bincount(matrix.indices, matrix.data, matrix.shape[1])
+    return (totals / max(filled_rows(matrix).sum(), 1)).astype(np.float32)
+
+
+def rarity(matrix: sparse.csr_array) -> np.ndarray:
+    """(columns,) inverse document frequency; 0 for a column that no row has."""
+    rows_with = np.bincount(matrix.indices, minlength=matrix.shape[1])
+    ratio = (filled_rows(matrix).sum() + 1) / np.maximum(rows_with, 1)
+    return (np.log(ratio) * (rows_with > 0)).astype(np.float32)
+
+
+def unit_rows(
+    matrix: sparse.csr_array, column_weights: np.ndarray | None = None
+) -> sparse.csr_array:
+    """log(1 + count) × the column's weight, with each row then scaled to length 1."""
+    values = np.log1p(matrix.data, dtype=np.float32)
+    if column_weights is not None:
+        values *= column_weights[matrix.indices]
+    _scale_to_unit_length(values, matrix.indptr.astype(np.int64))
+    return with_values(matrix, values)
+
+
+def cells(matrix: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
+    """(rows, n): each row's values at its own `columns` (rows, n)."""
+    return _cells(parts_of(matrix), columns, matrix.shape[1])
+
+
+def products(left: sparse.csr_array, right: sparse.csr_array, picks: np.ndarray) -> np.ndarray:
+    """(rows, n): each row of `left` times the rows of `right` that it `picks` (rows, n)."""
+    return _products(parts_of(left), parts_of(right), picks, left.shape[1])
+
+
+def add_all_products(out: np.ndarray, left: sparse.csr_array, right: sparse.csr_array) -> None:
+    """out += left rightᵀ."""
+    _add_all_products(out, parts_of(left), parts_of(right), left.shape[1])
+
+
+def parts_of(matrix: sparse.csr_array) -> Parts:
+    """In fixed types, so that each kernel is compiled once. Unsigned numbers index faster."""
+    columns = matrix.indices.astype(np.uint32)
+    return matrix.indptr.astype(np.int64), columns, matrix.data.astype(np.float32)
+
+
+@numba.njit(cache=True, nogil=True)
+def _sum_cells(starts: np.ndarray, column: np.ndarray, values: np.ndarray, width: int) -> Parts:
+    sums, columns = np.zeros(len(values), np.float32), np.empty(len(values), np.int32)
+    ends, place, used = np.zeros(len(starts), np.int64), np.full(width, -1), 0
+    for row in range(len(starts) - 1):
+        for cell in range(starts[row], starts[row + 1]):
+            if values[cell] > 0 and column[cell] < width:
+                if place[column[cell]] < ends[row]:
+                    place[column[cell]], columns[used] = used, column[cell]
+                    used += 1
+                sums[place[column[cell]]] += values[cell]
+        ends[row + 1] = used
+    return sums[:used], columns[:used], ends
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _scale_to_unit_length(values: np.ndarray, starts: np.ndarray) -> None:
+    for row in range(len(starts) - 1):
+        part, square = values[starts[row] : starts[row + 1]], np.float32(1e-24)
+        for cell in range(len(part)):
+            square += part[cell] * part[cell]
+        for cell in range(len(part)):
+            part[cell] /= np.sqrt(square)
+
+
+@numba.njit(cache=True, nogil=True)
+def spread_row(matrix: Parts, row: int, dense: np.ndarray, factor: float) -> None:
+    """Write `factor` times the row into `dense`. A factor of 0 clears it again."""
+    starts, columns, values = matrix
+    for cell in range(starts[row], starts[row + 1]):
+        dense[columns[cell]] = factor * values[cell]
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def row_times(matrix: Parts, row: int, dense: np.ndarray) -> np.float32:
+    starts, columns, values = matrix
+    total = np.float32(0)
+    for cell in range(starts[row], starts[row + 1]):
+        total += dense[columns[cell]] * values[cell]
+    return total
+
+
+@numba.njit(cache=True, nogil=True)
+def _cells(matrix: Parts, columns: np.ndarray, width: int) -> np.ndarray:
+    found, dense = np.empty(columns.shape, np.float32), np.zeros(width, np.float32)
+    for row in range(len(columns)):
+        spread_row(matrix, row, dense, 1.0)
+        for place in range(columns.shape[1]):
+            found[row, place] = dense[columns[row, place]]
+        spread_row(matrix, row, dense, 0.0)
+    return found
+
+
+@numba.njit(cache=True, nogil=True)
+def _products(left: Parts, right: Parts, picks: np.ndarray, width: int) -> np.ndarray:
+    found, dense = np.empty(picks.shape, np.float32), np.zeros(width, np.float32)
+    for row in range(len(picks)):
+        spread_row(left, row, dense, 1.0)
+        for place in range(picks.shape[1]):
+            found[row, place] = row_times(right, picks[row, place], dense)
+        spread_row(left, row, dense, 0.0)
+    return found
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _add_all_products(out: np.ndarray, left: Parts, right: Parts, width: int) -> None:
+    starts, columns, values = right
+    dense, totals = np.zeros((width, LANES), np.float32), np.zeros(LANES, np.float32)
+    # Several rows of `left` at a time, one to each lane of the processor's vectors.
+    for first in range(0, len(out), LANES):
+        lanes = min(LANES, len(out) - first)
+        for lane in range(lanes):
+            spread_row(left, first + lane, dense[:, lane], 1.0)
+        for row in range(out.shape[1]):
+            totals[:] = 0
+            for cell in range(starts[row], starts[row + 1]):
+                column, value = columns[cell], values[cell]
+                for lane in range(LANES):
+                    totals[lane] += value * dense[column, lane]
+            for lane in range(lanes):
+                out[first + lane, row] += totals[lane]
+        for lane in range(lanes):
+            spread_row(left, first + lane, dense[:, lane], 0.0)

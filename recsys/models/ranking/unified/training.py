@@ -1,0 +1,111 @@
+"""Gradient descent on the examples, with a running average of the weights as the result."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recsys.models.ranking.losses import attention_loss
+from recsys.models.ranking.unified.examples import Examples
+from recsys.models.ranking.unified.network import Network
+from recsys.models.ranking.unified.settings import LOSSES, UnifiedSettings
+
+BATCH = 64
+MIN_BATCH = 8
+MIN_STEPS = 24
+LIST_LENGTH = 10
+CALIBRATION_ROWS = 1000
+
+
+class Trainer:
+    """`average` is the network to score with."""
+
+    def __init__(
+        self, network: Network, item_topics: np.ndarray, settings: UnifiedSettings, device: str
+    ) -> None:
+        self.network, self.settings, self.device = network, settings, device
+        self.item_topics = torch.tensor(item_topics, dtype=torch.float32, device=device)
+        self.optimiser = torch.optim.AdamW(
+            network.parameters(),
+            settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+        self.average = deepcopy(network).eval()
+
+    def calibrate(self, examples: Examples, random: np.random.Generator) -> None:
+        for existing, head in enumerate(self.network.heads):
+            rows = random.permutation(np.flatnonzero(_rows_of(examples, existing)))
+            if len(rows):
+                sample = self._tensor(examples.columns[rows[:CALIBRATION_ROWS]])
+                head.calibrate(sample.flatten(0, 1).float())
+        self.average = deepcopy(self.network).eval()
+
+    def epoch(self, examples: Examples, random: np.random.Generator) -> float:
+        """One pass. Returns its mean loss."""
+        size = int(np.clip(len(examples) // MIN_STEPS, MIN_BATCH, BATCH))
+        order, losses = random.permutation(len(examples)), []
+        averaged, weights = list(self.average.parameters()), list(self.network.parameters())
+        for rows in _batches(order, size):
+            full, helping = self._losses(self.network, examples, rows)
+            loss = (full + helping) / size
+            self.optimiser.zero_grad()
+            loss.backward()
+            self.optimiser.step()
+            with torch.no_grad():
+                for mean, weight in zip(averaged, weights, strict=True):
+                    mean.lerp_(weight, len(rows) / len(order))
+            losses.append(full.item())
+        return sum(losses) / len(order)
+
+    @torch.no_grad()
+    def validation_loss(self, examples: Examples) -> float:
+        batches = _batches(np.arange(len(examples)), BATCH)
+        total = sum(self._losses(self.average, examples, rows)[0].item() for rows in batches)
+        return total / len(examples)
+
+    def go_back_to(self, weights: dict[str, Tensor]) -> None:
+        self.network.load_state_dict(weights)
+        self.average.load_state_dict(weights)
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def _losses(
+        self, network: Network, examples: Examples, rows: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """Summed over rows and heads: the loss of the full scores, and of what only helps them."""
+        loss_of = LOSSES[self.settings.loss]
+        weights, self_attention = network.topic_weights(self._tensor(examples.topics[rows]).float())
+        full, helping = weights.new_zeros(()), attention_loss(self_attention).sum()
+        for existing, head in enumerate(network.heads):
+            places = np.flatnonzero(_rows_of(examples, existing)[rows])
+            own = rows[places]
+            columns = self._tensor(examples.columns[own])
+            positive, negative = (
+                self._tensor(examples.positive[own]),
+                self._tensor(examples.negative[own]),
+            )
+            if not existing:
+                # An item that the user has touched has them among its adopters, as no stranger is.
+                untouched = columns[:, :, network.layout["history.repeats"].start] == 0
+                positive, negative = positive * untouched, (negative * untouched).clamp(min=1e-9)
+            quick, scores = head(columns)
+            if network.towers is not None:
+                topics = torch.embedding(self.item_topics, self._tensor(examples.items[own]))
+                scores = scores + (topics @ weights[existing, places, :, None])[:, :, 0]
+            importance = positive.sum(dim=1).clamp(max=LIST_LENGTH).sqrt()
+            full = full + importance @ loss_of(scores, positive, negative)
+            helping = helping + importance @ LOSSES["softmax"](quick, positive, negative)
+        return full, helping
+
+
+def _rows_of(examples: Examples, existing: int) -> np.ndarray:
+    """A new user has no target events to learn from, so those who have sources stand in."""
+    return examples.has_history if existing else examples.has_source | ~examples.has_history
+
+
+def _batches(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))

@@ -1,0 +1,72 @@
+"""What an item's events say about it, whoever the user is. Time is measured in intervals."""
+
+import numpy as np
+
+from recsys.models.ranking.popularity import after_launch_day
+from recsys.models.snapshot import Snapshot, Timeline
+
+HALF_LIVES = {"days": 0.15, "short": 0.5, "recent": 2.0, "long": 8.0, "years": 40.0}
+STEADY = ("short", "recent", "long")
+TRENDS = (
+    *(f"count_{name}" for name in HALF_LIVES),
+    *(f"steady_{name}" for name in STEADY),
+    "count_ever",
+    "count_launch",
+    "active_days",
+    "age",
+    "idle",
+    "goal_share",
+    "liked_share",
+)
+PRIOR_COUNT = 0.3
+LONE_INTERVAL_DAYS = 14
+
+
+def ages(timeline: Timeline, time: np.ndarray) -> np.ndarray:
+    """Intervals from `time` to the timeline's date; 0 for what came later."""
+    span = timeline.as_of - timeline.cutoffs[-1]
+    days = span / (timeline.n_intervals - 1) if span else LONE_INTERVAL_DAYS
+    return np.maximum(timeline.as_of - time, 0) / days
+
+
+def decay(age: np.ndarray, half_life: float) -> np.ndarray:
+    # Cut to 0 because arithmetic on tiny floats is very slow.
+    halvings = (age / half_life).astype(np.float32)
+    return np.exp2(-np.minimum(halvings, 30)) * (halvings < 30)
+
+
+def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
+    """(items, TRENDS), from each event's `interest`.
+
+    Counts leave out the launch day, which says little about growth. A steady count takes the
+    square root of each day's sum, so that many small days outweigh one burst.
+    """
+    events, later = data.users.events, after_launch_day(data)
+    age = ages(data.timeline, events.time)
+
+    def total(values: np.ndarray, item: np.ndarray = events.item) -> np.ndarray:
+        return np.bincount(item, values, data.n_items) + PRIOR_COUNT
+
+    day = np.floor(events.time).astype(np.int64)
+    item_days, item_day = np.unique(day * data.n_items + events.item, return_inverse=True)
+    daily = np.sqrt(np.bincount(item_day, interest * later))
+    daily_age, daily_item = ages(data.timeline, item_days // data.n_items), item_days % data.n_items
+
+    # With neither a date nor an event, an item has gone unnoticed for as long as there are records.
+    launch = data.catalogue.launch
+    item_age = np.where(np.isfinite(launch), ages(data.timeline, launch), data.timeline.n_intervals)
+    idle = item_age.copy()
+    np.minimum.at(idle, events.item, age)
+    liked = total(events.weight > 0)
+    columns = [
+        *(total(interest * later * decay(age, half)) for half in HALF_LIVES.values()),
+        *(total(daily * decay(daily_age, HALF_LIVES[name]), daily_item) for name in STEADY),
+        total(interest),
+        total(interest * ~later),
+        total(daily > 0, daily_item),
+        item_age + 0.1,
+        idle + 0.1,
+        (total(events.goal) + 1) / (liked + 1),
+        (liked + 1) / (total(np.ones(len(events))) + 1),
+    ]
+    return np.log(np.column_stack(columns)).astype(np.float32)
