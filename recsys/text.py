@@ -2,6 +2,8 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 import regex
@@ -19,12 +21,17 @@ def words(text: str | None) -> list[str]:
 
     Scripts written without spaces give overlapping pairs of characters.
     """
-    plain = _ADDRESS.sub(" ", unicodedata.normalize("NFKC", text or "").casefold())
+    return list(chain.from_iterable(map(_words_between_spaces, (text or "").split())))
+
+
+@lru_cache(1 << 17)  # most pieces of text repeat, and the patterns are slow
+def _words_between_spaces(piece: str) -> tuple[str, ...]:
+    plain = _ADDRESS.sub(" ", unicodedata.normalize("NFKC", piece).casefold())
     found = [w for w in _WORD.findall(plain) if len(w) <= MAX_WORD_LENGTH and not w.isdigit()]
     if not plain.isascii():
         for run in _UNSPACED_RUN.findall(plain):
             found += [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
-    return found
+    return tuple(found)
 
 
 def may_be_shown(word: str) -> bool:

@@ -1,14 +1,29 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 
+# On tiny data, the JVM's optimising compiler costs far more than it saves.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
 
+
+# The fixtures import late, so that the model tests run on a host without Spark.
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    # Imported here so that the model tests run on a host without Spark.
     from recsys.spark import start_spark
 
     folder = tmp_path_factory.mktemp("spark")
     return start_spark(folder / "spark.log", {"spark.sql.warehouse.dir": str(folder / "tables")})
+
+
+@pytest.fixture(scope="session")
+def shop(spark, tmp_path_factory):
+    """One published run of the default models, on generated data, for tests that only read."""
+    from tests.shop import Shop
+
+    shop = Shop.generate(tmp_path_factory.mktemp("shop") / "a földer")
+    shop.run()
+    return shop

@@ -117,7 +117,7 @@ class Config(Section):
 
     @property
     def rater(self) -> str | None:
-        name = self.rating.model or ("rlt-paper" if self.rated else NO_MODEL)
+        name = self.rating.model or ("rlt" if self.rated else NO_MODEL)
         return None if name == NO_MODEL else name
 
     @field_validator("timezone")

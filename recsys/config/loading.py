@@ -35,10 +35,15 @@ def load_config(path: Path | str, overrides: Iterable[str] | None = None) -> Con
         raise ConfigError(f"{path}: expected keys such as name, workspace and inputs.")
     for override in overrides or ():
         _apply(settings, override)
+    return make_config(settings, path.resolve().parent, str(path))
+
+
+def make_config(settings: dict[str, Any], folder: Path, origin: str) -> Config:
+    """Relative paths start at `folder`. `origin` says in messages where the settings are from."""
     try:
-        return Config.model_validate(settings, context={"folder": path.resolve().parent})
+        return Config.model_validate(settings, context={"folder": folder})
     except ValidationError as error:
-        raise ConfigError(f"{path}: {first_problem(error)}") from None
+        raise ConfigError(f"{origin}: {first_problem(error)}") from None
 
 
 def first_problem(error: ValidationError, prefix: str = "") -> str:

@@ -56,6 +56,7 @@ class Bench:
         key = digest(contender.kind.__name__, asdict(model.settings), seed, limits, code_version())
 
         def fit_and_measure() -> pd.DataFrame:
+            fold.prepare(for_ratings=not contender.ranks)
             with self.monitor.stage(f"{fold.split}: {contender.label}"):
                 rows = (measure_ranker if contender.ranks else measure_rater)(model, fold)
             rows.attrs = dict(model.curves)

@@ -45,18 +45,22 @@ class Fold:
     def is_backtest(self) -> bool:
         return isinstance(self.split, Window)
 
+    def prepare(self, for_ratings: bool) -> None:
+        own = ["neighbourhoods"] if for_ratings else ["topics", "intervals"]
+        self._build("index", "ratings", *own)
+
     @cached_property
     def store(self) -> FeatureStore:
         return FeatureStore(self.folder / "features")
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        self._build("index", "topics", "ratings", "intervals")
+        self.prepare(for_ratings=False)
         return self.store.snapshot()
 
     @cached_property
     def rating_data(self) -> RatingData:
-        self._build("index", "ratings", "neighbourhoods")
+        self.prepare(for_ratings=True)
         return self.store.rating_data()
 
     @cached_property

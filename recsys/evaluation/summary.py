@@ -33,7 +33,7 @@ def summarise(rows: pd.DataFrame, baselines: Collection[str]) -> pd.DataFrame:
         for cohort in (EXISTING, NEW)
         if cohort in set(rows[COHORT])
         for metric in metrics
-        for row in _by_model(cases.loc[cohort, metric].dropna(), metric, baselines)
+        for row in _by_model(cases[metric].xs(cohort, level=COHORT).dropna(), metric, baselines)
     ]
     return pd.DataFrame(summary, columns=COLUMNS)
 

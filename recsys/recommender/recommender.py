@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from recsys import columns
-from recsys.errors import ConfigError
+from recsys.config.job import MAX_TOP_N
+from recsys.errors import ConfigError, InputError
 from recsys.models.ranking.base import Basis
 from recsys.models.ranking.lists import NO_ITEM, ListMaker
 from recsys.models.rating.base import Pairs
@@ -26,7 +27,7 @@ class Recommender:
         self.index = self.artifact.index
         self._wording = Wording(self.artifact)
 
-    def lists(self, users: Users, top_n: int) -> Iterator[pa.Table]:
+    def lists(self, users: Users, top_n: int | None = None) -> Iterator[pa.Table]:
         """A table per block: row (in `users`), item, rank, score, basis, reason, predicted_rating.
 
         The last column is there only if the model has a rater.
@@ -34,7 +35,11 @@ class Recommender:
         maker = self.artifact.list_maker
         if maker is None:
             raise ConfigError("This model makes no lists: it was trained with ranking.model=none.")
-        for rows in maker.blocks(len(users)):
+        top_n = self.artifact.top_n if top_n is None else top_n
+        if not 1 <= top_n <= MAX_TOP_N:
+            raise InputError(f"top_n must be from 1 to {MAX_TOP_N}, not {top_n}.")
+        # No users still give a table, with the right columns.
+        for rows in list(maker.blocks(len(users))) or [np.arange(0)]:
             yield self._block_lists(maker, users.select(rows), rows, top_n)
 
     def rate(self, pairs: pa.Table) -> pa.Table:

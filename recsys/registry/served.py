@@ -8,7 +8,6 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys import columns as c
-from recsys.config.job import MAX_TOP_N
 from recsys.errors import InputError
 from recsys.recommender.fresh_activity import Request, users_of
 from recsys.recommender.recommender import ROW, Recommender
@@ -29,9 +28,7 @@ class ServedModel:
         self, model_input: pd.DataFrame, params: dict[str, Any] | None = None
     ) -> pd.DataFrame:
         """A row with an `item` gets that pair's rating; any other row gets a list."""
-        top_n = (params or {}).get("top_n", self._recommender.artifact.top_n)
-        if not 1 <= top_n <= MAX_TOP_N:
-            raise InputError(f"top_n must be from 1 to {MAX_TOP_N}, not {top_n}.")
+        top_n = (params or {}).get("top_n")
         rows = [_given(row) for row in model_input.to_dict("records")]
         if any(c.USER not in row for row in rows):
             raise InputError("Every row needs a user.")
@@ -48,7 +45,7 @@ class ServedModel:
                 self._fill_lists(asked, blanks, top_n)
         return pd.DataFrame(answers, model_input.index, [c.USER, c.BASIS, *LIST_COLUMNS])
 
-    def _fill_lists(self, rows: list[dict], answers: list[dict], top_n: int) -> None:
+    def _fill_lists(self, rows: list[dict], answers: list[dict], top_n: int | None) -> None:
         requests = [
             Request(
                 row[c.USER],

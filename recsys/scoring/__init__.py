@@ -81,7 +81,7 @@ def _loaded(model: Path) -> Recommender:
 def _bucket_lists(recommender: Recommender, bucket: int) -> Iterator[pa.RecordBatch]:
     numbers = recommender.index.users_of_bucket(bucket)
     users = recommender.artifact.state.users(numbers)
-    for lists in recommender.lists(users, recommender.artifact.top_n):
+    for lists in recommender.lists(users):
         ids = recommender.index.users[c.USER].take(numbers[np.asarray(lists[ROW])])
         yield from lists.drop_columns(ROW).add_column(0, c.USER, ids).to_batches()
 

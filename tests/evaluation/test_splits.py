@@ -1,0 +1,54 @@
+from datetime import date
+
+import pandas as pd
+import pytest
+
+from recsys.errors import InputError
+from recsys.evaluation import splits
+from recsys.evaluation.cohorts import active_enough, hidden_users
+from recsys.evaluation.splits import Window
+from recsys.inputs import read_inputs
+from tests.shop import tiny_shop
+
+END = date(2025, 1, 31)
+
+
+@pytest.fixture(scope="module")
+def sparse(spark, tmp_path_factory):
+    """User n has n events early on, and comes back once, on the nth day."""
+    shop = tiny_shop(tmp_path_factory.mktemp("sparse"), interval="1d")
+    rows = [(f"u{n:02}", f"i{k}", "2024-12-01") for n in range(1, 31) for k in range(n)]
+    rows += [(f"u{n:02}", "new", f"2025-01-{n:02}") for n in range(1, 31)]
+    pd.DataFrame(rows, columns=["user", "item", "time"]).to_csv(shop.folder / "interactions.csv")
+    return shop, read_inputs(spark, shop.config().inputs, "UTC", shop.folder / "clean")
+
+
+def test_windows_widen_until_they_hold_enough_users(sparse):
+    shop, inputs = sparse
+    assert splits.testing_splits(inputs, shop.config("evaluation={windows: 2, min_users: 5}")) == [
+        Window(date(2025, 1, 21), date(2025, 1, 26)),
+        Window(date(2025, 1, 26), END),
+    ]
+    with pytest.raises(InputError, match="not a whole interval"):
+        splits.testing_splits(inputs, shop.config("interval=1y"))
+
+
+def test_random_validation_rows_are_neither_tested_nor_is_the_test_learned(sparse):
+    shop, inputs = sparse
+    config = shop.config("evaluation.split=holdout")
+    (test,), (validation,) = (
+        f(inputs, config) for f in (splits.testing_splits, splits.validation_splits)
+    )
+    tested = inputs.interactions.where(test.is_tested(0))
+    assert tested.count() == pytest.approx(0.2 * 495, abs=25)
+    assert tested.where(validation.is_tested(0) | validation.is_learned(0)).isEmpty()
+    assert not inputs.interactions.where(validation.is_tested(0)).isEmpty()
+
+
+def test_the_papers_cohorts(sparse):
+    shop, inputs = sparse
+    config = shop.config("evaluation={min_interactions: 11, new_users: {less_active_half: true}}")
+    day = date(2025, 1, 1)
+    assert hidden_users(active_enough(inputs, config, day), config, day) == [
+        f"u{n}" for n in range(11, 21)
+    ]

@@ -1,0 +1,31 @@
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from recsys.generator import Scale, generate
+
+SCALE = Scale(users=400, items=300, events=20_000, posts=5000)
+
+
+def generated(folder, scale=SCALE):
+    generate(folder, scale)
+    return [pd.read_parquet(folder / name) for name in ("interactions", "posts", "items.parquet")]
+
+
+def test_the_seed_decides_the_data(tmp_path):
+    first, again = generated(tmp_path / "a"), generated(tmp_path / "b")
+    assert all(one.equals(other) for one, other in zip(first, again, strict=True))
+    assert not first[0].equals(generated(tmp_path / "c", replace(SCALE, seed=1))[0])
+
+
+def test_it_has_the_shape_that_it_promises(tmp_path):
+    events, posts, items = generated(tmp_path)
+    assert (len(events), len(posts)) == pytest.approx((SCALE.events, SCALE.posts), rel=0.05)
+    assert len(set(posts["user"]) - set(events["user"])) > 0.1 * SCALE.users
+    activity = events["user"].value_counts()
+    assert activity.head(len(activity) // 10).sum() > 0.3 * len(events)
+    dated = events.merge(items)
+    age = (dated["time"] - pd.to_datetime(dated["released"], utc=True)).dt.days
+    assert age.min() == 0 and age.median() < 40
+    assert set(events["rating"]) == {1, 2, 3, 4, 5}

@@ -1,0 +1,106 @@
+import json
+import os
+import subprocess
+import sys
+
+import mlflow
+import pandas as pd
+import pytest
+
+from recsys.errors import InputError
+from recsys.generator.themes import THEME_WORDS
+from recsys.registry.tracker import tracking_uri
+from tests.shop import SILENT_USER
+
+WITHOUT_SPARK = """
+import json, sys
+sys.modules.update(pyspark=None, petastorm=None)
+import mlflow, pandas
+model = mlflow.pyfunc.load_model("models:/shop@champion")
+items = model.predict(pandas.DataFrame({"user": ["007"]}))["items"][0]
+print(json.dumps([items, sys.modules["recsys"].__file__]))
+"""
+
+
+@pytest.fixture(scope="module")
+def client(shop):
+    return mlflow.MlflowClient(tracking_uri(shop.config()))
+
+
+@pytest.fixture(scope="module")
+def model(client):
+    return mlflow.pyfunc.load_model(client.get_model_version_by_alias("shop", "champion").source)
+
+
+def batch_lists(shop):
+    return shop.table().sort_values("rank").groupby("user").agg(list)
+
+
+def test_it_loads_its_own_code_and_recommends_in_a_process_without_spark(shop, tmp_path):
+    environment = os.environ | {"MLFLOW_TRACKING_URI": tracking_uri(shop.config())}
+    output = subprocess.check_output(
+        [sys.executable, "-c", WITHOUT_SPARK], cwd=tmp_path, env=environment
+    )
+    items, code = json.loads(output)
+    assert items == batch_lists(shop).loc["007", "item"]
+    assert "/code/recsys/" in code
+
+
+def test_nothing_in_the_model_is_pickled(shop):
+    (description,) = (shop.config().workspace / "mlflow-artifacts").rglob("MLmodel")
+    files = [file for file in (description.parent / "data").rglob("*") if file.is_file()]
+    assert {file.suffix for file in files} == {".json", ".parquet", ".safetensors"}
+    assert not list(description.parent.rglob("*.pkl"))
+
+
+def test_its_lists_are_those_of_the_batch(shop, model):
+    batch = batch_lists(shop)
+    served = model.predict(pd.DataFrame({"user": batch.index}))
+    assert served["items"].tolist() == batch["item"].tolist()
+    assert served["reasons"].tolist() == batch["reason"].tolist()
+    assert served["scores"].sum() == pytest.approx(batch["score"].sum(), abs=1e-4)
+    assert served["predicted_ratings"].sum() == pytest.approx(batch["predicted_rating"].sum())
+
+
+def test_unknown_and_repeated_users(shop, model):
+    served = model.predict(pd.DataFrame({"user": ["?", "7", "?"]}), params={"top_n": 3})
+    assert served["basis"][0] == "popular"
+    assert (
+        served["items"][0] == served["items"][2] == batch_lists(shop).loc[SILENT_USER, "item"][:3]
+    )
+
+
+@pytest.mark.parametrize("theme", [0, 5])
+def test_a_stranger_is_served_from_posts_or_recent_items(shop, model, theme):
+    own = [f"i{number}" for number in range(theme, 150, len(THEME_WORDS))]
+    posts = [" ".join(THEME_WORDS[theme][start::3]) for start in range(3)] * 3
+    asked = pd.DataFrame({"user": ["a", "b"], "posts": [posts, []], "recent_items": [[], own[:4]]})
+    served = model.predict(asked, params={"top_n": 4})
+    assert served["basis"].tolist() == ["source", "history"]
+    assert all(len(set(items) & set(own)) >= 2 for items in served["items"])
+    assert not set(served["items"][1]) & set(own[:4])
+
+
+def test_pairs_get_ratings(shop, model):
+    row = shop.table().iloc[0]
+    served = model.predict(pd.DataFrame({"user": [row["user"], "?"], "item": [row["item"], "?"]}))
+    assert served["predicted_ratings"][0] == pytest.approx([row["predicted_rating"]])
+    assert served["basis"].tolist() == ["history", "unknown_both"]
+
+
+def test_bad_requests_are_refused(model):
+    with pytest.raises(InputError, match="top_n must be from 1 to 1000"):
+        model.predict(pd.DataFrame({"user": ["a"]}), params={"top_n": 10**9})
+    with pytest.raises(InputError, match="did you mean 'forum'"):
+        model.predict(pd.DataFrame({"user": ["a"], "posts": [["x"]], "source": ["foum"]}))
+
+
+def test_the_run_is_tracked(shop, client):
+    record = shop.live.record
+    data = client.get_run(record.mlflow_run).data
+    assert (data.params["ranking.model"], data.params["as_of"]) == ("unified", "2025-04-01")
+    assert data.params["engine"] == record.parameters["engine"]
+    assert data.metrics["validation.ndcg_new"] == record.validation["ndcg_new"].model
+    name, curve = max(record.curves.items(), key=lambda pair: len(pair[1]))
+    assert len(client.get_metric_history(record.mlflow_run, name)) == len(curve) > 1
+    assert "report.html" in [file.path for file in client.list_artifacts(record.mlflow_run)]
