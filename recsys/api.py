@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -27,7 +27,7 @@ from recsys.recommender import inspection
 from recsys.recommender.fresh_activity import Request, users_of
 from recsys.recommender.recommender import ROW, Recommender
 
-Frame = pd.DataFrame | SparkFrame
+Frame: TypeAlias = pd.DataFrame | SparkFrame
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Crossloop:
 
     def predict(self, pairs: Frame) -> pd.DataFrame:
         """`pairs` with predicted_rating and rating_basis added."""
-        rows = pairs.toPandas() if isinstance(pairs, SparkFrame) else pairs
+        rows = pairs.toArrow().to_pandas() if isinstance(pairs, SparkFrame) else pairs
         if not {c.USER, c.ITEM} <= set(rows.columns):
             raise InputError("pairs needs the columns user and item.")
         ids = pa.table({name: pa.array(rows[name]).cast(pa.string()) for name in (c.USER, c.ITEM)})

@@ -7,7 +7,7 @@ import typer
 from recsys.cli.display import say, show_table
 from recsys.cli.options import Conf, Overrides
 from recsys.config.loading import load_config
-from recsys.pipeline.workspace import Run, Workspace
+from recsys.pipeline.workspace import Pointer, Run, Workspace
 
 
 def promote(
@@ -46,7 +46,7 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
             run.id,
             run.record.as_of or "",
             run.record.model_version or "",
-            _state(run, pointer and pointer.run),
+            _state(run, pointer),
         )
         for run in runs
     ]
@@ -62,9 +62,9 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
         say("The champion alias was behind, and is now on the live run.")
 
 
-def _state(run: Run, live: str | None) -> str:
+def _state(run: Run, pointer: Pointer | None) -> str:
     record = run.record
-    if run.id == live:
+    if pointer and run.id == pointer.run:
         return "live"
     if record.published:
         return "was live"

@@ -39,7 +39,7 @@ def hidden_users(inputs: Inputs, config: Config, as_of: date) -> list[str]:
     if choice.path:
         return _listed(inputs, choice)
     if choice.less_active_half:
-        counts = _counts(visible_at(inputs, config, as_of).interactions).toPandas()
+        counts = _counts(visible_at(inputs, config, as_of).interactions).toArrow().to_pandas()
         return sorted(counts.sort_values(["count", USER])[USER][: len(counts) // 2])
     default = DEFAULT_NEW_SHARE if config.inputs.sources else 0.0
     share = default if choice.share is None else choice.share

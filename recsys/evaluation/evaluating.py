@@ -37,7 +37,8 @@ def evaluate(
     if given and given.dates and not config.evaluation.dates:
         dated = config.evaluation.model_copy(update={"dates": given.dates})
         config = config.model_copy(update={"evaluation": dated})
-    parts, curves, samples, topics = [], {}, [], []
+    curves: dict[str, list[float]] = {}
+    parts, samples, topics = [], [], []
     with open_bench(config, monitor or Monitor()) as bench:
         tracker, splits = Tracker(config), testing_splits(bench.inputs, config)
         if given and not isinstance(splits[0], Window):

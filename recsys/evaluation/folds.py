@@ -139,7 +139,7 @@ class Fold:
     def _kept(self, name: str, compute: Callable[[], DataFrame]) -> pd.DataFrame:
         return kept_table(
             self.folder / f"{name}.parquet",
-            lambda: compute().toPandas().sort_values([USER, ITEM], ignore_index=True),
+            lambda: compute().toArrow().to_pandas().sort_values([USER, ITEM], ignore_index=True),
         )
 
     def _numbered(self, rows: pd.DataFrame) -> pd.DataFrame:

@@ -54,6 +54,9 @@ class SparkALS(Ranker[SparkALSSettings]):
         return self.user_factors[users.index] @ self.item_factors.T
 
     def _dense(self, factors: DataFrame, size: int) -> np.ndarray:
-        rows, dense = factors.toPandas(), np.zeros((size, self.settings.dimensions), np.float32)
+        rows, dense = (
+            factors.toArrow().to_pandas(),
+            np.zeros((size, self.settings.dimensions), np.float32),
+        )
         dense[rows["id"]] = np.stack(list(rows["features"]))
         return dense

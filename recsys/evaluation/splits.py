@@ -107,7 +107,7 @@ def _wide_enough(end: date, n_windows: int, inputs: Inputs, config: Config) -> d
     events = visible.interactions.select(USER, TIME, F.col(TIME).alias("event"))
     rows = events.union(visible.posts.select(USER, TIME, F.lit(None)))
     spans = rows.groupBy(USER).agg(F.min(TIME).alias("first"), F.max("event").alias("last"))
-    users = spans.dropna().select("first", "last").toPandas()
+    users = spans.dropna().select("first", "last").toArrow().to_pandas()
     starts = np.zeros(0)
     if len(users):
         starts = timeline_back_from(end, config.interval, users["first"].min()).cutoffs[1:]

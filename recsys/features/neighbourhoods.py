@@ -4,7 +4,7 @@ A panel is a range of items with all their users, small enough for one executor.
 would not be exact.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -51,7 +51,7 @@ def top_neighbours(
     )
     tasks = [(block, panel) for block in blocks for panel in panels]
 
-    def compute(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def compute(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for block, panel in (tasks[number] for number in batch["id"].to_pylist()):
                 item_users = _read_items(scratch, n_users, block).T.tocsr()

@@ -102,7 +102,9 @@ class FeatureStore:
             return sparse.csr_array((text["count"][kept], cells), (len(items), width))
 
         return Catalogue(
-            *(items[name].to_numpy() for name in (AVAILABLE_FROM, AVAILABLE_UNTIL, "launch")),
+            available_from=items[AVAILABLE_FROM].to_numpy(),
+            available_until=items[AVAILABLE_UNTIL].to_numpy(),
+            launch=items["launch"].to_numpy(),
             topics=matrix(text["is_topic"], self.text_model.n_topics).toarray(),
             terms=matrix(~text["is_topic"], len(self.text_model.terms)),
         )

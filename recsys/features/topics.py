@@ -1,6 +1,6 @@
 """Fit topics on a bounded sample, then count topics and terms over all text on the executors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -60,7 +60,7 @@ def daily_counts(documents: DataFrame, model: TextModel) -> DataFrame:
     context = documents.sparkSession.sparkContext
     shared = context.broadcast(model)
 
-    def count(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             networks = batch["network"].to_numpy()
             for network in np.unique(networks):

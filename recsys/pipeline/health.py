@@ -22,7 +22,7 @@ def network_health(visible: Visible, index: Index) -> dict[str, NetworkHealth]:
         visible.posts.select(F.concat(F.lit("sources."), "network"), c.USER, c.TIME)
     )
     age = F.least(day_number(index.as_of) - 1 - F.floor(c.TIME), F.lit(DAYS_KEPT)).alias("age")
-    by_day = rows.groupBy("network", age).count().toPandas()
+    by_day = rows.groupBy("network", age).count().toArrow().to_pandas()
     overlaps = _overlaps(rows, names[1:]) if index.sources else {}
     health = {}
     for name in names:
@@ -43,7 +43,7 @@ def list_health(lists: DataFrame, store: FeatureStore, top_n: int) -> ListHealth
     broken = F.count_if(total.isNull() | (total >= float("inf"))).alias("broken")
     firsts = F.count_if(F.col(c.RANK) == 1).alias("users")
     counts = lists.groupBy(c.BASIS, c.ITEM).agg(F.count("*").alias("places"), firsts, broken)
-    found = counts.toPandas()
+    found = counts.toArrow().to_pandas()
     places, users = found.groupby(c.ITEM)["places"].sum(), int(found["users"].sum())
     missing = len(store.index.users) - users
     if missing and users:

@@ -48,7 +48,12 @@ def save_pyfunc(model: Path, destination: Path) -> None:
 
 def _signature(top_n: int) -> ModelSignature:
     text, texts, numbers = DataType.string, Array(DataType.string), Array(DataType.double)
-    optional = {c.ITEM: text, "posts": texts, "source": text, "recent_items": texts}
+    optional: dict[str, DataType | Array] = {
+        c.ITEM: text,
+        "posts": texts,
+        "source": text,
+        "recent_items": texts,
+    }
     lists = {"items": texts, "scores": numbers, "reasons": texts, "predicted_ratings": numbers}
     user = ColSpec(text, c.USER)
     return ModelSignature(

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 
 INK = "#1f6f8b"
 CURVES_PER_ROW = 4
-_STYLE = {
+_STYLE: Any = {
     "font.size": 9,
     "text.parse_math": False,
     "axes.spines.top": False,

@@ -1,7 +1,7 @@
 """The published tables, computed on the executors."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -30,7 +30,7 @@ TASKS_PER_CORE = 4
 def recommendations(spark: SparkSession, model: Path) -> DataFrame:
     """Each bucket of users is scored in the same blocks, whichever task gets it."""
 
-    def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for bucket in batch["id"].to_pylist():
                 yield from _bucket_lists(_loaded(model), bucket)

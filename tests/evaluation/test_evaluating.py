@@ -109,7 +109,8 @@ def test_given_lists_need_a_backtest(shop, tmp_path):
 
 
 def test_tuning_stays_before_the_test_and_prints_settings_that_load(shop):
-    overrides = [DATED, "tuning={trials: 4, windows: 1}"]
+    poor = "evaluation.variants.timepop.settings.intervals=52"
+    overrides = [DATED, "tuning={trials: 4, windows: 1}", poor]
     config = shop.config(*overrides)
     with open_bench(config, Monitor()) as bench:
         assert [split.end for split in validation_splits(bench.inputs, config)] == [AS_OF]
