@@ -14,3 +14,7 @@ inputs:
     encoding: latin-1
     columns: { item: 0, title: 1, text: [1, 2] }
 topics: { count: 20 }
+evaluation: # few users return late in this data, so the windows are long
+  dates: [2002-06-01, 2002-10-01]
+  window: 4mo
+tuning: { trials: 6, windows: 1 }

@@ -10,3 +10,7 @@ inputs:
     path: ../data/ml-latest-small/movies.csv
     columns: { item: movieId, title: title, text: [title, genres] }
 topics: { count: 20 }
+evaluation: # about 20 users return in a year
+  dates: [2015-01-01, 2016-01-01, 2017-01-01, 2018-01-01]
+  window: 1y
+tuning: { trials: 6, windows: 2 }

@@ -1,13 +1,16 @@
 """Commands that compare and tune models."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from recsys.cli.display import TerminalMonitor, say, show_table
 from recsys.cli.options import Conf, Models, Overrides
 from recsys.config.loading import load_config
+
+if TYPE_CHECKING:
+    from recsys.evaluation.evaluating import Evaluated
 
 
 def evaluate(
@@ -19,11 +22,15 @@ def evaluate(
     """Compare models on a backtest or by cross-validation."""
     from recsys.evaluation import evaluating
     from recsys.evaluation.contenders import choose_contenders
-    from recsys.report.comparison import as_text
 
     config = load_config(conf, overrides)
     contenders = choose_contenders(config, _names(models))
-    result = evaluating.evaluate(config, contenders, lists, TerminalMonitor())
+    print_findings(evaluating.evaluate(config, contenders, lists, TerminalMonitor()))
+
+
+def print_findings(result: "Evaluated") -> None:
+    from recsys.report.comparison import as_text
+
     for section in result.findings.sections:
         show_table(section.title, as_text(section, result.findings.names))
         if section.note:

@@ -42,6 +42,7 @@ class Evaluation(Section):
     test_share: float = Field(0.2, gt=0, lt=1)
     folds: int = Field(5, ge=2, le=20)
     new_users: NewUsers = NewUsers()
+    new_items: float = Field(0, ge=0, lt=1)
     min_interactions: int = Field(0, ge=0)
     max_users: int = Field(20_000, ge=1)
     seeds: int = Field(1, ge=1, le=20)

@@ -146,6 +146,8 @@ class Config(Section):
         ]:
             if is_set and not mapped:
                 raise ValueError(f"{key} needs inputs.interactions.columns.{column}")
+        if self.evaluation.new_items and not self.inputs.items:
+            raise ValueError("evaluation.new_items needs inputs.items")
         if self.ranker is None and self.rater is None:
             raise ValueError("ranking.model is none and there is no rater, so nothing would run")
         return self

@@ -44,6 +44,7 @@ class Bench:
         inputs = active_enough(self.inputs, config, first_date)
         hidden = hidden_users(inputs, config, first_date)
         settings = config.model_dump(mode="json", include=_FEATURE_SETTINGS)
+        settings |= config.evaluation.model_dump(include={"new_items"}, exclude_defaults=True)
         least = config.evaluation.min_interactions
         for split in splits:
             key = digest(settings, asdict(split), hidden, least and (least, first_date))

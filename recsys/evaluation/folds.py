@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, RATING, TIME, USER
@@ -25,6 +25,7 @@ from recsys.models.rating.base import RatingData
 from recsys.models.snapshot import Snapshot
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.monitor import Monitor
+from recsys.recommender.index import NUMBER
 from recsys.recommender.state import RATINGS
 
 MAX_RATING_USERS = 100_000
@@ -67,11 +68,20 @@ class Fold:
     def choices(self) -> pd.DataFrame:
         """(user, item, chosen) in numbers, for the users and items known at the date.
 
-        `chosen` is true for a goal event among the test rows, and false for an item that a hidden
-        user had before.
+        `chosen` is true for a goal event among the test rows, and false for an item that the
+        user had in a row that is hidden from the models.
         """
         self._build("index", "ratings")
         return self._numbered(self._kept("choices", self._choices)).query("user >= 0 and item >= 0")
+
+    @cached_property
+    def candidates(self) -> np.ndarray:
+        """(items,) those available; with `new_items`, only those whose events are hidden."""
+        available = self.snapshot.catalogue.available(self.snapshot.timeline.as_of)
+        if not self.config.evaluation.new_items:
+            return available
+        items = self.store.items(self.inputs.items.sparkSession).where(self._is_new_item)
+        return available & np.isin(np.arange(len(available)), items.toArrow()[NUMBER].to_numpy())
 
     @cached_property
     def test_ratings(self) -> pd.DataFrame:
@@ -82,7 +92,9 @@ class Fold:
 
     @cached_property
     def _stages(self) -> FeatureStages:
-        learned = self.inputs.interactions.join(self._hidden, USER, "anti")
+        learned = self.inputs.interactions.where(~self._is_new_item).join(
+            self._hidden, USER, "anti"
+        )
         if not isinstance(self.split, Window):
             learned = learned.where(self.split.is_learned(self.config.seed))
         # A hidden user who has no posts still exists, and gets what anyone unknown would get.
@@ -110,8 +122,11 @@ class Fold:
         tested = rows.where("tested")
         disliked = feedback.disliked_pairs(feedback.latest_ratings(tested), lowest)
         chosen = feedback.daily_events(tested, disliked, rules).where("goal")
-        earlier = rows.where("NOT tested").join(self._hidden, USER, "semi")
-        had = feedback.daily_events(earlier, disliked.limit(0), rules).where("had")
+        earlier = rows.where("NOT tested")
+        unseen = earlier.join(self._hidden, USER, "semi").unionByName(
+            earlier.where(self._is_new_item)
+        )
+        had = feedback.daily_events(unseen, disliked.limit(0), rules).where("had")
         return chosen.select(USER, ITEM, F.lit(True).alias("chosen")).union(
             had.select(USER, ITEM, F.lit(False))
         )
@@ -130,6 +145,10 @@ class Fold:
         if isinstance(split, Window):
             return rows.withColumn("tested", F.col(TIME) >= day_number(split.as_of))
         return rows.withColumn("tested", split.is_tested(self.config.seed))
+
+    @property
+    def _is_new_item(self) -> Column:
+        return draw(self.config.seed + 3, ITEM) < self.config.evaluation.new_items
 
     @cached_property
     def _hidden(self) -> DataFrame:

@@ -27,13 +27,13 @@ Scorer = Callable[[Users, np.ndarray], ScoredBlock]
 def measure_ranker(ranker: Ranker, fold: Fold) -> pd.DataFrame:
     """Without rows for new users if the ranker cannot serve them."""
     train_ranker(ranker, fold.snapshot, validate=False)
-    maker = ListMaker.at(fold.snapshot, ranker)
+    maker = _list_maker(ranker, fold)
     return _measure_lists(maker, maker.score, fold, ranker.serves_new_users)
 
 
 def measure_given_lists(lists: GivenLists, fold: Fold) -> pd.DataFrame:
     """A user who is not in the file has an empty list. AUC needs scores for all items."""
-    maker, given = ListMaker.at(fold.snapshot, Fallback()), lists.numbered(fold.store.index)
+    maker, given = _list_maker(Fallback(), fold), lists.numbered(fold.store.index)
 
     def score(users: Users, allowed: np.ndarray) -> ScoredBlock:
         scores = scores_from(given, users.index, fold.snapshot.n_items)
@@ -51,6 +51,10 @@ def measure_rater(rater: Rater, fold: Fold) -> pd.DataFrame:
     errors = rater.predict(pairs, data.ratings, data.neighbours) - test[RATING].to_numpy()
     cohort = np.where(np.isin(pairs.user, data.ratings.user), EXISTING, NEW)
     return pd.DataFrame({USER: test["id"], COHORT: cohort, "rmse": errors**2, "mae": abs(errors)})
+
+
+def _list_maker(ranker: Ranker, fold: Fold) -> ListMaker:
+    return replace(ListMaker.at(fold.snapshot, ranker), available=fold.candidates)
 
 
 def _measure_lists(maker: ListMaker, score: Scorer, fold: Fold, with_new: bool) -> pd.DataFrame:
@@ -93,7 +97,7 @@ def _measure_lists(maker: ListMaker, score: Scorer, fold: Fold, with_new: bool) 
 
 
 def _truth(fold: Fold, available: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """What each user chose and could have been given, and what hidden users already had."""
+    """What each user chose and could have been given, and what they had in hidden rows."""
     data, rows = fold.snapshot, fold.choices
 
     def matrix(kept: pd.DataFrame) -> sparse.csr_array:

@@ -93,6 +93,13 @@ def test_hidden_users_are_new_to_every_model(shop, tmp_path):
     assert means(result, "existing").loc["spark-als", "auc"] > 0.6
 
 
+def test_items_that_nobody_has_had_are_found_by_their_text(shop):
+    config = shop.config(DATED, NOBODY_HIDDEN, "evaluation.new_items=0.3", "top_n=3")
+    found = means(evaluate(config, choose_contenders(config, ["unified", "pop"])), "existing")
+    assert found.loc["pop", "auc"] == 0.5
+    assert found.loc["unified", "auc"] > 0.7
+
+
 def test_k_fold_tests_every_rating_once(shop):
     config = shop.config("evaluation={split: kfold, folds: 2}", NOBODY_HIDDEN)
     summary = evaluate(config, choose_contenders(config, ["icf"])).findings.summary
