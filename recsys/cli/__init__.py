@@ -7,7 +7,7 @@ import typer
 
 from recsys.cli import comparing, operating, reading, running, starting
 from recsys.cli.display import say
-from recsys.errors import CrossloopError
+from recsys.errors import CrossloopError, without_passwords
 
 COMMANDS: list[Callable[..., None]] = [
     running.demo,
@@ -49,3 +49,6 @@ def _invoke(commands: Sequence[Callable[..., None]], arguments: list[str] | None
     except CrossloopError as error:
         say(f"Error: {error}", stderr=True)
         sys.exit(error.exit_code)
+    except OSError as error:  # a full disk or a missing permission, which a traceback would bury
+        say(f"Error: {without_passwords(str(error))}", stderr=True)
+        sys.exit(1)

@@ -16,9 +16,9 @@ def promote(
     overrides: Overrides = None,
 ) -> None:
     """Publish a run that was held back, and lift any hold."""
-    from recsys.pipeline import publishing
+    from recsys.pipeline.publishing import Publisher
 
-    _now_live(publishing.promote(load_config(conf, overrides), run))
+    _now_live(Publisher(load_config(conf, overrides)).promote(run))
 
 
 def rollback(
@@ -27,16 +27,16 @@ def rollback(
     overrides: Overrides = None,
 ) -> None:
     """Go back to the run that was live before."""
-    from recsys.pipeline import publishing
+    from recsys.pipeline.publishing import Publisher
 
-    _now_live(publishing.rollback(load_config(conf, overrides), hold))
+    _now_live(Publisher(load_config(conf, overrides)).rollback(hold))
 
 
 def status(conf: Conf, overrides: Overrides = None) -> None:
     """List the runs, and check that the `champion` alias is on the live one."""
     import pandas as pd
 
-    from recsys.pipeline import publishing
+    from recsys.pipeline.publishing import Publisher
 
     config = load_config(conf, overrides)
     workspace = Workspace(config)
@@ -58,7 +58,7 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
     _now_live(workspace.require_live())
     if pointer.hold:
         say("On hold: no run publishes until `recsys promote`.")
-    if publishing.mend_alias(config):
+    if Publisher(config).mend_alias():
         say("The champion alias was behind, and is now on the live run.")
 
 

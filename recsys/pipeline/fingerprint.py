@@ -17,7 +17,7 @@ from recsys.inputs.files import list_files
 from recsys.spark import start_spark
 
 # These change where or how fast a run works, but not what it computes.
-_OPERATIONAL = {"workspace", "keep_runs", "spark", "evaluation", "tuning"}
+_OPERATIONAL = {"workspace", "keep_runs", "mlflow", "spark", "evaluation", "tuning"}
 
 
 def digest(*parts: Any) -> str:

@@ -25,14 +25,12 @@ from recsys.features.feedback import check_event_types
 from recsys.features.store import FeatureStore
 from recsys.inputs import open_inputs, read_inputs
 from recsys.models.base import Runtime
-from recsys.pipeline import health, publishing
+from recsys.pipeline import health
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.fingerprint import run_key
 from recsys.pipeline.monitor import Monitor
-from recsys.pipeline.publishing import Outcome
-from recsys.pipeline.registering import register
-from recsys.pipeline.workspace import Run, Workspace
-from recsys.registry.tracker import Tracker
+from recsys.pipeline.publishing import Outcome, Publisher
+from recsys.pipeline.workspace import Run
 from recsys.spark import start_spark
 from recsys.training.saving import train_and_save
 from recsys.training.setup import check_models, runtime_for
@@ -64,17 +62,17 @@ def run_nightly(
     monitor: Monitor | None = None,
 ) -> Result:
     """Run every unfinished stage up to `until`. With `full`, no earlier work is reused."""
-    monitor, workspace = monitor or Monitor(), Workspace(config)
+    monitor, publisher = monitor or Monitor(), Publisher(config)
+    workspace = publisher.workspace
     runtime = runtime_for(config, monitor.progress)
     check_models(config, runtime)
     as_of = as_of or (None if config.timed else config.today)
     with workspace.locked():
         key = run_key(config, as_of, workspace.spark_log)
-        tracker = Tracker(config)
-        publishing.follow_pointer(workspace, tracker)
+        publisher.follow_pointer()
         same = [] if full else [run for run in workspace.runs() if run.record.key == key]
         run = same[-1] if same else workspace.new_run(key)
-        night = _Night(config, workspace, run, as_of, runtime, tracker)
+        night = _Night(config, publisher, run, as_of, runtime)
         for name in list(STAGES)[: list(STAGES).index(until) + 1]:
             if name not in run.record.seconds:
                 with monitor.stage(STAGES[name]):
@@ -82,20 +80,19 @@ def run_nightly(
         if until != "publish":
             return Result(run, Outcome.PARTIAL)
         try:
-            outcome = publishing.publish(workspace, run, tracker, shadow)
+            outcome = publisher.publish(run, shadow)
             return Result(Run.open(run.folder), outcome)
         finally:
-            publishing.prune(workspace, tracker, config.keep_runs)
+            publisher.prune()
 
 
 @dataclass(frozen=True)
 class _Night:
     config: Config
-    workspace: Workspace
+    publisher: Publisher
     run: Run
     as_of: date | None
     runtime: Runtime
-    tracker: Tracker
 
     def do(self, stage: str) -> None:
         action: Callable[[], None] = getattr(self, stage)
@@ -113,6 +110,7 @@ class _Night:
         inputs = read_inputs(self.spark, config.inputs, config.timezone, self.run.folder / "inputs")
         check_event_types(inputs.interactions, config.feedback)
         record.as_of = self.as_of or day_after_newest(inputs.interactions, config)
+        record.as_of_given = self.as_of is not None
         self.features.index()
         index = self.store.index
         record.input_rows = {name: asdict(counts) for name, counts in inputs.counts.items()}
@@ -158,12 +156,11 @@ class _Night:
             run.record.lists = health.list_health(lists, store, config.top_n)
 
     def publish(self) -> None:
-        publishing.apply_gate(self.run, self.workspace.live())
-        register(self.config, self.run, self.tracker)
+        self.publisher.check_and_register(self.run)
 
     @cached_property
     def spark(self) -> SparkSession:
-        return start_spark(self.workspace.spark_log, self.config.spark)
+        return start_spark(self.publisher.workspace.spark_log, self.config.spark)
 
     @cached_property
     def store(self) -> FeatureStore:

@@ -3,10 +3,12 @@
 import shutil
 from contextlib import suppress
 from enum import StrEnum
+from functools import cached_property
 
 from recsys.config.job import Config
 from recsys.errors import BusyError, InputError, RefusedError
 from recsys.pipeline.gate import broken_output, judge
+from recsys.pipeline.registering import register
 from recsys.pipeline.workspace import Pointer, Run, Workspace
 from recsys.registry.tracker import Tracker
 
@@ -22,111 +24,127 @@ class Outcome(StrEnum):
     PARTIAL = "The stage is done."
 
 
-def is_backfill(run: Run, live: Run | None) -> bool:
-    dates = run.record.as_of, live and live.record.as_of
-    return bool(dates[0] and dates[1] and dates[0] < dates[1])
+class Publisher:
+    """`promote`, `rollback` and `mend_alias` take the workspace's lock; the rest expect it held."""
 
+    def __init__(self, config: Config) -> None:
+        self.config, self.workspace = config, Workspace(config)
 
-def apply_gate(run: Run, live: Run | None) -> None:
-    """An earlier date is expected to have less data, so a backfill is judged on its own."""
-    compared = None if live is None or is_backfill(run, live) else live.record
-    verdict = judge(run.record, compared)
-    run.record.refusals, run.record.warnings = verdict.refusals, verdict.warnings
+    @cached_property
+    def tracker(self) -> Tracker:
+        return Tracker(self.config)
 
+    def check_and_register(self, run: Run) -> None:
+        self._apply_gate(run)
+        register(self.config, run, self.tracker)
 
-def publish(workspace: Workspace, run: Run, tracker: Tracker, shadow: bool) -> Outcome:
-    pointer, live = workspace.pointer(), workspace.live()
-    if run.record.published or (live and live.id == run.id):
-        return Outcome.UNCHANGED
-    apply_gate(run, live)
-    run.save()
-    if run.record.refusals:
-        raise RefusedError(
-            " ".join(["Refused to publish.", *run.record.refusals])
-            + (f" Run {live.id} stays live." if live else "")
-            + f" Report: {run.report}"
-        )
-    if shadow:
-        return Outcome.SHADOW
-    if is_backfill(run, live):
-        return Outcome.BACKFILL
-    if pointer and pointer.hold:
-        return Outcome.HELD
-    _make_live(workspace, run, tracker)
-    return Outcome.PUBLISHED
+    def publish(self, run: Run, shadow: bool) -> Outcome:
+        pointer = self.workspace.pointer()
+        if run.record.published:
+            return Outcome.UNCHANGED
+        self._apply_gate(run)  # again, since another run may have gone live after a shadow run
+        run.save()
+        if run.record.refusals:
+            stays = [f"Run {pointer.run} stays live."] if pointer else []
+            reasons = " ".join([*run.record.refusals, *stays])
+            raise RefusedError(f"Refused to publish. {reasons} Report: {run.report}")
+        if shadow:
+            return Outcome.SHADOW
+        if self._is_behind_live(run):
+            return Outcome.BACKFILL
+        if pointer and pointer.hold:
+            return Outcome.HELD
+        self._make_live(run)
+        return Outcome.PUBLISHED
 
+    def promote(self, run_id: str | None = None) -> Run:
+        """Publish a run whatever the gate doubted, by default the newest, and lift any hold."""
+        with self.workspace.locked():
+            finished = [run for run in self.workspace.runs() if run.record.mlflow_run]
+            if not (run_id or finished):
+                raise InputError(f"{self.workspace.folder} has no finished run to promote.")
+            run = self.workspace.run(run_id) if run_id else finished[-1]
+            if broken := " ".join(broken_output(run.record)):
+                raise RefusedError(f"Run {run.id} cannot be promoted. {broken}")
+            if not run.record.model_version:
+                raise InputError(f"Run {run.id} did not finish, so it cannot be promoted.")
+            self._make_live(run)
+            return self.workspace.require_live()
 
-def promote(config: Config, run_id: str | None = None) -> Run:
-    """Publish a run whatever the gate doubted, by default the newest, and lift any hold."""
-    workspace = Workspace(config)
-    with workspace.locked():
-        finished = [run for run in workspace.runs() if run.record.mlflow_run]
-        if not (run_id or finished):
-            raise InputError(f"{workspace.folder} has no finished run to promote.")
-        run = workspace.run(run_id) if run_id else finished[-1]
-        if broken := " ".join(broken_output(run.record)):
-            raise RefusedError(f"Run {run.id} cannot be promoted. {broken}")
-        if not run.record.model_version:
-            raise InputError(f"Run {run.id} did not finish, so it cannot be promoted.")
-        _make_live(workspace, run, Tracker(config))
-        return run
+    def rollback(self, hold: bool = False) -> Run:
+        with self.workspace.locked():
+            pointer, earlier = self.workspace.pointer(), self._earlier_runs()
+            if not (pointer and earlier):
+                raise InputError(f"{self.workspace.folder} has no earlier published run.")
+            # The pointer moves first, so a rollback works while MLflow is down.
+            back = Pointer(run=earlier[-1], earlier=earlier[:-1], hold=hold or pointer.hold)
+            self.workspace.point(back)
+            self.follow_pointer()
+            return self.workspace.require_live()
 
+    def mend_alias(self) -> bool:
+        """Whether the alias had to be moved. A run at work is left to do that itself."""
+        with suppress(BusyError), self.workspace.locked():
+            before = self.tracker.champion()
+            self.follow_pointer()
+            return self.tracker.champion() != before
+        return False
 
-def rollback(config: Config, hold: bool = False) -> Run:
-    workspace = Workspace(config)
-    with workspace.locked():
-        earlier = _still_there(workspace, workspace.pointer())
-        if not earlier:
-            raise InputError(f"{workspace.folder} has no earlier published run to go back to.")
-        tracker, was_held = Tracker(config), (pointer := workspace.pointer()) and pointer.hold
-        workspace.point(Pointer(run=earlier[-1], earlier=earlier[:-1], hold=bool(hold or was_held)))
-        follow_pointer(workspace, tracker)
-        return workspace.require_live()
-
-
-def follow_pointer(workspace: Workspace, tracker: Tracker) -> None:
-    """Also mends what a run left undone if it died just after moving the pointer."""
-    if live := workspace.live():
+    def follow_pointer(self) -> None:
+        """Also mends what a killed run left undone, and a registry that is new or was emptied."""
+        tracker = self.tracker  # even with nothing live, so that a dead server stops a run early
+        if not (live := self.workspace.live()):
+            return
+        if not tracker.versions_of(str(live.record.mlflow_run)):
+            register(self.config, live, tracker)
+        live.record.published = True
+        live.save()
         tracker.set_champion(str(live.record.model_version))
-        if not live.record.published:
-            live.record.published = True
-            live.save()
 
+    def prune(self) -> None:
+        """Keeps the newest finished runs, the live one and the one before it."""
+        workspace = self.workspace
+        runs, pointer = workspace.runs(), workspace.pointer()
+        finished = [run.id for run in runs if run.record.mlflow_run]
+        kept = {
+            *finished[-self.config.keep_runs :],
+            *self._earlier_runs()[-1:],
+            pointer and pointer.run,
+        }
+        for run in runs:
+            if run.id not in kept and finished and run.id < finished[-1]:
+                if run.record.mlflow_run:
+                    self.tracker.forget(run.record.mlflow_run)
+                # Renamed first, so that a half-deleted run is never taken for a whole one.
+                run.folder.rename(workspace.folder / f".pruned-{run.id}")
+        for folder in workspace.folder.glob(".pruned-*"):
+            shutil.rmtree(folder)
+        for log in sorted(workspace.spark_log.parent.glob("spark-????-??-??.log"))[:-KEPT_LOGS]:
+            log.unlink()
 
-def mend_alias(config: Config) -> bool:
-    """Whether the alias had to be moved. A run at work is left to do that itself."""
-    workspace, tracker = Workspace(config), Tracker(config)
-    with suppress(BusyError), workspace.locked():
-        was_behind = tracker.champion() != workspace.require_live().record.model_version
-        follow_pointer(workspace, tracker)
-        return was_behind
-    return False
+    def _apply_gate(self, run: Run) -> None:
+        """An earlier date has less data, so one that was asked for is judged on its own.
 
+        A default date that moves back means that the newest rows are gone, and is no excuse.
+        """
+        live = self.workspace.live()
+        alone = run.record.as_of_given and self._is_behind_live(run)
+        verdict = judge(run.record, None if alone or live is None else live.record)
+        run.record.refusals, run.record.warnings = verdict.refusals, verdict.warnings
 
-def prune(workspace: Workspace, tracker: Tracker, keep: int) -> None:
-    """Keeps the newest finished runs, the live one and the one before it."""
-    runs, pointer = workspace.runs(), workspace.pointer()
-    finished = [run.id for run in runs if run.record.mlflow_run]
-    kept = {*finished[-keep:], *([pointer.run, *pointer.earlier[-1:]] if pointer else [])}
-    for run in runs:
-        if run.id not in kept and finished and run.id < finished[-1]:
-            if run.record.mlflow_run:
-                tracker.forget(run.record.mlflow_run, run.record.model_version)
-            # Renamed first, so that a half-deleted run is never taken for a whole one.
-            run.folder.rename(workspace.folder / f".pruned-{run.id}")
-    for folder in workspace.folder.glob(".pruned-*"):
-        shutil.rmtree(folder)
-    for log in sorted(workspace.spark_log.parent.glob("spark-????-??-??.log"))[:-KEPT_LOGS]:
-        log.unlink()
+    def _is_behind_live(self, run: Run) -> bool:
+        live = self.workspace.live()
+        own, theirs = run.record.as_of, live.record.as_of if live else None
+        return bool(own and theirs and own < theirs)
 
+    def _make_live(self, run: Run) -> None:
+        pointer = self.workspace.pointer()
+        before = [*self._earlier_runs(), pointer.run] if pointer else []
+        self.workspace.point(
+            Pointer(run=run.id, earlier=[each for each in before if each != run.id])
+        )
+        self.follow_pointer()
 
-def _make_live(workspace: Workspace, run: Run, tracker: Tracker) -> None:
-    pointer = workspace.pointer()
-    before = [*_still_there(workspace, pointer), pointer.run] if pointer else []
-    workspace.point(Pointer(run=run.id, earlier=[each for each in before if each != run.id]))
-    follow_pointer(workspace, tracker)
-
-
-def _still_there(workspace: Workspace, pointer: Pointer | None) -> list[str]:
-    present = {run.id for run in workspace.runs()}
-    return [run_id for run_id in (pointer.earlier if pointer else []) if run_id in present]
+    def _earlier_runs(self) -> list[str]:
+        pointer, present = self.workspace.pointer(), {run.id for run in self.workspace.runs()}
+        return [run_id for run_id in (pointer.earlier if pointer else []) if run_id in present]

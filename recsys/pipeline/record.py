@@ -30,6 +30,7 @@ class Record(BaseModel):
     key: str
     """Runs with the same key compute the same thing."""
     as_of: date | None = None
+    as_of_given: bool = False
     seconds: dict[str, float] = {}
     """For each finished stage."""
     parameters: dict[str, Any] = {}

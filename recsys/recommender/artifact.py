@@ -15,7 +15,7 @@ from recsys.models.neighbours import Neighbours
 from recsys.models.ranking import ranker_type
 from recsys.models.ranking.lists import ListMaker
 from recsys.models.rating import rater_type
-from recsys.models.rating.base import Rater
+from recsys.models.rating.base import Rater, RatingData
 from recsys.recommender.choice import ModelT, make_model
 from recsys.recommender.index import Index
 from recsys.recommender.state import UserState
@@ -31,9 +31,14 @@ def save_ranker(folder: Path, name: str, maker: ListMaker) -> None:
     _save_arrays(folder, "items", {"available": maker.available, "fallback": maker.fallback})
 
 
-def save_rater(folder: Path, name: str, rater: Rater, neighbours: Neighbours) -> None:
+def save_rater(folder: Path, name: str, rater: Rater, data: RatingData) -> None:
     _save_model(folder, "rater", name, rater)
-    _save_arrays(folder, "neighbours", vars(neighbours))
+    _save_arrays(folder, "neighbours", vars(data.neighbours))
+    rated = {
+        "users": np.bincount(data.ratings.user, minlength=data.n_users) > 0,
+        "items": np.bincount(data.ratings.item, minlength=data.n_items) > 0,
+    }
+    _save_arrays(folder, "rated", rated)
 
 
 def save_manifest(folder: Path, top_n: int) -> None:
@@ -48,6 +53,7 @@ class Artifact:
         manifest = json.loads((folder / MANIFEST).read_text())
         require_format(manifest["format"], FORMAT, f"The model in {folder}")
         self.top_n: int = manifest["top_n"]
+        self._roles = {file.stem for file in folder.glob("*.json")}
         self.index = Index.load(folder)
         self.state = UserState(folder / STATE, self.index.n_buckets)
 
@@ -71,9 +77,14 @@ class Artifact:
     def neighbours(self) -> Neighbours:
         return Neighbours(**load_file(self.folder / "neighbours.safetensors"))
 
+    @cached_property
+    def rated(self) -> Arrays:
+        """For "users" and "items": which of them have a rating."""
+        return load_file(self.folder / "rated.safetensors")
+
     def has(self, role: str) -> bool:
         """Whether there is a "ranker", or a "rater", without loading it."""
-        return (self.folder / f"{role}.json").exists()
+        return role in self._roles
 
     def _saved(self, role: str) -> dict[str, Any] | None:
         return json.loads((self.folder / f"{role}.json").read_text()) if self.has(role) else None

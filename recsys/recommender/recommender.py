@@ -43,15 +43,18 @@ class Recommender:
             yield self._block_lists(maker, users.select(rows), rows, top_n)
 
     def rate(self, pairs: pa.Table) -> pa.Table:
-        """user, item, predicted_rating and rating_basis, which says if either id was unknown."""
+        """user, item, predicted_rating and rating_basis, which says if either had no rating."""
         users = self.index.user_numbers(pairs[columns.USER])
         items = self.index.item_numbers(pairs[columns.ITEM])
+        predicted, rated = self._ratings(users, items), self.artifact.rated
+        unknown_user = (users < 0) | ~rated["users"][users]
+        unknown_item = (items < 0) | ~rated["items"][items]
         return pa.table(
             {
                 columns.USER: pairs[columns.USER],
                 columns.ITEM: pairs[columns.ITEM],
-                columns.PREDICTED_RATING: self._ratings(users, items),
-                columns.RATING_BASIS: _RATING_BASES.take((users < 0) + 2 * (items < 0)),
+                columns.PREDICTED_RATING: predicted,
+                columns.RATING_BASIS: _RATING_BASES.take(unknown_user + 2 * unknown_item),
             }
         )
 

@@ -1,5 +1,6 @@
 """Per-user tables as Parquet, one folder per bucket of users."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -52,6 +53,10 @@ class UserState:
     n_buckets: int
 
     def __post_init__(self) -> None:
+        # Listed now, so that a file that is gone later is an error and not an empty history.
+        self._files = defaultdict(list)
+        for file in sorted(self.folder.glob(f"*/{BUCKET}=*/*.parquet")):
+            self._files[file.parent].append(file)
         self._bucket = lru_cache(OPEN_BUCKETS * len(COLUMN_TYPES))(self._read_bucket)
 
     def users(self, numbers: np.ndarray) -> Users:
@@ -78,7 +83,7 @@ class UserState:
         return by_user(kind, join_parts(parts, COLUMN_TYPES[table]))
 
     def _read_bucket(self, table: str, bucket: int) -> dict[str, np.ndarray]:
-        files = sorted((self.folder / table / f"{BUCKET}={bucket}").glob("*.parquet"))
+        files = self._files[self.folder / table / f"{BUCKET}={bucket}"]
         types = COLUMN_TYPES[table]
         tables = [pq.ParquetFile(file).read() for file in files]
         return join_parts([{name: t[name].to_numpy() for name in types} for t in tables], types)

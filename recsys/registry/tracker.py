@@ -15,15 +15,17 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from recsys.config.job import Config
-from recsys.errors import CrossloopError, without_passwords
+from recsys.errors import ConfigError, CrossloopError, without_passwords
 from recsys.registry.packaging import save_pyfunc
 
 CHAMPION = "champion"
+DATABASE = "mlflow.db"
+ARTIFACTS = "mlflow-artifacts"
 MAX_PARAMETER_LENGTH = 6000
 
 
 def tracking_uri(config: Config) -> str:
-    return config.mlflow.tracking_uri or f"sqlite:///{config.workspace / 'mlflow.db'}"
+    return config.mlflow.tracking_uri or f"sqlite:///{config.workspace / DATABASE}"
 
 
 class Tracker:
@@ -31,13 +33,21 @@ class Tracker:
         self.name, self._uri = config.name, tracking_uri(config)
         with self._explained():
             self._client = MlflowClient(self._uri, self._uri)
-            if experiment := self._client.get_experiment_by_name(self.name):
-                self._experiment = experiment.experiment_id
-                return
             # A server stores artifacts itself; a bare database would use the current folder.
-            local = f"file://{quote(str(config.workspace / 'mlflow-artifacts'))}"
+            local = f"file://{quote(str(config.workspace / ARTIFACTS))}"
             location = None if self._uri.startswith(("http", "databricks")) else local
-            self._experiment = self._client.create_experiment(self.name, location)
+            experiment = self._client.get_experiment_by_name(self.name)
+            if experiment is None:
+                self._experiment = self._client.create_experiment(self.name, location)
+                return
+        self._experiment = experiment.experiment_id
+        if not config.mlflow.tracking_uri and experiment.artifact_location != local:
+            # Going on would write to, and prune, the files of the workspace at the old place.
+            raise ConfigError(
+                f"workspace: {config.workspace} was moved or copied, and its MLflow store still "
+                f"points to {experiment.artifact_location}. Move it back, or delete {DATABASE} "
+                f"and {ARTIFACTS} in it; the live run is then registered again."
+            )
 
     @contextmanager
     def run(self, name: str, kind: str, parent: str | None = None) -> Iterator[str]:
@@ -79,30 +89,39 @@ class Tracker:
         with tempfile.TemporaryDirectory(dir=model.parent) as scratch:
             save_pyfunc(model, Path(scratch) / "model")
             self._client.log_artifacts(run_id, str(Path(scratch) / "model"), "model")
-        if not self._client.search_registered_models(f"name = '{self.name}'"):
+        if not self._registered():
             self._client.create_registered_model(self.name)
         source = f"{self._client.get_run(run_id).info.artifact_uri}/model"
         return str(self._client.create_model_version(self.name, source, run_id).version)
 
     def champion(self) -> str | None:
         with self._explained():
+            if not self._registered():
+                return None
             version = self._client.get_registered_model(self.name).aliases.get(CHAMPION)
         return None if version is None else str(version)
+
+    def versions_of(self, run_id: str) -> list[str]:
+        with self._explained():
+            found = self._client.search_model_versions(f"run_id = '{run_id}'")
+        return [str(each.version) for each in found if each.name == self.name]
 
     def set_champion(self, version: str) -> None:
         with self._explained():
             self._client.set_registered_model_alias(self.name, CHAMPION, version)
 
-    def forget(self, run_id: str, version: str | None) -> None:
+    def forget(self, run_id: str) -> None:
         """Delete a run's files and model version, unless someone has given that an alias."""
         with self._explained():
-            versions = self._client.search_model_versions(f"run_id = '{run_id}'")
-            if any(str(each.version) == version for each in versions):
-                if self._client.get_model_version(self.name, str(version)).aliases:
+            for version in self.versions_of(run_id):
+                if self._client.get_model_version(self.name, version).aliases:
                     return
-                self._client.delete_model_version(self.name, str(version))
+                self._client.delete_model_version(self.name, version)
             for run in self._client.search_runs([self._experiment], f"run_id = '{run_id}'"):
                 get_artifact_repository(run.info.artifact_uri, self._uri).delete_artifacts()
+
+    def _registered(self) -> bool:
+        return bool(self._client.search_registered_models(f"name = '{self.name}'"))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

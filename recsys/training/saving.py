@@ -35,7 +35,7 @@ def train_and_save(config: Config, store: FeatureStore, folder: Path, runtime: R
     if rater := nightly_rater(config, runtime):
         ratings = store.rating_data()
         trained.validation |= train_rater(rater, ratings, validate)
-        artifact.save_rater(folder, str(config.rater), rater, ratings.neighbours)
+        artifact.save_rater(folder, str(config.rater), rater, ratings)
         trained.models["rating"] = rater
     # The executors wrote the training sets by bucket, so they are the per-user state as they stand.
     # Petastorm's own metadata holds a pickle, and stays behind.

@@ -1,13 +1,15 @@
 import json
+import shutil
 from datetime import date
 
 import pytest
 
 from recsys.errors import BusyError, ConfigError, InputError, RefusedError
-from recsys.pipeline.publishing import Outcome, promote, rollback
+from recsys.pipeline.publishing import Outcome, Publisher
 from recsys.pipeline.workspace import Workspace
+from recsys.recommender.recommender import Recommender
 from recsys.registry.tracker import Tracker
-from tests.shop import exit_code, tiny_shop
+from tests.shop import Shop, exit_code, tiny_shop
 
 
 def night(day):
@@ -26,7 +28,7 @@ def test_a_week_of_nights(spark, tmp_path, capsys):
     first = shop.run(**night(25)).run
     assert_live(shop, first)
     with pytest.raises(InputError, match="no earlier published run"):
-        rollback(config)
+        Publisher(config).rollback()
 
     shadow = shop.run(**night(26), shadow=True)
     assert shadow.outcome == Outcome.SHADOW
@@ -38,23 +40,24 @@ def test_a_week_of_nights(spark, tmp_path, capsys):
     assert shop.run(**night(10)).outcome == Outcome.BACKFILL
     assert_live(shop, second)
 
-    rollback(config, hold=True)
+    Publisher(config).rollback(hold=True)
     assert shop.run(**night(26)).outcome == Outcome.UNCHANGED
     held = shop.run(**night(27))
     assert held.outcome == Outcome.HELD
     assert_live(shop, first)
     assert second.id not in [run.id for run in workspace.runs()]
-    promote(config)
+    Publisher(config).promote()
     assert_live(shop, held.run)
     assert not workspace.pointer().hold
 
-    shop.frames["interactions"][:90].to_csv(tmp_path / "interactions.csv", index=False)
-    assert exit_code("run", shop.conf, "--as-of", "2025-01-28") == 3
+    cut_short = shop.frames["interactions"].query("time < '2025-01-09'")
+    cut_short.to_csv(tmp_path / "interactions.csv", index=False)
+    assert exit_code("run", shop.conf) == 3
     assert "interactions shrank sharply" in capsys.readouterr().err
     refused = workspace.runs()[-1]
     assert "interactions shrank sharply" in refused.report.read_text()
     with pytest.raises(RefusedError):
-        shop.run(**night(28))
+        shop.run(as_of=None)
     assert_live(shop, held.run)
     assert [run.id for run in workspace.runs()] == [first.id, held.run.id, refused.id]
     assert len(list((workspace.folder / "mlflow-artifacts").rglob("MLmodel"))) == 3
@@ -62,6 +65,20 @@ def test_a_week_of_nights(spark, tmp_path, capsys):
     Tracker(config).set_champion(first.record.model_version)
     assert exit_code("status", shop.conf) == 0
     assert_live(shop, held.run)
+
+
+def test_a_copied_workspace_leaves_the_original_alone_and_can_register_again(shop, tmp_path):
+    copy = Shop(shutil.copytree(shop.folder, tmp_path / "copy"), shop.frames)
+    with pytest.raises(ConfigError, match="was moved or copied"):
+        copy.run()
+    elsewhere = copy.config(f"mlflow.tracking_uri=sqlite:///{tmp_path / 'new.db'}")
+    assert Publisher(elsewhere).mend_alias()
+    assert Tracker(elsewhere).versions_of(copy.live.record.mlflow_run) == ["1"]
+
+    recommender = Recommender(copy.live.model)
+    shutil.rmtree(copy.live.model / "state")
+    with pytest.raises(FileNotFoundError):
+        recommender.artifact.state.users(recommender.index.user_numbers(["007"]))
 
 
 def test_one_run_at_a_time(tmp_path):
