@@ -1,0 +1,55 @@
+"""The data, splits and measures of the listwise benchmark."""
+
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from recsys.metrics import accuracy
+from recsys.models.holdout import Holdout, next_choices
+from recsys.models.ranking.base import Ranker
+from recsys.models.ranking.lists import ListMaker
+from recsys.models.snapshot import Catalogue, Counts, Events, Snapshot, Timeline, Users
+
+HELD_SHARE = 0.1
+
+
+def read_interactions(ratings: Path) -> Snapshot:
+    """Every rating as one event, whatever its value, without time."""
+    table = np.array(ratings.read_text().replace("::", " ").split(), np.int64).reshape(-1, 4)
+    table = table[np.lexsort((table[:, 1], table[:, 0]))]
+    user, item = (np.unique(ids, return_inverse=True)[1].astype(np.int32) for ids in table.T[:2])
+    n_items, every = item.max() + 1, np.ones(len(user), bool)
+    catalogue = Catalogue(
+        available_from=np.full(n_items, -np.inf),
+        available_until=np.full(n_items, np.inf),
+        launch=np.zeros(n_items),
+        topics=np.zeros((n_items, 0), np.float32),
+        terms=sparse.csr_array((n_items, 0), dtype=np.float32),
+    )
+    events = Events(user, item, np.zeros(len(user)), every.astype(np.float32), every, every)
+    users = Users(np.arange(user.max() + 1, dtype=np.int32), events, Counts.empty(), Counts.empty())
+    return Snapshot(Timeline.untimed(), catalogue, users)
+
+
+def split(data: Snapshot, random: np.random.Generator) -> Holdout:
+    held = random.random(len(data.users.events)) < HELD_SHARE
+    return next_choices(data, data.with_events(~held), held)
+
+
+def measure(ranker: Ranker, holdout: Holdout) -> np.ndarray:
+    """(users, 2): AUC and NDCG@10, over all items that the user had not had."""
+    maker, values = ListMaker.at(holdout.past, ranker), []
+    for block in maker.blocks(len(holdout.rows)):
+        users = holdout.past.users.select(holdout.rows[block])
+        scored, truth = maker.score(users, maker.allowed(users)), holdout.truth[block].toarray()
+        ndcg = accuracy.ndcg(accuracy.hits_in(maker.top(scored, 10), truth), truth.sum(axis=1))
+        values.append(np.column_stack([accuracy.auc(scored.scores, truth), ndcg]))
+    return np.concatenate(values)
+
+
+def training_auc(ranker: Ranker, data: Snapshot) -> float:
+    """The training items against all others."""
+    chosen = data.users.matrix(data.n_items).toarray() > 0
+    scores = ranker.score(data.users, np.ones_like(chosen))
+    return float(accuracy.auc(scores, chosen).mean())
