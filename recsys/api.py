@@ -24,7 +24,7 @@ from recsys.pipeline.nightly import run_nightly
 from recsys.pipeline.tables import open_table, titles
 from recsys.pipeline.workspace import Run, Workspace
 from recsys.recommender import inspection
-from recsys.recommender.fresh_activity import Request, users_of
+from recsys.recommender.fresh_activity import Request
 from recsys.recommender.recommender import ROW, Recommender
 
 Frame: TypeAlias = pd.DataFrame | SparkFrame
@@ -87,10 +87,8 @@ class Crossloop:
     def recommend(self, users: Sequence[str | Request], top_n: int | None = None) -> pd.DataFrame:
         """Lists for user ids, known or not, or for Requests that add posts or recent items."""
         live = self._live()
-        recommender = Recommender(live.model)
         requests = [user if isinstance(user, Request) else Request(str(user)) for user in users]
-        tables = recommender.lists(users_of(recommender.artifact, requests), top_n)
-        lists = pa.concat_tables(tables).to_pandas()
+        lists = Recommender(live.model).answer(requests, top_n).to_pandas()
         lists.insert(0, c.USER, [requests[row].user for row in lists.pop(ROW)])
         lists.insert(2, c.TITLE, lists[c.ITEM].map(titles(live)))
         return lists

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator, 
 from recsys.config.evaluation import Evaluation, Tuning
 from recsys.config.inputs import Input, InputsConfig
 from recsys.config.period import Period, PeriodText
+from recsys.config.rules import Rules
 from recsys.config.section import LocalPath, Section
 
 MAX_TOP_N = 1000
@@ -77,6 +78,7 @@ class Config(Section):
     neighbourhoods: Neighbourhoods = Neighbourhoods()
     ranking: ModelChoice = ModelChoice()
     rating: ModelChoice = ModelChoice()
+    rules: Rules = Rules()
     training: Training = Training()
     mlflow: Mlflow = Mlflow()
     spark: dict[str, Annotated[str, BeforeValidator(_as_spark_text)]] = {}
@@ -104,11 +106,15 @@ class Config(Section):
     def all_inputs(self) -> list[Input]:
         inputs, sources = self.inputs, self.inputs.sources.values()
         maps = [source.user_map for source in sources]
-        return [
-            each
-            for each in [inputs.interactions, inputs.items, inputs.users, *sources, *maps]
-            if each
+        given = [
+            inputs.interactions,
+            inputs.items,
+            inputs.users,
+            *sources,
+            *maps,
+            *self.rules.files,
         ]
+        return [each for each in given if each]
 
     @property
     def ranker(self) -> str | None:
@@ -140,12 +146,14 @@ class Config(Section):
         event_mapped = self.inputs.interactions.columns.event is not None
         for key, is_set, column, mapped in [
             ("history", self.history is not None, "time", self.timed),
+            ("rules.idle", self.rules.idle is not None, "time", self.timed),
             ("rating.model", self.rater is not None, "rating", self.rated),
             ("feedback.min_rating", self.feedback.min_rating is not None, "rating", self.rated),
             ("feedback", bool(self.feedback.event_types), "event", event_mapped),
         ]:
             if is_set and not mapped:
                 raise ValueError(f"{key} needs inputs.interactions.columns.{column}")
+        self.rules.check_attributes(self.inputs)
         if self.evaluation.new_items and not self.inputs.items:
             raise ValueError("evaluation.new_items needs inputs.items")
         if self.ranker is None and self.rater is None:

@@ -25,7 +25,7 @@ from recsys.pipeline.workspace import Workspace
 from recsys.spark import start_spark
 from recsys.training.setup import runtime_for
 
-_FEATURE_SETTINGS = {"interval", "history", "seed", "feedback", "topics", "neighbourhoods"}
+_FEATURE_SETTINGS = {"interval", "history", "seed", "feedback", "topics", "neighbourhoods", "rules"}
 # Working on a model should not cost the Spark stages again.
 _NOT_IN_FEATURES = ("ranking", "rating", "report", "cli")
 

@@ -14,7 +14,7 @@ from recsys.errors import InputError
 from recsys.evaluation.splits import draw
 from recsys.features.cutoff import visible_at
 from recsys.inputs import Inputs
-from recsys.inputs.user_ids import read_user_ids
+from recsys.inputs.ids import read_ids
 
 DEFAULT_NEW_SHARE = 0.2
 
@@ -49,7 +49,7 @@ def hidden_users(inputs: Inputs, config: Config, as_of: date) -> list[str]:
 
 def _listed(inputs: Inputs, choice: NewUsers) -> list[str]:
     spec = Users(path=choice.path, columns=UserColumns(user=choice.column), where=choice.where)
-    listed = read_user_ids(inputs.interactions.sparkSession, spec)
+    listed = read_ids(inputs.interactions.sparkSession, spec, USER)
     if not (found := _ids(listed.join(inputs.interactions, USER, "semi"))):
         raise InputError(f"{choice.path}: none of its users has an interaction.")
     return found

@@ -76,8 +76,9 @@ class Fold:
 
     @cached_property
     def candidates(self) -> np.ndarray:
-        """(items,) those available; with `new_items`, only those whose events are hidden."""
-        available = self.snapshot.catalogue.available(self.snapshot.timeline.as_of)
+        """(items,) what may be listed; with `new_items`, only items whose events are hidden."""
+        self._build("index")
+        available = self.store.index.listable
         if not self.config.evaluation.new_items:
             return available
         items = self.store.items(self.inputs.items.sparkSession).where(self._is_new_item)

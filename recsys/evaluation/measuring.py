@@ -16,6 +16,7 @@ from recsys.models.ranking.lists import ListMaker, ScoredBlock
 from recsys.models.ranking.popularity import Fallback
 from recsys.models.rating.base import Pairs, Rater
 from recsys.models.snapshot import Users
+from recsys.recommender.rules import ListRules
 from recsys.training.ranking import train_ranker
 from recsys.training.rating import train_rater
 
@@ -64,15 +65,19 @@ def _measure_lists(maker: ListMaker, score: Scorer, fold: Fold, with_new: bool) 
     tested = np.flatnonzero(np.diff(truth.indptr))
     sample = np.random.default_rng(fold.config.seed).permutation(tested)
     tested = np.sort(sample[: fold.config.evaluation.max_users])
-    tested = tested[is_existing[tested] | with_new]
+    tested, rules = tested[is_existing[tested] | with_new], ListRules(fold.store.index)
     ever = data.users.matrix(data.n_items, np.ones(len(data.users.events)))
     # An item that nobody had counts as had by one user, or its novelty would be infinite.
     shares = np.bincount(ever.indices, minlength=data.n_items).clip(1) / is_existing.sum()
-    parts, lists = [pd.DataFrame()], [np.zeros((0, top_n), np.int32)]
+    parts = []
     for block in maker.blocks(len(tested)):
-        users, chosen = data.users.select(tested[block]), truth[tested[block]].toarray()
-        scored = score(users, maker.allowed(users) & ~had_unseen[tested[block]].toarray())
-        top = maker.top(scored, top_n)
+        eligible = rules.eligible(tested[block])
+        chosen = truth[tested[block]].toarray() & eligible
+        hittable = chosen.any(axis=1)
+        rows, chosen, eligible = tested[block][hittable], chosen[hittable], eligible[hittable]
+        users = data.users.select(rows)
+        scored = score(users, maker.allowed(users) & eligible & ~had_unseen[rows].toarray())
+        top = rules.top(maker, scored, top_n)
         hits, n_chosen = accuracy.hits_in(top, chosen), chosen.sum(axis=1)
         measures = {
             "hr": accuracy.hit_rate(hits),
@@ -83,17 +88,17 @@ def _measure_lists(maker: ListMaker, score: Scorer, fold: Fold, with_new: bool) 
             "novelty": variety.novelty(top, shares),
             "diversity": variety.diversity(top, data.catalogue.topics),
         }
-        parts.append(pd.DataFrame(measures).assign(items=list(top), hits=list(hits)))
-        lists.append(top)
-    existing, n_available = is_existing[tested], max(maker.available.sum(), 1)
-    covered = [
-        variety.coverage(np.vstack(lists)[rows], n_available) for rows in (existing, ~existing)
-    ]
-    return pd.concat(parts, ignore_index=True).assign(
-        coverage=np.where(existing, *covered),
-        cohort=np.where(existing, EXISTING, NEW),
-        user=fold.store.index.users[USER].take(tested).to_pandas(),
-    )
+        who = {
+            USER: fold.store.index.users[USER].take(rows).to_pylist(),
+            COHORT: np.where(is_existing[rows], EXISTING, NEW),
+        }
+        parts.append(pd.DataFrame(who | measures).assign(items=list(top), hits=list(hits)))
+    measured = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[COHORT])
+    coverage = {
+        cohort: variety.coverage(np.stack(list(own["items"])), maker.available.sum())
+        for cohort, own in measured.groupby(COHORT)
+    }
+    return measured.assign(coverage=measured[COHORT].map(coverage))
 
 
 def _truth(fold: Fold, available: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, TIME, TITLE, USER
@@ -16,8 +17,19 @@ from recsys.datasets import spark_url
 from recsys.errors import InputError
 from recsys.features.cutoff import IN_HISTORY, Visible
 from recsys.features.intervals import timeline_back_from
+from recsys.features.listing import with_listable
+from recsys.inputs.saved import ATTRIBUTES
 from recsys.models.snapshot import Timeline
-from recsys.recommender.index import ITEMS_FILE, NUMBER, USERS_FILE, Index
+from recsys.recommender.index import (
+    ITEMS_FILE,
+    LISTABLE,
+    NUMBER,
+    USERS_FILE,
+    Index,
+    attribute_column,
+)
+
+MAX_ROWS_PER_USER = 5_000_000
 
 
 def build_index(visible: Visible, config: Config, as_of: date) -> Index:
@@ -25,7 +37,17 @@ def build_index(visible: Visible, config: Config, as_of: date) -> Index:
     active = [rows.select(USER, TIME, IN_HISTORY) for rows in (visible.interactions, visible.posts)]
     listed = visible.users.select(USER, F.lit(None).alias(TIME), F.lit(False).alias(IN_HISTORY))
     first_time = F.min(F.when(F.col(IN_HISTORY), F.col(TIME))).alias(TIME)
-    users = active[0].union(active[1]).union(listed).groupBy(USER).agg(first_time).toArrow()
+    rows = F.count(TIME).alias("rows")
+    everyone = active[0].union(active[1]).union(listed).groupBy(USER).agg(first_time, rows)
+    described = everyone.join(visible.users.dropna(subset=ATTRIBUTES), USER, "left")
+    users = described.select(
+        USER, TIME, "rows", *_attributes(config.rules.user_attributes)
+    ).toArrow()
+    for row in users.filter(pc.field("rows") > MAX_ROWS_PER_USER).slice(0, 1).to_pylist():
+        raise InputError(
+            f"The user '{row[USER]}' has {row['rows']:,} rows, over the limit of "
+            f"{MAX_ROWS_PER_USER:,}. If it is a bot or all guests, leave it out with `where`."
+        )
     if visible.interactions.where(IN_HISTORY).isEmpty():
         raise InputError(
             f"inputs.interactions has no row before {as_of}"
@@ -39,8 +61,10 @@ def build_index(visible: Visible, config: Config, as_of: date) -> Index:
         timeline,
         config.timezone,
         list(config.inputs.sources),
-        _number(users.select([USER]), USER),
-        _number(_catalogue(visible, day_number(as_of), config.timed).toArrow(), ITEM),
+        _number(users.drop_columns([TIME, "rows"]), USER),
+        _number(_catalogue(visible, config, as_of).toArrow(), ITEM),
+        [(match.user, match.item) for match in config.rules.match],
+        config.rules.cap,
     )
 
 
@@ -59,17 +83,23 @@ def with_network_numbers(posts: DataFrame, sources: list[str]) -> DataFrame:
     return posts.withColumn("network", F.array_position(names, F.col("network")).cast("int"))
 
 
-def _catalogue(visible: Visible, today: int, timed: bool) -> DataFrame:
-    first_events = visible.interactions.groupBy(ITEM).agg(F.floor(F.min(TIME)).alias("first"))
-    items = visible.items.withColumn("listed", F.lit(True)).join(first_events, ITEM, "full")
-    stated, first = F.col(AVAILABLE_FROM), F.col("first")
+def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
+    today, stated, first = day_number(as_of), F.col(AVAILABLE_FROM), F.col("first")
+    events = visible.interactions.groupBy(ITEM).agg(
+        F.floor(F.min(TIME)).alias("first"), F.max(TIME).alias("last")
+    )
+    items = visible.items.withColumn("listed", F.lit(True)).join(events, ITEM, "full")
     start = F.coalesce(stated, F.when(F.col("listed"), -inf), first)
     end = F.coalesce(F.col(AVAILABLE_UNTIL), F.lit(inf))
     launch = F.coalesce(F.when(stated < today, F.floor(stated)), first, F.lit(inf))
+    is_available = (start < today) & (end > today)
     known = items.where(first.isNotNull() | (start < today))
-    if not timed:
+    known = with_listable(
+        known.withColumn("last_active", F.greatest("last", stated)), config.rules, as_of
+    )
+    if not config.timed:
         # Events have no calendar to share with these dates, so settle them now.
-        start = F.when((start < today) & (end > today), -inf).otherwise(inf)
+        start = F.when(is_available, -inf).otherwise(inf)
         end, launch = F.lit(inf), F.coalesce(first, F.lit(inf))
     return known.select(
         ITEM,
@@ -77,7 +107,13 @@ def _catalogue(visible: Visible, today: int, timed: bool) -> DataFrame:
         start.cast("double").alias(AVAILABLE_FROM),
         end.alias(AVAILABLE_UNTIL),
         launch.cast("double").alias("launch"),
+        (F.col(LISTABLE) & is_available).alias(LISTABLE),
+        *_attributes(config.rules.item_attributes),
     )
+
+
+def _attributes(names: list[str]) -> list[Column]:
+    return [F.col(ATTRIBUTES)[name].alias(attribute_column(name)) for name in names]
 
 
 def _number(table: pa.Table, column: str) -> pa.Table:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from scipy import sparse
 
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, SIMILARITY, TIME, USER
@@ -69,11 +68,6 @@ class FeatureStore:
 
     def items(self, spark: SparkSession) -> DataFrame:
         return spark.read.parquet(spark_url(self.folder / ITEMS_FILE))
-
-    def available_items(self, spark: SparkSession) -> DataFrame:
-        today = self.index.timeline.as_of
-        is_available = (F.col(AVAILABLE_FROM) < today) & (F.col(AVAILABLE_UNTIL) > today)
-        return self.items(spark).where(is_available)
 
     def snapshot(self) -> Snapshot:
         users = Users(

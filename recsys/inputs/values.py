@@ -1,6 +1,5 @@
 """Turn a column of cells into ids, numbers or text, and say what is wrong with the rest."""
 
-import math
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,6 +15,8 @@ _TOO_LONG = f"is over the limit of {MAX_TEXT_LENGTH:,} characters."
 _NO_TEXT = pa.scalar(None, pa.string())
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}((,\d\d)*|(,\d{3})*),\d{3}(\.\d*)?")
+MAX_NUMBER = 1e15
+_NOT_A_NUMBER = "is not a finite number within ±10^15"
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPING_SPACE = re.compile(r"(?<=\d)[\s'’](?=\d{3}\b)")
 _SWAP_MARKS = str.maketrans(".,", ",.")
@@ -129,7 +130,8 @@ def parse_numbers(cells: pa.Array, decimal: str | None, point_is_decimal: bool) 
     kind = cells.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         numbers = faultless(cells.cast(pa.float64(), safe=False))
-        return numbers.refusing(pc.invert(pc.is_finite(numbers.values)), "is not a finite number.")
+        in_range = pc.less(pc.abs(numbers.values), MAX_NUMBER)
+        return numbers.refusing(pc.invert(in_range), f"{_NOT_A_NUMBER}.")
     text = without_empty_marks(as_text(cells))
     return parse_distinct(text, lambda each: _number(each, decimal, point_is_decimal), pa.float64())
 
@@ -143,7 +145,7 @@ def _number(text: str, decimal: str | None, point_is_decimal: bool) -> float:
     for reading in [readings[decimal]] if decimal else readings.values():
         if _PLAIN_NUMBER.fullmatch(reading) or _GROUPED_NUMBER.fullmatch(reading):
             number = float(reading.replace(",", ""))
-            if math.isfinite(number):
+            if abs(number) < MAX_NUMBER:
                 return number
     hint = f' with `decimal: "{decimal}"`' if decimal else ""
-    raise ValueError(f"is not a finite number{hint}.")
+    raise ValueError(f"{_NOT_A_NUMBER}{hint}.")

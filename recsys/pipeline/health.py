@@ -1,5 +1,7 @@
 """Measure a run's inputs and lists, for the gate and the report."""
 
+from pathlib import Path
+
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -7,10 +9,10 @@ from pyspark.sql import functions as F
 from recsys import columns as c
 from recsys.config.period import day_number
 from recsys.features.cutoff import Visible
-from recsys.features.store import FeatureStore
+from recsys.models.ranking.lists import BLOCK_CELLS
 from recsys.pipeline.record import ListHealth, NetworkHealth
 from recsys.recommender.index import Index
-from recsys.recommender.state import EVENTS
+from recsys.recommender.recommender import Recommender
 
 INTERACTIONS = "interactions"
 DAYS_KEPT = 365
@@ -36,7 +38,7 @@ def network_health(visible: Visible, index: Index) -> dict[str, NetworkHealth]:
     return health
 
 
-def list_health(lists: DataFrame, store: FeatureStore, top_n: int) -> ListHealth:
+def list_health(lists: DataFrame, model: Path, top_n: int) -> ListHealth:
     numbers = [name for name in (c.SCORE, c.PREDICTED_RATING) if name in lists.columns]
     total = sum((F.abs(name) for name in numbers), F.lit(0.0))
     # Spark orders NaN above infinity.
@@ -45,9 +47,10 @@ def list_health(lists: DataFrame, store: FeatureStore, top_n: int) -> ListHealth
     counts = lists.groupBy(c.BASIS, c.ITEM).agg(F.count("*").alias("places"), firsts, broken)
     found = counts.toArrow().to_pandas()
     places, users = found.groupby(c.ITEM)["places"].sum(), int(found["users"].sum())
-    missing = len(store.index.users) - users
+    recommender = Recommender(model)
+    missing = len(recommender.index.users) - users
     if missing and users:
-        missing -= _users_who_had_everything(lists, store)
+        missing = _could_have_had_a_list(lists, recommender)
     return ListHealth(
         users=users,
         missing_users=missing,
@@ -64,9 +67,11 @@ def _overlaps(rows: DataFrame, sources: list[str]) -> dict[str, float]:
     return dict(zip(sources, row, strict=True))
 
 
-def _users_who_had_everything(lists: DataFrame, store: FeatureStore) -> int:
-    spark = lists.sparkSession
-    available = store.available_items(spark).select(F.col("number").alias(c.ITEM))
-    had = store.frame(spark, EVENTS).where("had").join(available, c.ITEM, "inner")
-    sizes = had.groupBy(c.USER).agg(F.count_distinct(c.ITEM).alias("items"))
-    return sizes.where(F.col("items") == available.count()).count()
+def _could_have_had_a_list(lists: DataFrame, recommender: Recommender) -> int:
+    """Among users without one: they may have had, or be barred from, every item."""
+    index, listed = recommender.index, lists.where(F.col(c.RANK) == 1).select(c.USER).toArrow()
+    unlisted = np.setdiff1d(np.arange(len(index.users)), index.user_numbers(listed[c.USER]))
+    by_bucket = unlisted[np.argsort(unlisted % index.n_buckets, kind="stable")]
+    blocks = np.array_split(by_bucket, len(unlisted) * len(index.items) // BLOCK_CELLS + 1)
+    users = map(recommender.artifact.state.users, blocks)
+    return sum(int(recommender.allowed(block).any(axis=1).sum()) for block in users)

@@ -153,7 +153,7 @@ class _Night:
                 rows.withColumns(stamp).write.mode("overwrite").parquet(spark_url(run.table(name)))
         if config.ranker:
             lists = spark.read.parquet(spark_url(run.table(c.RECOMMENDATIONS)))
-            run.record.lists = health.list_health(lists, store, config.top_n)
+            run.record.lists = health.list_health(lists, run.model, config.top_n)
 
     def publish(self) -> None:
         self.publisher.check_and_register(self.run)

@@ -28,7 +28,7 @@ STATE = "state"
 
 def save_ranker(folder: Path, name: str, maker: ListMaker) -> None:
     _save_model(folder, "ranker", name, maker.ranker)
-    _save_arrays(folder, "items", {"available": maker.available, "fallback": maker.fallback})
+    _save_arrays(folder, "fallback", {"scores": maker.fallback})
 
 
 def save_rater(folder: Path, name: str, rater: Rater, data: RatingData) -> None:
@@ -66,7 +66,8 @@ class Artifact:
         if not (saved := self._saved("ranker")):
             return None
         ranker = self._restore("ranker", ranker_type(saved["name"]), saved)
-        return ListMaker(ranker, **load_file(self.folder / "items.safetensors"))
+        fallback = load_file(self.folder / "fallback.safetensors")["scores"]
+        return ListMaker(ranker, self.index.listable, fallback)
 
     @cached_property
     def rater(self) -> Rater | None:

@@ -1,7 +1,7 @@
 """Add what a user has done since training, so that a stranger gets a list without retraining."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from recsys.config.section import unknown_name
 from recsys.errors import InputError
 from recsys.models.snapshot import Counts, Events, Users
 from recsys.recommender.artifact import Artifact
+from recsys.recommender.rules import Attributes
 from recsys.recommender.state import COLUMN_TYPES, EVENTS, TERM_COUNTS, join_parts
 from recsys.recommender.text_model import COUNT_UNIT
 
@@ -27,6 +28,7 @@ class Request:
     posts: Sequence[str] = ()
     source: str | None = None
     recent_items: Sequence[str] = ()
+    attributes: Attributes = field(default_factory=dict)
 
 
 def users_of(artifact: Artifact, requests: Sequence[Request]) -> Users:

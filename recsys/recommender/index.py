@@ -18,16 +18,24 @@ from recsys.models.snapshot import STRANGER, Timeline
 USERS_FILE = "users.parquet"
 ITEMS_FILE = "items.parquet"
 NUMBER = "number"
+LISTABLE = "listable"
 USERS_PER_BUCKET = 4096
 MIN_BUCKETS = 4
+
+
+def attribute_column(name: str) -> str:
+    return f"attribute {name}"
 
 
 @dataclass(frozen=True)
 class Index:
     """Users and items are numbered in the order of their ids.
 
-    users   number, user
-    items   number, item, title, available_from, available_until, launch
+    users     number, user, and the attributes that rules use
+    items     number, item, title, available_from, available_until, launch, and such attributes;
+              listable says whether the item may be in a list at this date
+    matches   pairs of a user's and an item's attribute that must share a value
+    caps      for an item attribute, the most items of one value in a list
     """
 
     as_of: date
@@ -36,11 +44,17 @@ class Index:
     sources: list[str]
     users: pa.Table
     items: pa.Table
+    matches: list[tuple[str, str]]
+    caps: dict[str, int]
 
     @property
     def n_buckets(self) -> int:
         """Per-user state is stored by user number modulo this."""
         return max(MIN_BUCKETS, -(-len(self.users) // USERS_PER_BUCKET))
+
+    @property
+    def listable(self) -> np.ndarray:
+        return self.items[LISTABLE].to_numpy()
 
     def users_of_bucket(self, bucket: int) -> np.ndarray:
         return np.arange(bucket, len(self.users), self.n_buckets, dtype=np.int32)
@@ -61,6 +75,8 @@ class Index:
             "timed": self.timeline.timed,
             "timezone": self.timezone,
             "sources": self.sources,
+            "matches": self.matches,
+            "caps": self.caps,
         }
         (folder / "index.json").write_text(json.dumps(facts))
 
@@ -74,6 +90,8 @@ class Index:
             facts["sources"],
             pq.read_table(folder / USERS_FILE).combine_chunks(),
             pq.read_table(folder / ITEMS_FILE).combine_chunks(),
+            facts["matches"],
+            facts["caps"],
         )
 
 

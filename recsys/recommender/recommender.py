@@ -1,6 +1,6 @@
 """Lists and ratings from a saved model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,13 @@ from recsys import columns
 from recsys.config.job import MAX_TOP_N
 from recsys.errors import ConfigError, InputError
 from recsys.models.ranking.base import Basis
-from recsys.models.ranking.lists import NO_ITEM, ListMaker
+from recsys.models.ranking.lists import NO_ITEM, ListMaker, ScoredBlock
 from recsys.models.rating.base import Pairs
 from recsys.models.snapshot import Users
 from recsys.recommender.artifact import Artifact
+from recsys.recommender.fresh_activity import Request, users_of
 from recsys.recommender.reasons import BY_BASIS, Wording
+from recsys.recommender.rules import Attributes, ListRules
 
 ROW = "row"
 _BASIS_NAMES = pa.array([basis.name.lower() for basis in Basis])
@@ -25,22 +27,40 @@ class Recommender:
     def __init__(self, folder: Path) -> None:
         self.artifact = Artifact(folder)
         self.index = self.artifact.index
+        self._rules = ListRules(self.index)
         self._wording = Wording(self.artifact)
 
-    def lists(self, users: Users, top_n: int | None = None) -> Iterator[pa.Table]:
+    def lists(
+        self, users: Users, top_n: int | None = None, attributes: Sequence[Attributes] = ()
+    ) -> Iterator[pa.Table]:
         """A table per block: row (in `users`), item, rank, score, basis, reason, predicted_rating.
 
         The last column is there only if the model has a rater.
         """
-        maker = self.artifact.list_maker
-        if maker is None:
-            raise ConfigError("This model makes no lists: it was trained with ranking.model=none.")
+        maker = self._maker
         top_n = self.artifact.top_n if top_n is None else top_n
         if not 1 <= top_n <= MAX_TOP_N:
             raise InputError(f"top_n must be from 1 to {MAX_TOP_N}, not {top_n}.")
         # No users still give a table, with the right columns.
         for rows in list(maker.blocks(len(users))) or [np.arange(0)]:
-            yield self._block_lists(maker, users.select(rows), rows, top_n)
+            block = users.select(rows)
+            allowed = self.allowed(block, [attributes[row] for row in rows] if attributes else ())
+            yield self._block_lists(maker.score(block, allowed), rows, top_n)
+
+    def answer(self, requests: Sequence[Request], top_n: int | None = None) -> pa.Table:
+        """As `lists`, for users by id, with what they have done since training."""
+        attributes = [request.attributes for request in requests]
+        return pa.concat_tables(self.lists(users_of(self.artifact, requests), top_n, attributes))
+
+    def allowed(self, users: Users, attributes: Sequence[Attributes] = ()) -> np.ndarray:
+        """(users, items): listable, not had, and open to the user."""
+        return self._maker.allowed(users) & self._rules.eligible(users.index, attributes)
+
+    @property
+    def _maker(self) -> ListMaker:
+        if self.artifact.list_maker is None:
+            raise ConfigError("This model makes no lists: it was trained with ranking.model=none.")
+        return self.artifact.list_maker
 
     def rate(self, pairs: pa.Table) -> pa.Table:
         """user, item, predicted_rating and rating_basis, which says if either had no rating."""
@@ -74,11 +94,8 @@ class Recommender:
             predicted[rows] = rater.predict(pairs, history, self.artifact.neighbours)
         return predicted
 
-    def _block_lists(
-        self, maker: ListMaker, users: Users, rows: np.ndarray, top_n: int
-    ) -> pa.Table:
-        block = maker.score(users, maker.allowed(users))
-        top = maker.top(block, top_n)
+    def _block_lists(self, block: ScoredBlock, rows: np.ndarray, top_n: int) -> pa.Table:
+        users, top = block.users, self._rules.top(self._maker, block, top_n)
         user, place = np.nonzero(top != NO_ITEM)
         item = top[user, place]
         table = {
@@ -87,19 +104,18 @@ class Recommender:
             columns.RANK: (place + 1).astype(np.int32),
             columns.SCORE: block.scores[user, item].astype(np.float64),
             columns.BASIS: _BASIS_NAMES.take(block.basis[user]),
-            columns.REASON: pa.array(self._reasons(maker, users, block.basis, top), pa.string()),
+            columns.REASON: pa.array(self._reasons(block, top), pa.string()),
         }
         if self.artifact.rater:
             table[columns.PREDICTED_RATING] = self._ratings(users.index[user], item)
         return pa.table(table)
 
-    def _reasons(
-        self, maker: ListMaker, users: Users, basis: np.ndarray, top: np.ndarray
-    ) -> list[str]:
-        reasons = maker.ranker.explain(users, top)
+    def _reasons(self, block: ScoredBlock, top: np.ndarray) -> list[str]:
+        ranker, basis = self._maker.ranker, block.basis
+        reasons = ranker.explain(block.users, top)
         texts = []
         for row, length in enumerate((top != NO_ITEM).sum(axis=1)):
-            fell_back = basis[row] == Basis.POPULAR and not maker.ranker.serves_new_users
+            fell_back = basis[row] == Basis.POPULAR and not ranker.serves_new_users
             if reasons is None or fell_back:
                 texts += [BY_BASIS[basis[row]]] * length
             else:

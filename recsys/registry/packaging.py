@@ -53,6 +53,7 @@ def _signature(top_n: int) -> ModelSignature:
         "posts": texts,
         "source": text,
         "recent_items": texts,
+        "attributes": texts,
     }
     lists = {"items": texts, "scores": numbers, "reasons": texts, "predicted_ratings": numbers}
     user = ColSpec(text, c.USER)

@@ -1,5 +1,6 @@
 """The registered pyfunc model. It answers each input row with one row, and needs no Spark."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from recsys import columns as c
 from recsys.errors import InputError
-from recsys.recommender.fresh_activity import Request, users_of
+from recsys.recommender.fresh_activity import Request
 from recsys.recommender.recommender import ROW, Recommender
 
 LIST_COLUMNS = {
@@ -52,11 +53,11 @@ class ServedModel:
                 [post for post in row.get("posts", []) if post],
                 row.get("source"),
                 list(row.get("recent_items", [])),
+                _attributes(row.get("attributes", [])),
             )
             for row in rows
         ]
-        users = users_of(self._recommender.artifact, requests)
-        for entry in pa.concat_tables(self._recommender.lists(users, top_n)).to_pylist():
+        for entry in self._recommender.answer(requests, top_n).to_pylist():
             answer = answers[entry[ROW]]
             answer[c.BASIS] = entry[c.BASIS]
             for name, column in LIST_COLUMNS.items():
@@ -69,6 +70,14 @@ class ServedModel:
             answer[c.BASIS] = rated[c.RATING_BASIS]
             answer["items"] = [rated[c.ITEM]]
             answer["predicted_ratings"] = [rated[c.PREDICTED_RATING]]
+
+
+def _attributes(entries: Iterable[str]) -> dict[str, list[str]]:
+    """From `name=value` entries, which every MLflow client can send."""
+    attributes: dict[str, list[str]] = {}
+    for name, _, value in (entry.partition("=") for entry in entries):
+        attributes.setdefault(name, []).append(value)
+    return attributes
 
 
 def _given(row: dict[Any, Any]) -> dict[str, Any]:

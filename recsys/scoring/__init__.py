@@ -17,7 +17,7 @@ from recsys.errors import TrainingError
 from recsys.features.neighbourhoods import best_neighbours
 from recsys.features.store import ITEM_TEXT, NEIGHBOURS, FeatureStore
 from recsys.recommender.artifact import Artifact
-from recsys.recommender.index import NUMBER
+from recsys.recommender.index import LISTABLE, NUMBER
 from recsys.recommender.recommender import ROW, Recommender
 
 _LIST_SCHEMA = (
@@ -45,8 +45,8 @@ def recommendations(spark: SparkSession, model: Path) -> DataFrame:
 def similar_items(
     spark: SparkSession, store: FeatureStore, top_n: int, min_shared: int
 ) -> DataFrame:
-    """For every item, its most similar items among those available now."""
-    available = store.available_items(spark)
+    """For every item, its most similar items among those that may be listed now."""
+    available = store.items(spark).where(LISTABLE)
     others = available.select(F.col(NUMBER).alias("neighbour"), F.col(c.ITEM).alias(c.SIMILAR_ITEM))
     trusted = store.frame(spark, NEIGHBOURS).where(F.col("shared") >= min_shared)
     best = best_neighbours(trusted.join(others, "neighbour", "inner"), top_n)

@@ -31,7 +31,7 @@ def test_numbers(text, expected):
 
 @pytest.mark.parametrize("text", ["nan", "inf", "1e999", "1_0", "4 stars", "1,2,3", "3 5"])
 def test_what_is_no_number(text):
-    assert number(text) == "is not a finite number."
+    assert number(text) == "is not a finite number within ±10^15."
 
 
 @pytest.mark.parametrize(("text", "other_mark"), [("1,234", "."), ("1.234", ",")])
@@ -42,6 +42,6 @@ def test_a_mark_that_could_mean_either_takes_the_setting(text, other_mark):
     assert number(text, other_mark) == 1234
 
 
-@given(st.floats(allow_nan=False, allow_infinity=False))
+@given(st.floats(-1e15, 1e15, exclude_min=True, exclude_max=True))
 def test_any_float_comes_back_under_either_mark(value):
     assert number(repr(value)) == number(repr(value).replace(".", ","), ",") == value
