@@ -18,11 +18,10 @@ def softmax_loss(scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
     """The mean over positives of −log(exp(r) / Σⱼ wⱼ exp(rⱼ)), with w = positive + negative.
 
     The arguments are those of `listwise_loss`: a weight says how many items a cell stands for.
-    Every row needs a cell of some weight.
     """
     stands_for = positive.to(scores.dtype) + negative.to(scores.dtype)
-    # Clamped, because the logarithm of 0 is many times slower than that of other numbers.
-    shifted = (scores + stands_for.clamp(min=1e-30).log()).masked_fill(stands_for == 0, -torch.inf)
+    # Finite, so that a row without any weight adds nothing instead of NaN.
+    shifted = (scores + stands_for.clamp(min=1e-30).log()).masked_fill(stands_for == 0, -1e9)
     return _mean(shifted.logsumexp(dim=1, keepdim=True) - scores, positive)
 
 

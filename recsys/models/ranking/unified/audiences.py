@@ -12,16 +12,18 @@ RIDGE = 0.25
 
 @dataclass(frozen=True)
 class Audiences:
-    """For each item and span, with adopters' weights wᵥ and profiles pᵥ:
+    """For each item and span (lately, then ever), with adopters' weights wᵥ and profiles pᵥ:
 
     means        (items, spans, size)   Σ wᵥ pᵥ / (Σ wᵥ + PRIOR_MASS)
     mass         (items, spans)         Σ wᵥ + PRIOR_MASS
+    focus        (items, 3)             how alike the adopters are: within each span, and across
     covariance   (size, size)           C, of all users' profiles
     inverse      (size, size)           (C + λ)⁻¹, with λ a share of C's mean eigenvalue
     """
 
     means: np.ndarray
     mass: np.ndarray
+    focus: np.ndarray
     covariance: np.ndarray
     inverse: np.ndarray
 
@@ -37,7 +39,11 @@ class Audiences:
         known, size = profiles[present & members], profiles.shape[1]
         covariance = known.T @ known / np.float32(max(len(known), 1))
         inverse = np.linalg.inv(covariance + np.eye(size, dtype=np.float32) * (RIDGE / size))
-        return cls(means, mass, covariance, inverse)
+        products = [
+            np.einsum("is,is->i", means[:, a], means[:, b]) for a, b in [(0, 0), (1, 1), (0, 1)]
+        ]
+        focus = np.column_stack([*np.sqrt(products[:2]), products[2]])
+        return cls(means, mass, focus, covariance, inverse)
 
     def directions(self, profiles: np.ndarray) -> np.ndarray:
         """(users, 2, size): the profile p, and (C + λ)⁻¹ p, which gives a ridge regression of an
@@ -48,12 +54,12 @@ class Audiences:
         return both / np.sqrt(np.maximum(variance, 1e-6))
 
     def matches(self, profiles: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """(users, n, 3 × spans) for `items` (users, n): each direction's product with the item's
+        """(users, n, 6) for `items` (users, n): each direction's product with the item's
         mean, then the ridge regression's excess of adopters.
         """
         products = _products(self.directions(profiles), self.means, items)
-        excess = np.arcsinh(products[:, :, 1] * self.mass[items])
-        return np.concatenate([products[:, :, 0], products[:, :, 1], excess], axis=2)
+        excess = np.arcsinh(products[:, :, 1] * self.mass.take(items, axis=0))
+        return np.concatenate([products.reshape(*items.shape, 4), excess], axis=2)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

@@ -14,19 +14,21 @@ from recsys.models.ranking.unified.readings import LATELY_INTERVALS, Reader, Rea
 from recsys.models.ranking.unified.trends import ages, decay, item_trends
 from recsys.models.snapshot import TARGET, Counts, Events, Snapshot, Timeline, Users
 
+JUST_NOW_INTERVALS = 0.3
 Channels = dict[str, np.ndarray]
 Layout = dict[str, slice]
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """An item's adopters are weighed over two spans: lately (after launch day), and ever.
+    """Its parts are:
 
     taste         the projection of target histories
     trends        (items, TRENDS)
     audiences     one per network
     bridges       from source profiles to tastes
     usual_match   (networks, items), how well the mean user's words match each item's text
+    usual_history (1,), 1 + the mean number of items in a history
     """
 
     cutoffs: np.ndarray
@@ -37,6 +39,7 @@ class Evidence:
     bridges: np.ndarray
     peers: Peers
     usual_match: np.ndarray
+    usual_history: np.ndarray
 
     @classmethod
     def gather(
@@ -48,10 +51,13 @@ class Evidence:
             reader.history(users), np.ones(data.n_items, np.float32), size, random
         )
         readings, interest = reader.read(users, data.timeline, taste), reader.interest(users)
-        lately = after_launch_day(data) * decay(ages(data.timeline, events.time), LATELY_INTERVALS)
+        age, later = ages(data.timeline, events.time), after_launch_day(data)
+        lately, just_now = (
+            later * decay(age, half) for half in (LATELY_INTERVALS, JUST_NOW_INTERVALS)
+        )
         adoptions = [reader.history(users, span).T for span in (lately, 1.0)]
         tastes, both = readings.profiles[TARGET], readings.has_history & readings.has_source
-        spans = np.column_stack([interest * lately, interest]).astype(np.float32)
+        spans = [interest * span for span in (just_now, lately, ~later, 1.0)]
         evidence = cls(
             data.timeline.cutoffs,
             reader,
@@ -64,6 +70,7 @@ class Evidence:
             fit_bridges(readings.joined_sources[both], tastes[both], readings.fold[both]),
             Peers.fit(tastes, events, spans, data.n_items, random),
             np.array([reader.item_words @ sparse_rows.mean_row(words) for words in readings.words]),
+            np.array([1 + readings.own.nnz / max(readings.has_history.sum(), 1)]),
         )
         return evidence, readings
 
@@ -87,7 +94,10 @@ class Evidence:
 
         The sides history and latest need the user's target events. The others do not.
         """
-        found = {"item.trends": self.trends[items]}
+        found = {
+            "item.trends": self.trends.take(items, axis=0),
+            "item.profiles": self.audiences[TARGET].focus.take(items, axis=0),
+        }
         for side, tastes in self._tastes(readings).items():
             found[f"{side}.profiles"] = self.audiences[TARGET].matches(tastes, items)
             if side != "latest":
@@ -102,6 +112,8 @@ class Evidence:
                 found[f"{side}.profiles"] = audiences.matches(profiles, items)
         own = [sparse_rows.cells(rows, items) for rows in (readings.own, readings.own_lately)]
         found["history.repeats"] = np.stack(own, axis=2)
+        activity = np.log((1 + np.diff(readings.own.indptr)) / self.usual_history)
+        found["history.activity"] = np.broadcast_to(activity[:, None, None], (*items.shape, 1))
         return found
 
     def quick_scores(self, readings: Readings, weights: Channels) -> np.ndarray:
@@ -116,18 +128,18 @@ class Evidence:
         means = audiences.means.reshape(len(self.trends), -1)
         scores = query.reshape(len(query), means.shape[1]) @ means.T
         scores += self.trends @ weights["item.trends"]
-        for network, words in enumerate(readings.words):
-            (weight,) = weights[f"{_side_of(network)}.text"]
-            if weight and words.nnz:
-                weighted = sparse_rows.with_values(words, weight * words.data)
-                sparse_rows.add_all_products(scores, weighted, self.reader.item_words)
-                present, usual = sparse_rows.filled_rows(words), weight * self.usual_match[network]
-                np.subtract(scores, usual, out=scores, where=present[:, None])
+        if self.reader.item_words.nnz:
+            mix = np.concatenate(
+                [weights[f"{_side_of(n)}.text"] for n in range(len(readings.words))]
+            )
+            scores += self.reader.all_text_matches(readings.words, mix)
+            scores -= (
+                mix * np.column_stack(list(map(sparse_rows.filled_rows, readings.words)))
+            ) @ self.usual_match
         for weight, own in zip(
             weights["history.repeats"], (readings.own, readings.own_lately), strict=True
         ):
-            users = np.repeat(np.arange(len(scores)), np.diff(own.indptr))
-            scores[users, own.indices] += weight * own.data
+            scores[sparse_rows.row_numbers(own), own.indices] += weight * own.data
         return scores
 
     def _tastes(self, readings: Readings) -> dict[str, np.ndarray]:

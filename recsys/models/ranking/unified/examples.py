@@ -13,7 +13,8 @@ from recsys.models.ranking.unified.readings import Readings
 
 POSITIVES = 12
 NEGATIVES = 148
-USERS_AT_ONCE = 64
+CELLS_AT_ONCE = 1 << 20
+MAX_USERS_AT_ONCE = 128
 EVEN_SHARE = 0.03
 
 
@@ -38,6 +39,9 @@ class Examples:
     def __len__(self) -> int:
         return len(self.items)
 
+    def select(self, rows: np.ndarray) -> "Examples":
+        return Examples(*(getattr(self, field.name).take(rows, axis=0) for field in fields(self)))
+
     @classmethod
     def join(cls, parts: list["Examples"]) -> "Examples":
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
@@ -50,8 +54,9 @@ def examples_of(
     past, parts = lesson.past, []
     available = past.catalogue.available(past.timeline.as_of)
     had = past.users.matrix(past.n_items, past.users.events.had)
-    for start in range(0, len(lesson.rows), USERS_AT_ONCE):
-        block = slice(start, start + USERS_AT_ONCE)
+    size = int(np.clip(CELLS_AT_ONCE // past.n_items, 1, MAX_USERS_AT_ONCE))
+    for start in range(0, len(lesson.rows), size):
+        block = slice(start, start + size)
         rows, truth = lesson.rows[block], lesson.truth[block]
         seen, others = readings.select(rows), np.tile(available, (len(rows), 1))
         others[(had[rows] + truth).nonzero()] = False

@@ -11,7 +11,8 @@ from recsys.models.ranking.unified.trends import TRENDS
 
 TARGET_SIDES = ("history", "latest")
 TASTE_SIDES = (*TARGET_SIDES, "bridge")
-COLUMN_DROPOUT = 0.05
+# The towers have most of the parameters, and at full strength they overfit.
+TOWER_STRENGTH = 0.02
 OUTLIER = 8.0
 GUESSED_TRENDS = {"count_recent": 0.6, "count_ever": 0.45, "age": -0.35, "idle": -0.25}
 
@@ -27,56 +28,60 @@ class Head(nn.Module):
     linear: Tensor
     guess: Tensor
     mean: Tensor
-    spread: Tensor
+    scale: Tensor
 
     def __init__(self, layout: Layout, settings: UnifiedSettings, existing: bool) -> None:
         super().__init__()
         width = max(part.stop for part in layout.values())
         used, linear, guess = torch.zeros(3, width)
-        for name, part in layout.items():
-            side, kind = name.split(".")
-            switched_on = getattr(settings, kind, True) and getattr(settings, side, True)
-            used[part] = switched_on and (existing or side not in TARGET_SIDES)
-            first = torch.tensor(_first_guess(name, existing))
-            linear[part][: len(first)], guess[part][: len(first)] = 1, first
-        self.register_buffer("used", used.nonzero()[:, 0])
-        self.register_buffer("linear", linear[self.used])
-        self.register_buffer("guess", guess[self.used])
-        self.register_buffer("mean", torch.zeros(len(self.used)))
-        self.register_buffer("spread", torch.ones(len(self.used)))
-        self.shift = nn.Parameter(torch.zeros(len(self.used)))
-        self.hidden = nn.Linear(len(self.used), settings.hidden)
-        self.out = nn.Linear(settings.hidden, 1)
-        nn.init.zeros_(self.out.weight)
+        for name, first in guessed_weights(layout, existing).items():
+            (side, kind), part = name.split("."), layout[name]
+            if settings.uses(side, kind) and (existing or side not in TARGET_SIDES):
+                used[part] = 1
+                linear[part][: len(first)], guess[part][: len(first)] = 1, torch.tensor(first)
+        for name, values in {"used": used, "linear": linear, "guess": guess}.items():
+            self.register_buffer(name, values.clone(), persistent=False)
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", used.clone())
+        self.shift = nn.Parameter(torch.zeros(width))
+        size = settings.hidden
+        self.hidden = nn.Sequential(
+            nn.Linear(width, size),
+            nn.ReLU(inplace=True),
+            nn.Linear(size, size),
+            nn.ReLU(inplace=True),
+        )
+        self.out = nn.Parameter(torch.zeros(size))
 
     def calibrate(self, sample: Tensor) -> None:
-        """Take the columns' scales from `sample` (pairs, columns)."""
-        sample = sample[:, self.used]
-        spread = sample.std(dim=0, correction=0)
-        self.mean, self.spread = sample.mean(dim=0), torch.where(spread > 1e-3, spread, 1)
+        """Standardise the columns by `sample` (pairs, columns)."""
+        spread, self.mean = torch.std_mean(sample, dim=0, correction=0)
+        self.scale = self.used / torch.where(spread > 1e-3, spread, 1)
 
     def quick_weights(self) -> Tensor:
-        return self.guess + self.linear * self.shift / self.spread
+        return self.guess + self.linear * self.shift * self.scale
 
     def forward(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         """The quick and the full score (users, n), from `columns` (users, n, columns)."""
-        centred = columns.index_select(2, self.used).float() - self.mean
+        centred = columns - self.mean
         quick = centred @ self.quick_weights()
-        kept = nn.functional.dropout(torch.ones_like(centred[:, :1]), COLUMN_DROPOUT, self.training)
-        inputs = (centred / self.spread).clamp_(-OUTLIER, OUTLIER).mul_(kept)
-        return quick, quick.detach() + self.out(nn.functional.silu(self.hidden(inputs)))[:, :, 0]
+        inputs = (centred * self.scale).clamp_(-OUTLIER, OUTLIER)
+        return quick, quick.detach() + self.hidden(inputs) @ self.out
 
 
 class Network(nn.Module):
     """A head for users with target history and one for those without, and the paper's towers."""
 
+    usual_weights: Tensor
+
     def __init__(
         self, layout: Layout, n_networks: int, n_topics: int, settings: UnifiedSettings
     ) -> None:
         super().__init__()
-        self.layout, self.dimensions = layout, settings.dimensions
+        self.layout = layout
         self.new = Head(layout, settings, existing=False)
         self.existing = Head(layout, settings, existing=True)
+        self.register_buffer("usual_weights", torch.zeros(2, 1, n_topics))
         self.towers = None
         if n_topics and settings.towers:
             self.towers = Towers(n_networks, n_topics, settings)
@@ -90,20 +95,32 @@ class Network(nn.Module):
     def topic_weights(self, topics: Tensor) -> tuple[Tensor, Tensor]:
         """Per head, what each of an item's topics adds to its score: (2, users, topics).
 
-        Also the attention of each user's newest interval to itself (users, networks).
+        Also the attention of each user's newest interval to itself (users, networks). The mean
+        user's weights are taken off, or the towers would learn which topics used to be in fashion.
         """
+        n_users, _, _, n_topics = topics.shape
         if self.towers is None:
-            return topics.new_zeros(2, len(topics), topics.shape[3]), topics.new_ones(
-                len(topics), 1
-            )
-        preferences = self.towers(topics, topics.new_zeros(len(topics), self.dimensions))
+            return topics.new_zeros(2, n_users, n_topics), topics.new_ones(n_users, 1)
+        preferences = self.towers(topics, topics.new_zeros(n_users, len(self.item_topics)))
         both = torch.stack([preferences.new, preferences.existing])
-        return both @ self.item_topics, preferences.attention[:, :, 0]
+        weights = TOWER_STRENGTH * both @ self.item_topics
+        usual = weights.mean(dim=1, keepdim=True) if self.training else self.usual_weights
+        return weights - usual, preferences.attention[:, :, 0]
+
+    @torch.no_grad()
+    def centre_on(self, topics: np.ndarray, has_history: np.ndarray) -> None:
+        """Fix the mean user's topic weights from a sample of today's users.
+
+        Training takes them from each batch, but a score may not depend on who else is scored.
+        """
+        sample = torch.as_tensor(topics, dtype=torch.float32, device=self.usual_weights.device)
+        new, existing = self.topic_weights(sample)[0]
+        self.usual_weights[0] += new.mean(dim=0)
+        if has_history.any():
+            self.usual_weights[1] += existing[np.flatnonzero(has_history)].mean(dim=0)
 
     def quick_weights(self, existing: bool) -> Channels:
-        head = self.heads[existing]
-        weights = np.zeros(max(part.stop for part in self.layout.values()), np.float32)
-        weights[head.used.cpu().numpy()] = head.quick_weights().detach().cpu().numpy()
+        weights = self.heads[existing].quick_weights().detach().cpu().numpy()
         return {name: weights[part] for name, part in self.layout.items()}
 
 

@@ -30,24 +30,27 @@ class Peers:
         cls,
         tastes: np.ndarray,
         events: Events,
-        spans: np.ndarray,
+        spans: list[np.ndarray],
         n_items: int,
         random: np.random.Generator,
     ) -> "Peers":
-        """`spans` (events, spans) weighs the events. Those kept stand for all of their item's."""
+        """Each of `spans` weighs the events. Those kept stand for all of their item's."""
         liked = np.flatnonzero(events.weight > 0)
         latest_first = liked[
             np.argsort(TIE_BREAK_DAYS * random.random(len(liked)) - events.time[liked])
         ]
-        latest = _latest(latest_first, events.item, n_items)
-        kept = latest >= 0
-        adopters = np.full(latest.shape, -1, np.int32)
-        adopters[kept] = events.user[latest[kept]]
-        weights = np.zeros((n_items, spans.shape[1], ADOPTERS), np.float32)
-        for span, of_items in zip(spans.T, weights.transpose(1, 0, 2), strict=True):
-            of_items[kept] = span[latest[kept]]
-            totals = np.bincount(events.item, span, n_items)
-            of_items *= (totals / np.maximum(of_items.sum(axis=1), 1e-12))[:, None]
+        slot = _times_seen_before(events.item[latest_first], n_items)
+        event, slot = latest_first[slot < ADOPTERS], slot[slot < ADOPTERS]
+        item = events.item[event]
+        adopters = np.full((n_items, ADOPTERS), -1, np.int32)
+        adopters[item, slot] = events.user[event]
+        weights = np.zeros((n_items, len(spans), ADOPTERS), np.float32)
+        for number, span in enumerate(spans):
+            whole, kept = (
+                np.bincount(events.item, span, n_items),
+                np.bincount(item, span[event], n_items),
+            )
+            weights[item, number, slot] = span[event] * (whole / np.maximum(kept, 1e-12))[item]
         yardstick = random.permutation(np.flatnonzero(tastes.any(axis=1)))[:YARDSTICK_USERS]
         return cls(tastes, adopters, weights, yardstick)
 
@@ -79,14 +82,12 @@ class Peers:
 
 
 @numba.njit(cache=True, nogil=True)
-def _latest(order: np.ndarray, item: np.ndarray, n_items: int) -> np.ndarray:
-    latest, used = np.full((n_items, ADOPTERS), -1, np.int64), np.zeros(n_items, np.int64)
-    for event in order:
-        row, place = item[event], used[item[event]]
-        if place < ADOPTERS:
-            latest[row, place] = event
-            used[row] += 1
-    return latest
+def _times_seen_before(items: np.ndarray, n_items: int) -> np.ndarray:
+    times, seen = np.empty(len(items), np.int64), np.zeros(n_items, np.int64)
+    for place, item in enumerate(items):
+        times[place] = seen[item]
+        seen[item] += 1
+    return times
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

@@ -21,14 +21,14 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Projection:
-    """The leading principal directions of users' weighted counts.
+    """The leading principal directions of users' weighted counts, at right angles to their mean.
 
-    weights (features,), directions (features, size), and the mean user's place, centre (size,)
+    Leaving out that direction centres the profiles, and unlike subtracting the mean it does not
+    swamp a user of whom little is known. `weights` is (features,), `directions` (features, size).
     """
 
     weights: np.ndarray
     directions: np.ndarray
-    centre: np.ndarray
 
     @classmethod
     def fit(
@@ -38,24 +38,25 @@ class Projection:
         rows = unit_rows(counts[np.flatnonzero(filled_rows(counts))], weights)
         directions = np.zeros((rows.shape[1], size), np.float32)
         if not rows.nnz:
-            return cls(weights, directions, np.zeros(size, np.float32))
-        mean = mean_row(rows)
+            return cls(weights, directions)
+        common = unit(mean_row(rows))
+        along = rows @ common
         sketch = random.standard_normal((rows.shape[0], min(size, *rows.shape)), np.float32)
         for _ in range(POWER_STEPS):
-            spread = rows.T @ (sketch - sketch.mean(axis=0))
-            sketch = linalg.qr(rows @ spread - mean @ spread, mode="economic")[0]
-        spread = rows.T @ (sketch - sketch.mean(axis=0))
+            image = rows @ (rows.T @ sketch) - np.outer(along, along @ sketch)
+            sketch = linalg.qr(image, mode="economic")[0]
+        spread = rows.T @ sketch - np.outer(common, along @ sketch)
         variances, rotation = (part[..., ::-1] for part in np.linalg.eigh(spread.T @ spread))
         rank = np.count_nonzero(variances > 1e-5 * max(variances[0], 1))
         directions[:, :rank] = spread @ (rotation[:, :rank] / np.sqrt(variances[:rank]))
-        return cls(weights, directions, mean @ directions)
+        return cls(weights, directions)
 
     def rows(self, counts: sparse.csr_array) -> sparse.csr_array:
         return unit_rows(counts, self.weights)
 
     def profiles(self, rows: sparse.csr_array) -> np.ndarray:
         """(users, size) of length 1, or 0 for a user with nothing known."""
-        return unit(rows @ self.directions - self.centre) * filled_rows(rows)[:, None]
+        return unit(rows @ self.directions)
 
 
 def fit_bridges(sources: np.ndarray, tastes: np.ndarray, fold: np.ndarray) -> np.ndarray:

@@ -28,7 +28,8 @@ MIN_EPOCHS = 4
 PATIENCE = 2
 CATCH_UP_EPOCHS = 2
 USERS_AT_ONCE = 128
-RECALL_CELLS = 1 << 18
+CENTRING_USERS = 2000
+RECALL_CELLS = 1 << 19
 
 
 class Unified(Ranker[UnifiedSettings]):
@@ -37,9 +38,10 @@ class Unified(Ranker[UnifiedSettings]):
     settings_type = UnifiedSettings
     search_space = {
         "profile_size": (32, 64, 96, 160),
-        "hidden": (24, 48, 96),
-        "learning_rate": Range(1e-3, 2e-2),
-        "weight_decay": Range(0.01, 1.0),
+        "hidden": (16, 32, 64),
+        "epochs": Range(4, 24),
+        "learning_rate": Range(2e-3, 2e-2),
+        "weight_decay": Range(0.003, 0.3),
     }
     serves_new_users = True
     stops_by_validation = True
@@ -67,7 +69,7 @@ class Unified(Ranker[UnifiedSettings]):
                 parts = [Examples.join(parts)]
                 trainer.calibrate(parts[0], random)
                 self._train(trainer, parts[0], Examples.join(checks) if checks else None, random)
-            self.network = trainer.average
+            self._adopt(trainer.average, readings, random)
             self._unfinished = (trainer, parts) if holdout and parts else None
             if not holdout:
                 self._measure_retrieval(data, readings, random)
@@ -85,7 +87,7 @@ class Unified(Ranker[UnifiedSettings]):
             for epoch in range(CATCH_UP_EPOCHS):
                 self.record("loss", trainer.epoch(examples, random))
                 self.runtime.progress("unified: catching up", epoch + 1, CATCH_UP_EPOCHS)
-            self.network = trainer.average
+            self._adopt(trainer.average, readings, random)
             self._measure_retrieval(data, readings, random)
 
     def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
@@ -171,6 +173,11 @@ class Unified(Ranker[UnifiedSettings]):
                     break
         if best is not None:
             trainer.go_back_to(best)
+
+    def _adopt(self, network: Network, readings: Readings, random: np.random.Generator) -> None:
+        sample = random.permutation(len(readings.index))[:CENTRING_USERS]
+        network.centre_on(readings.topics[sample], readings.has_history[sample])
+        self.network = network
 
     def _groups(self, readings: Readings) -> Iterator[tuple[np.ndarray, Scorer, Readings]]:
         """A few users at a time, each with the head for their kind."""

@@ -1,6 +1,7 @@
 """From what users did on each network to the vectors that are matched against items."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +12,7 @@ from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.sparse_rows import (
     filled_rows,
     rarity,
+    row_numbers,
     summed,
     unit_rows,
     with_values,
@@ -145,6 +147,26 @@ class Reader:
             with_values(lately, np.log1p(lately.data)),
             self._topic_shares(users, timeline),
         )
+
+    def all_text_matches(self, words: list[sparse.csr_array], mix: np.ndarray) -> np.ndarray:
+        """(users, items): Σ over networks of mix × words × item_wordsᵀ."""
+        place, item_words = self._in_item_terms
+        dense = np.zeros((item_words.shape[1], words[TARGET].shape[0]), np.float32)
+        for weight, rows in zip(mix, words, strict=True):
+            dense[place[rows.indices], row_numbers(rows)] += weight * rows.data
+        return (item_words @ dense).T
+
+    @cached_property
+    def _in_item_terms(self) -> tuple[np.ndarray, sparse.csr_array]:
+        """Each term's place among those that items use, and `item_words` in those places.
+
+        All other terms share place 0, which no item has.
+        """
+        words = self.item_words
+        used = np.bincount(words.indices, minlength=words.shape[1]) > 0
+        place = (np.cumsum(used) * used).astype(words.indices.dtype)
+        shape = (words.shape[0], used.sum() + 1)
+        return place, sparse.csr_array((words.data, place[words.indices], words.indptr), shape)
 
     def _topic_shares(self, users: Users, timeline: Timeline) -> np.ndarray:
         """Roots of shares, so that a busy interval does not swamp the rest, with the past

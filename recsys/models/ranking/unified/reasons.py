@@ -85,6 +85,7 @@ def _nearest_own(scorer: Scorer, readings: Readings, items: np.ndarray) -> np.nd
     """(users, n, NAMED_ITEMS): the user's items that add most to the quick score of each item.
 
     The taste and text matches are both sums over those items. The larger of the two is split up.
+    An item that gains from the user's own earlier events on it names itself.
     """
     evidence, weights = scorer.evidence, scorer.network.quick_weights(scorer.existing)
     channels = evidence.channels(readings, items)
@@ -103,7 +104,7 @@ def _nearest_own(scorer: Scorer, readings: Readings, items: np.ndarray) -> np.nd
         parts_of(evidence.reader.item_words),
         evidence.reader.item_words.shape[1],
     )
-    again = adds("history.repeats") > np.maximum(np.maximum(by_taste, by_text), 0)
+    again = adds("history.repeats") > 0
     nearest[again] = NONE
     nearest[again, 0] = items[again]
     return nearest

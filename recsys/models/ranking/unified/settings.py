@@ -12,16 +12,16 @@ class UnifiedSettings(TowerSettings):
     dimensions: int = 16
     intervals: int = 8
 
-    profile_size: int = 96
+    profile_size: int = 64
     source_size: int = 192
-    hidden: int = 48
+    hidden: int = 32
     loss: str = "softmax"
-    epochs: int = 12
-    learning_rate: float = 0.005
-    weight_decay: float = 0.1
+    epochs: int = 7
+    learning_rate: float = 0.01
+    weight_decay: float = 0.03
     cutoffs: int = 24
-    examples: int = 20_000
-    candidates: int = 300
+    examples: int = 12_000
+    candidates: int = 200
 
     sources: bool = True
     trends: bool = True
@@ -31,6 +31,7 @@ class UnifiedSettings(TowerSettings):
     latest: bool = True
     text: bool = True
     repeats: bool = True
+    activity: bool = True
     towers: bool = True
 
     def __post_init__(self) -> None:
@@ -41,3 +42,7 @@ class UnifiedSettings(TowerSettings):
             raise ValueError("weight_decay must be at least 0")
         if self.loss not in LOSSES:
             raise ValueError(f"loss must be one of: {', '.join(LOSSES)}")
+
+    def uses(self, side: str, kind: str) -> bool:
+        """Whether a channel of evidence is on. Only some sides have a switch."""
+        return getattr(self, side, True) and getattr(self, kind)

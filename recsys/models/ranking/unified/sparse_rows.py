@@ -4,7 +4,6 @@ import numba
 import numpy as np
 from scipy import sparse
 
-LANES = 16
 Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -18,7 +17,10 @@ def summed(
 ) -> sparse.csr_array:
     """The positive `values` added up by cell. `row` is sorted."""
     values, column = values.astype(np.float32, copy=False), column.astype(np.int32, copy=False)
-    return sparse.csr_array(_sum_cells(row_starts(row, shape[0]), column, values, shape[1]), shape)
+    sums, columns, starts = _sum_cells(row_starts(row, shape[0]), column, values, shape[1])
+    # SciPy would otherwise widen the columns to match the starts.
+    narrow = np.int32 if len(sums) < 2**31 else np.int64
+    return sparse.csr_array((sums, columns, starts.astype(narrow)), shape)
 
 
 def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
@@ -29,6 +31,11 @@ def filled_rows(matrix: sparse.csr_array) -> np.ndarray:
     return np.diff(matrix.indptr) > 0
 
 
+def row_numbers(matrix: sparse.csr_array) -> np.ndarray:
+    """The row of each stored value."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
 def mean_row(matrix: sparse.csr_array) -> np.ndarray:
     """(columns,) over the rows that are not empty."""
     totals = np.bincount(matrix.indices, matrix.data, matrix.shape[1])
@@ -36,10 +43,9 @@ def mean_row(matrix: sparse.csr_array) -> np.ndarray:
 
 
 def rarity(matrix: sparse.csr_array) -> np.ndarray:
-    """(columns,) inverse document frequency; 0 for a column that no row has."""
+    """(columns,) inverse document frequency."""
     rows_with = np.bincount(matrix.indices, minlength=matrix.shape[1])
-    ratio = (filled_rows(matrix).sum() + 1) / np.maximum(rows_with, 1)
-    return (np.log(ratio) * (rows_with > 0)).astype(np.float32)
+    return np.log((filled_rows(matrix).sum() + 1) / np.maximum(rows_with, 1), dtype=np.float32)
 
 
 def unit_rows(
@@ -63,15 +69,10 @@ def products(left: sparse.csr_array, right: sparse.csr_array, picks: np.ndarray)
     return _products(parts_of(left), parts_of(right), picks, left.shape[1])
 
 
-def add_all_products(out: np.ndarray, left: sparse.csr_array, right: sparse.csr_array) -> None:
-    """out += left rightᵀ."""
-    _add_all_products(out, parts_of(left), parts_of(right), left.shape[1])
-
-
 def parts_of(matrix: sparse.csr_array) -> Parts:
     """In fixed types, so that each kernel is compiled once. Unsigned numbers index faster."""
-    columns = matrix.indices.astype(np.uint32)
-    return matrix.indptr.astype(np.int64), columns, matrix.data.astype(np.float32)
+    columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+    return matrix.indptr.astype(np.int64), columns, matrix.data
 
 
 @numba.njit(cache=True, nogil=True)
@@ -136,24 +137,3 @@ def _products(left: Parts, right: Parts, picks: np.ndarray, width: int) -> np.nd
             found[row, place] = row_times(right, picks[row, place], dense)
         spread_row(left, row, dense, 0.0)
     return found
-
-
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _add_all_products(out: np.ndarray, left: Parts, right: Parts, width: int) -> None:
-    starts, columns, values = right
-    dense, totals = np.zeros((width, LANES), np.float32), np.zeros(LANES, np.float32)
-    # Several rows of `left` at a time, one to each lane of the processor's vectors.
-    for first in range(0, len(out), LANES):
-        lanes = min(LANES, len(out) - first)
-        for lane in range(lanes):
-            spread_row(left, first + lane, dense[:, lane], 1.0)
-        for row in range(out.shape[1]):
-            totals[:] = 0
-            for cell in range(starts[row], starts[row + 1]):
-                column, value = columns[cell], values[cell]
-                for lane in range(LANES):
-                    totals[lane] += value * dense[column, lane]
-            for lane in range(lanes):
-                out[first + lane, row] += totals[lane]
-        for lane in range(lanes):
-            spread_row(left, first + lane, dense[:, lane], 0.0)

@@ -10,12 +10,12 @@ from torch import Tensor
 from recsys.models.ranking.losses import attention_loss
 from recsys.models.ranking.unified.examples import Examples
 from recsys.models.ranking.unified.network import Network
+from recsys.models.ranking.unified.scorer import LIST_LENGTH
 from recsys.models.ranking.unified.settings import LOSSES, UnifiedSettings
 
 BATCH = 64
 MIN_BATCH = 8
 MIN_STEPS = 24
-LIST_LENGTH = 10
 CALIBRATION_ROWS = 1000
 
 
@@ -62,6 +62,7 @@ class Trainer:
 
     @torch.no_grad()
     def validation_loss(self, examples: Examples) -> float:
+        self.average.centre_on(examples.topics, examples.has_history)
         batches = _batches(np.arange(len(examples)), BATCH)
         total = sum(self._losses(self.average, examples, rows)[0].item() for rows in batches)
         return total / len(examples)
@@ -77,28 +78,24 @@ class Trainer:
         self, network: Network, examples: Examples, rows: np.ndarray
     ) -> tuple[Tensor, Tensor]:
         """Summed over rows and heads: the loss of the full scores, and of what only helps them."""
-        loss_of = LOSSES[self.settings.loss]
-        weights, self_attention = network.topic_weights(self._tensor(examples.topics[rows]).float())
+        loss_of, batch = LOSSES[self.settings.loss], examples.select(rows)
+        weights, self_attention = network.topic_weights(self._tensor(batch.topics).float())
+        topics = torch.embedding(self.item_topics, self._tensor(batch.items))
+        by_topic = weights.transpose(0, 1) @ topics.transpose(1, 2)
+        lists = [self._tensor(part) for part in (batch.columns, batch.positive, batch.negative)]
         full, helping = weights.new_zeros(()), attention_loss(self_attention).sum()
         for existing, head in enumerate(network.heads):
-            places = np.flatnonzero(_rows_of(examples, existing)[rows])
-            own = rows[places]
-            columns = self._tensor(examples.columns[own])
-            positive, negative = (
-                self._tensor(examples.positive[own]),
-                self._tensor(examples.negative[own]),
-            )
+            own = self._tensor(np.flatnonzero(_rows_of(batch, existing)))
+            columns, positive, negative = (part.index_select(0, own).float() for part in lists)
             if not existing:
                 # An item that the user has touched has them among its adopters, as no stranger is.
                 untouched = columns[:, :, network.layout["history.repeats"].start] == 0
-                positive, negative = positive * untouched, (negative * untouched).clamp(min=1e-9)
+                positive, negative = positive * untouched, negative * untouched
             quick, scores = head(columns)
-            if network.towers is not None:
-                topics = torch.embedding(self.item_topics, self._tensor(examples.items[own]))
-                scores = scores + (topics @ weights[existing, places, :, None])[:, :, 0]
+            scores = scores + by_topic[:, existing].index_select(0, own)
             importance = positive.sum(dim=1).clamp(max=LIST_LENGTH).sqrt()
             full = full + importance @ loss_of(scores, positive, negative)
-            helping = helping + importance @ LOSSES["softmax"](quick, positive, negative)
+            helping = helping + importance @ loss_of(quick, positive, negative)
         return full, helping
 
 

@@ -17,6 +17,7 @@ TRENDS = (
     "idle",
     "goal_share",
     "liked_share",
+    "adopter_activity",
 )
 PRIOR_COUNT = 0.3
 LONE_INTERVAL_DAYS = 14
@@ -69,4 +70,8 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
         (total(events.goal) + 1) / (liked + 1),
         (liked + 1) / (total(np.ones(len(events))) + 1),
     ]
-    return np.log(np.column_stack(columns)).astype(np.float32)
+    activity = np.log1p(np.bincount(events.user, interest, data.n_users))
+    activity -= activity.sum() / max(np.count_nonzero(activity), 1)
+    of_adopters = np.bincount(events.item, interest * activity[events.user], data.n_items)
+    logs = np.log(np.column_stack(columns))
+    return np.column_stack([logs, of_adopters / (total(interest) + 1)]).astype(np.float32)
