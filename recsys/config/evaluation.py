@@ -44,6 +44,7 @@ class Evaluation(Section):
     new_users: NewUsers = NewUsers()
     new_items: float = Field(0, ge=0, lt=1)
     min_interactions: int = Field(0, ge=0)
+    cohorts_at: date | None = None
     max_users: int = Field(20_000, ge=1)
     seeds: int = Field(1, ge=1, le=20)
     models: list[str] = []

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from datetime import date
 from pathlib import Path
 
 import pandas as pd
@@ -39,8 +40,9 @@ class Bench:
     monitor: Monitor
 
     def folds(self, splits: list[Split]) -> Iterator[Fold]:
-        """One at a time, so that only one is in memory. Cohorts are fixed at the first date."""
-        config, first_date = self.config, splits[0].as_of
+        """One at a time, so that only one is in memory. All have the same cohorts."""
+        config = self.config
+        first_date = min(splits[0].as_of, config.evaluation.cohorts_at or date.max)
         inputs = active_enough(self.inputs, config, first_date)
         hidden = hidden_users(inputs, config, first_date)
         settings = config.model_dump(mode="json", include=_FEATURE_SETTINGS)

@@ -15,6 +15,8 @@ SHRUNK_BELOW = 0.7
 MIN_ROWS_LOST = 5
 STALE_AFTER_DAYS = 3
 STALE_AFTER_USUAL_GAPS = 2
+YOUNG_DAYS = 28
+STALE_AFTER_DAYS_IF_YOUNG = 14
 VOLUME_DAYS = (3, 7, 14)
 VOLUME_BASELINE_DAYS = 56
 VOLUME_LOST_BELOW = 0.2
@@ -60,7 +62,11 @@ def _freshness(name: str, network: NetworkHealth) -> Iterator[str]:
     active = np.flatnonzero(daily)
     idle = active[0] if len(active) else len(daily)
     usual = int(np.diff(active).max(initial=1)) - 1
-    if idle > max(STALE_AFTER_DAYS, STALE_AFTER_USUAL_GAPS * (usual + 1)):
+    is_young = len(active) and active[-1] - idle < YOUNG_DAYS  # it has not shown its gaps yet
+    if idle > max(
+        STALE_AFTER_DAYS_IF_YOUNG if is_young else STALE_AFTER_DAYS,
+        STALE_AFTER_USUAL_GAPS * (usual + 1),
+    ):
         yield f"{name} is stale: no row for {idle} days, where its longest gap was {usual}."
         return
     past = daily[max(VOLUME_DAYS) : active[-1]]

@@ -79,6 +79,10 @@ def test_a_model_that_always_trailed_popularity_may_go_on_but_not_sink():
     assert judge(night(lead=-0.079), night(lead=-0.012)).refusals
 
 
+def test_a_young_input_may_pause():
+    assert judge(night([0] * 6 + [500] * 5), night()).refusals == []
+
+
 def test_weekends_and_noise_are_not_refused():
     random = np.random.default_rng(0)
     weekdays = np.arange(400) % 7 < 5
