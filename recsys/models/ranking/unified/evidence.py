@@ -21,14 +21,14 @@ Layout = dict[str, slice]
 
 @dataclass(frozen=True)
 class Evidence:
-    """Its parts are:
+    """What one snapshot says about its items, and how to read a user against it.
 
-    taste         the projection of target histories
-    trends        (items, TRENDS)
-    audiences     one per network
-    bridges       from source profiles to tastes
-    usual_match   (networks, items), how well the mean user's words match each item's text
-    usual_history (1,), 1 + the mean number of items in a history
+    taste           the projection of target histories
+    trends          (items, TRENDS)
+    audiences       one per network
+    bridges         from source profiles to tastes
+    usual_match     (networks, items), how well the mean user's words match each item's text
+    usual_history   (1,), 1 + the mean number of items in a history
     """
 
     cutoffs: np.ndarray

@@ -54,9 +54,11 @@ class Head(nn.Module):
         self.out = nn.Parameter(torch.zeros(size))
 
     def calibrate(self, sample: Tensor) -> None:
-        """Standardise the columns by `sample` (pairs, columns)."""
+        """Standardise the columns by `sample` (pairs, columns). A constant one teaches nothing,
+        so it keeps its guessed weight and stays out of the network.
+        """
         spread, self.mean = torch.std_mean(sample, dim=0, correction=0)
-        self.scale = self.used / torch.where(spread > 1e-3, spread, 1)
+        self.scale = torch.where(spread > 1e-5, self.used / spread, 0)
 
     def quick_weights(self) -> Tensor:
         return self.guess + self.linear * self.shift * self.scale

@@ -59,12 +59,8 @@ class Unified(Ranker[UnifiedSettings]):
                 for _ in range(HELD_OUT_LESSONS):
                     parts += self._examples(held_out_lesson(data, random), random)
             checks = examples_of(holdout, self.evidence, readings, random) if holdout else []
-            trainer = Trainer(
-                self._new_network(),
-                self.evidence.reader.item_topics,
-                self.settings,
-                self.runtime.device,
-            )
+            network, topics = self._new_network(), self.evidence.reader.item_topics
+            trainer = Trainer(network, topics, self.settings, self.runtime.device)
             if parts:
                 parts = [Examples.join(parts)]
                 trainer.calibrate(parts[0], random)
@@ -140,9 +136,8 @@ class Unified(Ranker[UnifiedSettings]):
         parts: list[Examples] = []
         for done, (cutoff, later) in enumerate(wanted, start=1):
             if sum(map(len, parts)) < self.settings.examples:
-                parts += self._examples(
-                    lesson_at(data, data.earlier(cutoff), later, random), random
-                )
+                lesson = lesson_at(data, data.earlier(cutoff), later, random)
+                parts += self._examples(lesson, random)
             self.runtime.progress("unified: examples", done, len(wanted))
         return parts
 
@@ -163,11 +158,8 @@ class Unified(Ranker[UnifiedSettings]):
                 loss = trainer.validation_loss(checks)
                 self.record("validation_loss", loss)
                 if loss < best_loss or epoch <= MIN_EPOCHS:
-                    best, best_epoch, best_loss = (
-                        deepcopy(trainer.average.state_dict()),
-                        epoch,
-                        loss,
-                    )
+                    best_epoch, best_loss = epoch, loss
+                    best = deepcopy(trainer.average.state_dict())
                 elif epoch >= best_epoch + PATIENCE:
                     self.runtime.progress("unified: training", epochs, epochs)
                     break

@@ -1,3 +1,5 @@
+"""The default ranker's settings. Each switch takes one part away, for ablations."""
+
 from dataclasses import dataclass
 
 from recsys.models.base import require_positive
