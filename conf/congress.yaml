@@ -16,6 +16,7 @@ inputs:
       path: ../data/congress/tweets.csv.gz
       columns: { user: member_id, time: timestamp, text: text }
 topics: { count: 64 }
+tuning: { trials: 12, windows: 2 }
 evaluation: # used by `recsys evaluate` and `recsys tune` only
   dates: [2021-11-07, 2021-11-21, 2021-12-05, 2021-12-19]
   new_users: # these members' signatures are hidden from every model
