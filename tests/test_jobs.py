@@ -55,6 +55,7 @@ def test_bad_input_ends_spark_submit_with_exit_code_2(tmp_path):
         submit("nightly", shop.conf, "--set", "inputs.interactions.path=no.csv")
     )
     assert code == 2 and "no.csv" in output and "Traceback" not in output
+    assert " INFO " not in output
 
 
 def test_a_killed_run_leaves_the_lists_whole_and_the_next_one_carries_on(spark, tmp_path):

@@ -32,6 +32,9 @@ def main(arguments: list[str] | None = None) -> None:
 
 def job(stage: str | None = None) -> None:
     """The whole nightly job, or the part of it that ends with `stage`."""
+    from recsys.spark import quieten_spark_submit
+
+    quieten_spark_submit()
     _invoke([running.up_to(stage) if stage else running.run], None)
 
 

@@ -14,7 +14,8 @@ TARGET_NAME = "target"
 
 @runtime_checkable
 class Attends(Protocol):
-    item_topics: np.ndarray
+    @property
+    def item_topics(self) -> np.ndarray: ...
 
     def attention(self, users: Users) -> list[np.ndarray]: ...
 
@@ -38,6 +39,7 @@ def topics_over_time(artifact: Artifact, user: str) -> pd.DataFrame:
 
 def attention(artifact: Artifact, user: str) -> pd.DataFrame:
     weights = np.concatenate(_ranker(artifact).attention(_one_user(artifact, user)))
+    weights = weights[:, : artifact.index.timeline.n_intervals - 1]
     network, past = np.indices(weights.shape).reshape(2, -1)
     return _labelled(artifact, network, past + 1).assign(weight=weights.ravel())
 

@@ -50,6 +50,12 @@ def start_spark(log_file: Path, settings: Mapping[str, str] | None = None) -> Sp
     return SparkSession.builder.config(conf=conf.setAll(list(REQUIRED.items()))).getOrCreate()
 
 
+def quieten_spark_submit() -> None:
+    """Its JVM would end with lines of its own, after a command that never started a session."""
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        _start_jvm(Path(os.devnull), {})
+
+
 def _start_jvm(log_file: Path, settings: Mapping[str, str]) -> None:
     """Launch a JVM, or join the one of spark-submit, and point its output at the file."""
     if not (shutil.which("java") or os.environ.get("JAVA_HOME")):

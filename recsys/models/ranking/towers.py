@@ -143,6 +143,10 @@ class Preferences:
     existing: Tensor
     attention: Tensor
 
+    def past_attention(self) -> list[np.ndarray]:
+        """Per network, the weights (users, past intervals), newest first."""
+        return list(self.attention[:, :, 1:].cpu().numpy().transpose(1, 0, 2))
+
 
 class Towers(nn.Module):
     """A tower per network, joined for new users (equation 9) and existing ones (equation 10)."""

@@ -123,8 +123,7 @@ class UnifiedPaper(Ranker[UnifiedPaperSettings]):
     @torch.no_grad()
     def attention(self, users: Users) -> list[np.ndarray]:
         """Per network, target first, the weights (users, past intervals), newest first."""
-        attention = self._current_preferences(users).attention.cpu().numpy()
-        return list(attention[:, :, 1:].transpose(1, 0, 2))
+        return self._current_preferences(users).past_attention()
 
     def arrays(self) -> Arrays:
         return weights_of(self.network) | {

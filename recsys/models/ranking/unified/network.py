@@ -110,6 +110,15 @@ class Network(nn.Module):
         return weights - usual, preferences.attention[:, :, 0]
 
     @torch.no_grad()
+    def attention(self, topics: np.ndarray) -> list[np.ndarray]:
+        """The towers' weights on past intervals, of which there are none without towers."""
+        if self.towers is None:
+            return [np.zeros((len(topics), 0))]
+        counts = torch.as_tensor(topics, device=self.usual_weights.device)
+        preferences = self.towers(counts, counts.new_zeros(len(topics), len(self.item_topics)))
+        return preferences.past_attention()
+
+    @torch.no_grad()
     def centre_on(self, topics: np.ndarray, has_history: np.ndarray) -> None:
         """Fix the mean user's topic weights from a sample of today's users.
 

@@ -105,6 +105,14 @@ class Unified(Ranker[UnifiedSettings]):
             reasons |= zip(rows.tolist(), found, strict=True)
         return [reasons[row] for row in range(len(users))]
 
+    @property
+    def item_topics(self) -> np.ndarray:
+        return self.evidence.reader.item_topics
+
+    def attention(self, users: Users) -> list[np.ndarray]:
+        """Per network, target first, the weights (users, past intervals), newest first."""
+        return self.network.attention(self.evidence.read(users).topics)
+
     def arrays(self) -> Arrays:
         return weights_of(self.network) | flatten(self.evidence, "evidence")
 
