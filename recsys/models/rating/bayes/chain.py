@@ -5,6 +5,8 @@ Ratings are standardised, and are normal around the estimate of `posterior` with
 session's offset has the prior N(0, 1 / (τ α g_u)). The vectors have the prior of `prior`.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 import numpy as np
@@ -27,12 +29,24 @@ START_SESSION_SHRINKAGE = 20.0
 SESSION_PRIOR = 0.05
 USER_NOISE_PRIOR, ITEM_NOISE_PRIOR = 10.0, 30.0
 RELAXATION = 0.8
+RATINGS_PER_TORCH_THREAD = 2_000_000
 PLAIN_SWEEPS = 3
 """Overrelaxing from the random start would only mirror it."""
 
 
 def backend_for(device: torch.device) -> ModuleType:
     return compiled if device.type == "cpu" else batched
+
+
+@contextmanager
+def torch_threads_for(n_ratings: int) -> Iterator[None]:
+    """Torch's threads spin between short operations, which stalls a sweep on a busy machine."""
+    available = torch.get_num_threads()
+    torch.set_num_threads(min(available, 1 + n_ratings // RATINGS_PER_TORCH_THREAD))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(available)
 
 
 class Side:
@@ -95,6 +109,10 @@ class Chain:
 
     def sweep(self, keep: bool) -> float:
         """Draw everything once and return the sample's training RMSE. `keep` averages it in."""
+        with torch_threads_for(len(self.rating)):
+            return self._sweep(keep)
+
+    def _sweep(self, keep: bool) -> float:
         users, items = self.users, self.items
         relaxation = RELAXATION if self.sweeps >= PLAIN_SWEEPS else 0.0
         self.sweeps += 1

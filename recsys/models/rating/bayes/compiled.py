@@ -15,15 +15,16 @@ CHUNK = 128
 """Ratings per matrix product: few enough for the first-level cache and for one BLAS thread."""
 
 RATINGS_PER_THREAD = 20_000
+THREADS: int = vars(numba.config)["NUMBA_NUM_THREADS"]
 
 
 def conditionals(layout: Layout, given: Given) -> tuple[Tensor, Tensor]:
-    """Rows are shared out among torch's number of threads, which does not change the result."""
+    """Rows are shared out among Numba's number of threads, which does not change the result."""
     mean, deviation = torch.empty_like(given.noise), torch.empty_like(given.noise)
     columns = _arrays(layout.starts, layout.other, layout.session, layout.rating)
     inputs, outputs = _arrays(*given), _arrays(mean, deviation)
     padded = padded_width(mean.shape[1] + 1)
-    threads = min(torch.get_num_threads(), 1 + len(layout.rating) // RATINGS_PER_THREAD)
+    threads = min(THREADS, 1 + len(layout.rating) // RATINGS_PER_THREAD)
     with ThreadPoolExecutor(threads) as pool:
         shares = [np.arange(thread, len(layout), threads) for thread in range(threads)]
         list(pool.map(lambda rows: _conditionals(rows, columns, inputs, outputs, padded), shares))

@@ -80,5 +80,5 @@ def test_the_number_of_threads_does_not_change_a_draw(monkeypatch):
     arguments = Layout.of(*tensors(columns)), Given(*tensors(given))
     one = compiled.conditionals(*arguments)
     monkeypatch.setattr(compiled, "RATINGS_PER_THREAD", 1)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(compiled, "THREADS", 3)
     assert all(map(torch.equal, one, compiled.conditionals(*arguments)))
