@@ -23,3 +23,9 @@ evaluation: # used by `recsys evaluate` and `recsys tune` only
     path: ../data/congress/members.csv
     column: member_id
     where: cohort = 'new'
+  models: [unified, trend-cf, tbknn, source-knn, tdcn, timepop]
+  variants: # as `recsys tune` printed them; it left tdcn at its defaults
+    trend-cf: { settings: { regularization: 3630, half_life_days: 20.9 } }
+    tbknn: { settings: { max_neighbours: 231, intervals: 2 } }
+    source-knn: { settings: { neighbours: 342, half_life_days: 21.2 } }
+    timepop: { settings: { intervals: 4, count_launch_day: false } }

@@ -1,6 +1,5 @@
 """Losses over one list of items per row. Each returns a value per row."""
 
-import torch
 from torch import Tensor
 
 
