@@ -6,8 +6,9 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 
-# On tiny data, the JVM's optimising compiler costs far more than it saves.
+# On tiny data, the JVM's optimising compiler and extra threads cost more than they save.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 # The fixtures import late, so that the model tests run on a host without Spark.
