@@ -31,7 +31,7 @@ def test_export_keeps_ids_exact(shop, tmp_path, name, read):
 
 
 def test_predict_keeps_the_rows_and_guards_prose_but_not_ids(shop, tmp_path):
-    listed = shop.table().iloc[0]
+    listed = shop.table().merge(shop.before("interactions")[["item"]]).iloc[0]
     pairs = {
         "user": [listed["user"], "-1", "007"],
         "item": [listed["item"], "i5", "?"],

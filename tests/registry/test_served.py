@@ -82,7 +82,7 @@ def test_a_stranger_is_served_from_posts_or_recent_items(shop, model, theme):
 
 
 def test_pairs_get_ratings(shop, model):
-    row = shop.table().iloc[0]
+    row = shop.table().merge(shop.before("interactions")[["item"]]).iloc[0]
     served = model.predict(pd.DataFrame({"user": [row["user"], "?"], "item": [row["item"], "?"]}))
     assert served["predicted_ratings"][0] == pytest.approx([row["predicted_rating"]])
     assert served["basis"].tolist() == ["history", "unknown_both"]
