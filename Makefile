@@ -4,7 +4,16 @@ READY := .venv/.ready
 TORCH := torch==2.13.0
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-slow lint java
+# On Linux, PyPI's torch brings gigabytes of CUDA. Without a GPU, take the CPU build instead:
+# from pip's own sources if they mirror it, or else from PyTorch's index.
+install_torch = if [ "$$(uname)" != Linux ] || nvidia-smi >/dev/null 2>&1; then \
+	  $(1) install -q $(TORCH); \
+	else \
+	  $(1) install -q $(TORCH)+cpu 2>/dev/null || \
+	  $(1) install -q $(TORCH)+cpu --extra-index-url https://download.pytorch.org/whl/cpu; \
+	fi
+
+.PHONY: install demo test test-slow test-wheel test-airflow lint java
 
 install: java $(READY)
 
@@ -12,10 +21,24 @@ demo: install
 	$(BIN)/recsys demo
 
 test: install
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow and not airflow"
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+# The demo from a wheel, outside the checkout, without Petastorm, on the newest of everything.
+test-wheel: java
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder" build' EXIT; \
+	$(PYTHON) -m venv "$$folder/venv"; PATH="$$folder/venv/bin:$$PATH"; $(call install_torch,pip); \
+	pip wheel -q --no-deps -w "$$folder" .; pip install -q "$$folder"/crossloop-*.whl; \
+	cd "$$folder"; pip list 2>/dev/null | grep -E '^(numpy|pyarrow|pyspark) '; recsys demo
+
+test-airflow: install .venv-airflow/bin/airflow
+	$(BIN)/pytest -m airflow
+
+.venv-airflow/bin/airflow:
+	$(PYTHON) -m venv .venv-airflow
+	.venv-airflow/bin/pip install -q "apache-airflow==3.3.*"
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -30,17 +53,10 @@ java:
 	  echo "  macOS:           brew install openjdk@17"; \
 	  echo "  conda:           conda env create -f environment.yml"; exit 1; }
 
-# On Linux, PyPI's torch brings gigabytes of CUDA. Without a GPU, take the CPU build instead:
-# from pip's own sources if they mirror it, or else from PyTorch's index.
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' || { \
 	  echo "Petastorm's stack needs Python 3.11 or 3.12. Run: make PYTHON=/path/to/python3.11"; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	if [ "$$(uname)" != Linux ] || nvidia-smi >/dev/null 2>&1; then \
-	  $(BIN)/pip install -q $(TORCH); \
-	else \
-	  $(BIN)/pip install -q $(TORCH)+cpu 2>/dev/null || \
-	  $(BIN)/pip install -q $(TORCH)+cpu --extra-index-url https://download.pytorch.org/whl/cpu; \
-	fi
-	$(BIN)/pip install -q -e ".[petastorm,dev]"
+	$(call install_torch,$(BIN)/pip)
+	$(BIN)/pip install -q -e ".[petastorm,postgres,s3,dev]"
 	touch $@

@@ -4,7 +4,8 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.11
   - openjdk=17
+  - conda-pack
   - pip
   - pip:
       - torch==2.13.0
-      - -e .[petastorm]
+      - .[petastorm,postgres,s3]

@@ -15,17 +15,18 @@ from recsys import columns as c
 from recsys.config.inputs import InteractionColumns, ItemColumns, SourceColumns, UserColumns
 from recsys.config.job import Config
 from recsys.config.loading import load_config, make_config
-from recsys.datasets import spark_url
 from recsys.errors import InputError
 from recsys.evaluation.contenders import choose_contenders
 from recsys.evaluation.evaluating import Evaluated, evaluate
 from recsys.generator.demo import write_demo
 from recsys.pipeline.nightly import run_nightly
+from recsys.pipeline.run import Run
 from recsys.pipeline.tables import open_table, titles
-from recsys.pipeline.workspace import Run, Workspace
+from recsys.pipeline.workspace import Workspace
 from recsys.recommender import inspection
 from recsys.recommender.fresh_activity import Request
 from recsys.recommender.recommender import ROW, Recommender
+from recsys.storage import spark_url
 
 Frame: TypeAlias = pd.DataFrame | SparkFrame
 

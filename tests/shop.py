@@ -12,6 +12,7 @@ from recsys.generator import Scale, generate
 from recsys.pipeline.nightly import run_nightly
 from recsys.pipeline.tables import open_table
 from recsys.pipeline.workspace import Workspace
+from recsys.registry.tracker import Tracker
 
 AS_OF = date(2025, 4, 1)
 SCALE = Scale(users=160, items=150, events=4500, posts=3000, days=100)
@@ -94,6 +95,28 @@ def exit_code(*arguments):
     except SystemExit as stop:
         return stop.code
     raise AssertionError("the command did not exit")
+
+
+def quick_shop(folder, **settings):
+    """The generated shop with both default models, at settings that train in a moment."""
+    shop = Shop.generate(folder)
+    small = {
+        "ranking": {"settings": {"epochs": 2, "cutoffs": 3, "profile_size": 16, "source_size": 16}},
+        "rating": {"settings": {"rank": 4, "burn_in": 8, "sweeps": 8}},
+    }
+    shop.conf.write_text(yaml.safe_dump(yaml.safe_load(CONFIG) | small | settings))
+    return shop
+
+
+def night(day):
+    """As of that day of the tiny shop's month."""
+    return {"as_of": date(2025, 1, day)}
+
+
+def assert_live(shop, run):
+    assert shop.live.id == run.id
+    assert set(shop.table()["run_id"]) == {run.id}
+    assert Tracker(shop.config()).champion() == run.record.model_version
 
 
 def tiny_shop(folder, users=12, **settings):

@@ -7,7 +7,8 @@ import typer
 from recsys.cli.display import say, show_table
 from recsys.cli.options import Conf, Overrides
 from recsys.config.loading import load_config
-from recsys.pipeline.workspace import Pointer, Run, Workspace
+from recsys.pipeline.run import Run
+from recsys.pipeline.workspace import Pointer, Workspace
 
 
 def promote(
@@ -33,7 +34,7 @@ def rollback(
 
 
 def status(conf: Conf, overrides: Overrides = None) -> None:
-    """List the runs, and check that the `champion` alias is on the live one."""
+    """List the runs, and put the `champion` alias and the publish targets on the live one."""
     import pandas as pd
 
     from recsys.pipeline.publishing import Publisher
@@ -58,8 +59,8 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
     _now_live(workspace.require_live())
     if pointer.hold:
         say("On hold: no run publishes until `recsys promote`.")
-    if Publisher(config).mend_alias():
-        say("The champion alias was behind, and is now on the live run.")
+    for follower in Publisher(config).mend():
+        say(f"{follower} was behind, and is now on the live run.")
 
 
 def _state(run: Run, pointer: Pointer | None) -> str:

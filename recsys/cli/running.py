@@ -66,12 +66,14 @@ def _tell(result: "Result") -> None:
     run, record = result.run, result.run.record
     for name, counts in record.input_rows.items():
         if counts["skipped"]:
-            saved = run.folder / "inputs" / "bad_rows" / name
+            saved = run.inputs / "bad_rows" / name
             say(f"Skipped {counts['skipped']:,} bad rows of {name}; they are in {saved}")
     for name, found in record.validation.items():
         say(f"Validation {name}: {found.model:.4f}, against a baseline of {found.baseline:.4f}")
     for warning in record.warnings:
         say(f"Warning: {warning}", stderr=True)
+    if record.started_from:
+        say(f"Started from run {record.started_from}; the last refit was as of {record.refitted}.")
     lists = f", with lists for {record.lists.users:,} users" if record.lists else ""
     say(f"Run {run.id} as of {record.as_of}{lists}. {result.outcome}")
     if run.report.exists():

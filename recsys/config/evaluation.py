@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from recsys.config.period import PeriodText
-from recsys.config.section import LocalPath, Section
+from recsys.config.section import PathOrUri, Section
 
 
 class Variant(Section):
@@ -22,7 +22,7 @@ class NewUsers(Section):
 
     share: float | None = Field(None, ge=0, lt=1)
     less_active_half: bool = False
-    path: LocalPath | None = None
+    path: PathOrUri | None = None
     column: str = "user"
     where: str | None = None
 

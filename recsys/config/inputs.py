@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from recsys.config.section import LocalPath, Section, unknown_name
+from recsys.config.section import PathOrUri, Section, unknown_name
 
 SPACES = "spaces"
 DAY_FIRST = "day-first"
@@ -116,7 +116,7 @@ class UserMapColumns(Columns):
 
 
 class Input(Section):
-    path: LocalPath | None = None
+    path: PathOrUri | None = None
     table: str | None = Field(default=None, min_length=1)
     columns: Columns
     where: str | None = Field(default=None, min_length=1)

@@ -2,17 +2,19 @@
 
 import re
 from datetime import date, datetime
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator, model_validator
 
+from recsys.columns import ITEM_TOPICS, RECOMMENDATIONS
 from recsys.config.evaluation import Evaluation, Tuning
 from recsys.config.inputs import Input, InputsConfig
 from recsys.config.period import Period, PeriodText
 from recsys.config.rules import Rules
-from recsys.config.section import LocalPath, Section
+from recsys.config.section import PathOrUri, Section
+from recsys.config.targets import Target
+from recsys.storage import Place, is_local
 
 MAX_TOP_N = 1000
 NO_MODEL = "none"
@@ -53,6 +55,7 @@ class ModelChoice(Section):
 class Training(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     validation: bool = True
+    workers: int = Field(1, ge=1, le=1024)
 
 
 class Mlflow(Section):
@@ -65,13 +68,14 @@ def _as_spark_text(value: Any) -> Any:
 
 class Config(Section):
     name: str = Field(pattern=r"^\w[\w.\- ]{0,99}$")
-    workspace: LocalPath
+    workspace: PathOrUri
     timezone: str = "UTC"
     interval: PeriodText = Period(14, "d")
     history: PeriodText | None = None
     top_n: int = Field(10, ge=1, le=MAX_TOP_N)
     seed: int = Field(0, ge=0, lt=2**31)
     keep_runs: int = Field(7, ge=2)
+    refit_every: PeriodText = Period(7, "d")
     inputs: InputsConfig
     feedback: Feedback = Feedback()
     topics: Topics = Topics()
@@ -80,6 +84,7 @@ class Config(Section):
     rating: ModelChoice = ModelChoice()
     rules: Rules = Rules()
     training: Training = Training()
+    publish: list[Target] = Field(default_factory=list)
     mlflow: Mlflow = Mlflow()
     spark: dict[str, Annotated[str, BeforeValidator(_as_spark_text)]] = {}
     evaluation: Evaluation = Evaluation()
@@ -117,6 +122,13 @@ class Config(Section):
         return [each for each in given if each]
 
     @property
+    def spark_settings(self) -> dict[str, str]:
+        """Spark's default catalog ends with the process, so tables need the metastore."""
+        reads = any(given.table for given in self.all_inputs)
+        writes = any(target.url is None for target in self.publish)
+        return ({"spark.sql.catalogImplementation": "hive"} if reads or writes else {}) | self.spark
+
+    @property
     def ranker(self) -> str | None:
         name = self.ranking.model or ("unified" if self.timed else "listwise-mf")
         return None if name == NO_MODEL else name
@@ -135,9 +147,9 @@ class Config(Section):
 
     @field_validator("workspace")
     @classmethod
-    def _safe_for_spark(cls, workspace: Path) -> Path:
+    def _safe_for_spark(cls, workspace: Place) -> Place:
         # Spark reads these as a pattern, and Petastorm as parts of a URL.
-        if odd := re.search(r"[#?*;:%\\\[\]{}]", str(workspace)):
+        if odd := re.search(r"[#?*;:%\\\[\]{}]", re.sub(r"^\w+://[^/]*", "", str(workspace))):
             raise ValueError(f"Spark cannot work in {workspace}, which contains '{odd[0]}'")
         return workspace
 
@@ -158,4 +170,16 @@ class Config(Section):
             raise ValueError("evaluation.new_items needs inputs.items")
         if self.ranker is None and self.rater is None:
             raise ValueError("ranking.model is none and there is no rater, so nothing would run")
+        return self
+
+    @model_validator(mode="after")
+    def _outputs_have_a_place(self) -> Self:
+        if not (is_local(self.workspace) or self.mlflow.tracking_uri):
+            raise ValueError("a workspace at a URI cannot hold SQLite: set mlflow.tracking_uri")
+        made = {RECOMMENDATIONS: self.ranker, ITEM_TOPICS: self.has_text}
+        for target in self.publish:
+            if not made.get(target.rows, True):
+                raise ValueError(f"publish: this config makes no {target.rows} for {target.table}")
+        if len({(each.url, each.table.lower()) for each in self.publish}) < len(self.publish):
+            raise ValueError("publish: a table is named twice")
         return self

@@ -1,10 +1,23 @@
 """The base of every part of a config file."""
 
+import re
 from difflib import get_close_matches
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+
+from recsys.storage import Place, remote_place
+
+SCHEMES = ["s3", "s3a", "hdfs"]
 
 
 def unknown_name(kind: str, name: object, known: list[str]) -> str:
@@ -14,7 +27,9 @@ def unknown_name(kind: str, name: object, known: list[str]) -> str:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -26,12 +41,22 @@ class Section(BaseModel):
         return value
 
 
-def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
-    if ":/" in str(path):
-        raise ValueError("must be a path that the driver and executors share, not a URI")
-    folder = (info.context or {}).get("folder", Path.cwd())
-    return (folder / path.expanduser()).resolve()
+def _place(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(value, str | Place):
+        raise ValueError("must be a path")
+    text = str(value).removeprefix("file://")
+    if "://" not in text:
+        folder = (info.context or {}).get("folder", Path.cwd())
+        return (folder / Path(text).expanduser()).resolve()
+    scheme, _, rest = text.partition("://")
+    if scheme not in SCHEMES:
+        raise ValueError(unknown_name("file system", scheme, SCHEMES))
+    if re.match(r"[^/]*:.*@", rest):
+        raise ValueError("leave credentials out of the URI, and give them in the environment")
+    if scheme != "hdfs" and not find_spec("s3fs"):
+        raise ValueError("S3 needs Crossloop's extra [s3], which is not installed")
+    return remote_place(text)
 
 
-LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
-"""A path, made absolute; a relative one starts at the config file's folder."""
+PathOrUri = Annotated[Place, PlainValidator(_place), PlainSerializer(str, when_used="json")]
+"""A URI, or a path made absolute; a relative one starts at the config file's folder."""

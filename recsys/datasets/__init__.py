@@ -4,11 +4,9 @@ Without it the same rows are plain Parquet, read by pyarrow.
 """
 
 import json
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +17,9 @@ from pyspark.sql import functions as F
 from recsys.columns import USER
 from recsys.errors import CrossloopError
 from recsys.recommender.state import BUCKET, join_parts
+from recsys.storage import Place, file_sizes, read_table, remove_tree, spark_url
 
 ENGINE = "petastorm" if find_spec("petastorm") else "pyarrow"
-MANIFEST = "_manifest.json"
 _SPARK_TYPES = {"i4": "int", "f4": "float", "f8": "double", "?": "boolean"}
 
 
@@ -29,20 +27,15 @@ class _NoRows(Exception):
     """Leaves Petastorm's context early, because it cannot describe a dataset without files."""
 
 
-def spark_url(path: Path) -> str:
-    # Not Path.as_uri(): Spark would take its %20 literally.
-    return f"file://{path}"
-
-
 def write_dataset(
     rows: DataFrame,
-    folder: Path,
+    folder: Place,
     types: Mapping[str, str],
     n_buckets: int | None = None,
     order: Sequence[str] = (),
 ) -> int:
     """Returns the row count. With `n_buckets`, a bucket of users is one file, sorted by `order`."""
-    shutil.rmtree(folder, ignore_errors=True)
+    remove_tree(folder)
     rows = rows.select(*(F.col(name).cast(_SPARK_TYPES[kind]) for name, kind in types.items()))
     writer = rows.write
     if n_buckets:
@@ -53,52 +46,62 @@ def write_dataset(
     if ENGINE == "petastorm":
         from recsys.datasets.petastorm_engine import materializing
 
-        describing = materializing(rows.sparkSession, spark_url(folder), types)
+        describing = materializing(rows.sparkSession, folder, types)
     with suppress(_NoRows), describing:
         writer.option("maxRecordsPerFile", 0).parquet(spark_url(folder))
-        count = _drop_empty_files_and_count(folder)
-        if not count:
+        counts = _drop_empty_files_and_count(folder)
+        if not counts:
             raise _NoRows
-    (folder / MANIFEST).write_text(json.dumps({"rows": count, "engine": ENGINE}))
-    return count
+    _row_counts(folder).write_text(json.dumps(counts))
+    return sum(counts.values())
 
 
-def read_dataset(folder: Path, types: Mapping[str, str]) -> dict[str, np.ndarray]:
-    """Every column as one array. Rows keep their order within each file."""
-    if not folder.exists():
-        return join_parts([], types)
-    manifest = json.loads((folder / MANIFEST).read_text())
-    batches = _parquet_batches(folder, list(types))
-    if manifest["rows"] and manifest["engine"] == ENGINE == "petastorm":
+def read_dataset(
+    folder: Place, types: Mapping[str, str], buckets: Collection[int] | None = None
+) -> dict[str, np.ndarray]:
+    """Every column as one array, of all rows or some buckets. A file's rows keep their order."""
+    counts = json.loads(_row_counts(folder).read_text()) if folder.exists() else {}
+    if buckets is not None:
+        wanted = {f"{BUCKET}={bucket}" for bucket in buckets}
+        counts = {name: rows for name, rows in counts.items() if name.split("/")[0] in wanted}
+    files, written = [folder / name for name in counts], sum(counts.values())
+    batches = _parquet_batches(files, list(types))
+    if files and ENGINE == "petastorm":
         from recsys.datasets.petastorm_engine import read_batches
 
-        batches = read_batches(spark_url(folder), list(types))
+        batches = read_batches(files, list(types))
     try:
         columns = join_parts(list(batches), types)
-        problem = f"{len(next(iter(columns.values())))} of {manifest['rows']} rows could be read"
-        if all(len(column) == manifest["rows"] for column in columns.values()):
+        if all(len(column) == written for column in columns.values()):
             return columns
+        problem = f"{len(next(iter(columns.values())))} of {written} rows could be read"
     except (OSError, pa.ArrowInvalid) as error:
         problem = str(error)
-    raise CrossloopError(f"The dataset {folder} is damaged: {problem}. Run again with --full.")
+    raise CrossloopError(f"The dataset {folder} is damaged: {problem}. Run again.")
 
 
-def open_dataset(spark: SparkSession, folder: Path, types: Mapping[str, str]) -> DataFrame:
+def open_dataset(spark: SparkSession, folder: Place, types: Mapping[str, str]) -> DataFrame:
     schema = ", ".join(f"`{name}` {_SPARK_TYPES[kind]}" for name, kind in types.items())
     if not folder.exists():
         return spark.createDataFrame([], schema).limit(0)
     return spark.read.schema(schema).parquet(spark_url(folder)).select(*types)
 
 
-def _parquet_batches(folder: Path, columns: list[str]) -> Iterator[Mapping[str, np.ndarray]]:
-    for file in sorted(folder.rglob("*.parquet")):
-        table = pq.ParquetFile(file).read(columns)
+def _row_counts(folder: Place) -> Place:
+    return folder.with_suffix(".json")
+
+
+def _parquet_batches(files: list[Place], columns: list[str]) -> Iterator[Mapping[str, np.ndarray]]:
+    for file in files:
+        table = read_table(file, columns)
         yield {name: table[name].to_numpy() for name in columns}
 
 
-def _drop_empty_files_and_count(folder: Path) -> int:
-    counts = {file: pq.read_metadata(file).num_rows for file in folder.rglob("*.parquet")}
-    for file, count in counts.items():
-        if not count:
-            file.unlink()
-    return sum(counts.values())
+def _drop_empty_files_and_count(folder: Place) -> dict[str, int]:
+    counts = {}
+    for name in file_sizes(folder):
+        with (folder / name).open("rb") as stream:
+            counts[name] = pq.read_metadata(stream).num_rows
+        if not counts[name]:
+            (folder / name).unlink()
+    return {name: rows for name, rows in counts.items() if rows}

@@ -1,16 +1,13 @@
 """Where evaluations and tuning get their folds and measurements, reusing earlier work."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import date
-from pathlib import Path
 
 import pandas as pd
 
 from recsys.config.job import Config
-from recsys.datasets import spark_url
 from recsys.evaluation.cohorts import active_enough, hidden_users
 from recsys.evaluation.contenders import Contender
 from recsys.evaluation.folds import Fold, kept_table
@@ -24,6 +21,12 @@ from recsys.pipeline.fingerprint import code_version, data_fingerprint, digest
 from recsys.pipeline.monitor import Monitor
 from recsys.pipeline.workspace import Workspace
 from recsys.spark import start_spark
+from recsys.spark.failures import explaining_failures
+from recsys.storage import (
+    Place,
+    remove_tree,
+    spark_url,
+)
 from recsys.training.setup import runtime_for
 
 _FEATURE_SETTINGS = {"interval", "history", "seed", "feedback", "topics", "neighbourhoods", "rules"}
@@ -35,7 +38,7 @@ _NOT_IN_FEATURES = ("ranking", "rating", "report", "cli")
 class Bench:
     config: Config
     inputs: Inputs
-    cache: Path
+    cache: Place
     runtime: Runtime
     monitor: Monitor
 
@@ -74,17 +77,17 @@ class Bench:
 def open_bench(config: Config, monitor: Monitor) -> Iterator[Bench]:
     """The cache holds work on the present inputs only, so removed rows leave it too."""
     workspace = Workspace(config)
-    with workspace.locked("evaluation"):
+    with workspace.locked("evaluation"), explaining_failures(workspace.spark_log):
         key = digest(data_fingerprint(config, workspace.spark_log), code_version(*_NOT_IN_FEATURES))
         cache = workspace.folder / "evaluation-cache" / key
         for other in set(cache.parent.glob("*")) - {cache}:
-            shutil.rmtree(other)
+            remove_tree(other)
         with monitor.stage("Read and check the inputs"):
-            spark = start_spark(workspace.spark_log, config.spark)
+            spark = start_spark(workspace.spark_log, config.spark_settings)
             if not (cache / "inputs" / COUNTS_FILE).exists():
                 read_inputs(spark, config.inputs, config.timezone, cache / "inputs")
             inputs = open_inputs(spark, cache / "inputs")
             check_event_types(inputs.interactions, config.feedback)
-        shutil.rmtree(cache / "checkpoints", ignore_errors=True)
+        remove_tree(cache / "checkpoints")
         spark.sparkContext.setCheckpointDir(spark_url(cache / "checkpoints"))
         yield Bench(config, inputs, cache, runtime_for(config, monitor.progress), monitor)

@@ -19,12 +19,13 @@ from recsys.evaluation.summary import MODEL, SEED, SPLIT, by_split, summarise
 from recsys.pipeline.monitor import Monitor
 from recsys.registry.tracker import Tracker
 from recsys.report.pages import Findings, write_evaluation_report
+from recsys.storage import Place, make_folder
 
 
 @dataclass(frozen=True)
 class Evaluated:
     findings: Findings
-    report: Path
+    report: Place
 
 
 def evaluate(
@@ -88,12 +89,15 @@ def _not_serving(rows: pd.DataFrame, contenders: Sequence[Contender]) -> list[st
 
 def _save(
     config: Config, contenders: Sequence[Contender], findings: Findings, tracker: Tracker
-) -> Path:
+) -> Place:
     name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3]
     folder = config.workspace / "evaluations" / name
-    folder.mkdir(parents=True)
-    findings.summary.to_csv(folder / "results.csv", index=False)
-    findings.by_split.to_csv(folder / "by_split.csv", index=False)
+    make_folder(folder)
+    for file_name, table in {
+        "results.csv": findings.summary,
+        "by_split.csv": findings.by_split,
+    }.items():
+        (folder / file_name).write_text(table.to_csv(index=False), encoding="utf-8")
     write_evaluation_report(folder / "report.html", config.name, findings)
     settings = config.evaluation.model_dump(mode="json", exclude={"variants"})
     settings |= {each.label: dict(each.settings) for each in contenders}
@@ -103,6 +107,6 @@ def _save(
     }
     with tracker.run(f"evaluation {name}", "evaluation") as run:
         tracker.log(run, settings, metrics)
-        for file in sorted(folder.iterdir()):
+        for file in folder.iterdir():
             tracker.attach(run, file)
     return folder / "report.html"

@@ -1,10 +1,9 @@
 """One split made ready: the nightly job's features without the test rows, and those rows."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from io import BytesIO
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from recsys.config.period import day_number
 from recsys.evaluation.splits import Split, Window, draw
 from recsys.features import feedback
 from recsys.features.cutoff import visible_at
-from recsys.features.store import FeatureStore
+from recsys.features.store import DAILY_COUNTS, FeatureStore
 from recsys.inputs import Inputs
 from recsys.models.base import Runtime
 from recsys.models.rating.base import RatingData
@@ -27,6 +26,11 @@ from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.monitor import Monitor
 from recsys.recommender.index import NUMBER
 from recsys.recommender.state import RATINGS
+from recsys.storage import (
+    Place,
+    remove_tree,
+    write_atomically,
+)
 
 MAX_RATING_USERS = 100_000
 
@@ -39,7 +43,7 @@ class Fold:
     inputs: Inputs
     split: Split
     hidden: list[str]
-    folder: Path
+    folder: Place
     monitor: Monitor
 
     @property
@@ -114,7 +118,7 @@ class Fold:
                     getattr(self._stages, stage)()
                 done.touch()
                 if stage == "intervals":
-                    shutil.rmtree(self._stages.daily_counts, ignore_errors=True)
+                    remove_tree(self.store.folder / DAILY_COUNTS)
 
     def _choices(self) -> DataFrame:
         rows, rules = self._marked(), self.config.feedback
@@ -171,10 +175,7 @@ class Fold:
         return rows.assign(**numbers)
 
 
-def kept_table(file: Path, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+def kept_table(file: Place, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
     if not file.exists():
-        table, partial = compute(), file.with_suffix(".partial")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        table.to_parquet(partial)
-        partial.replace(file)
-    return pd.read_parquet(file)
+        write_atomically(file, compute().to_parquet())
+    return pd.read_parquet(BytesIO(file.read_bytes()))

@@ -2,7 +2,6 @@
 
 from datetime import date
 from math import inf
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,6 @@ from pyspark.sql import functions as F
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, TIME, TITLE, USER
 from recsys.config.job import Config
 from recsys.config.period import day_number
-from recsys.datasets import spark_url
 from recsys.errors import InputError
 from recsys.features.cutoff import IN_HISTORY, Visible
 from recsys.features.intervals import timeline_back_from
@@ -28,6 +26,7 @@ from recsys.recommender.index import (
     Index,
     attribute_column,
 )
+from recsys.storage import Place, spark_url
 
 MAX_ROWS_PER_USER = 5_000_000
 
@@ -68,7 +67,7 @@ def build_index(visible: Visible, config: Config, as_of: date) -> Index:
     )
 
 
-def with_numbers(rows: DataFrame, index_folder: Path, *columns: str) -> DataFrame:
+def with_numbers(rows: DataFrame, index_folder: Place, *columns: str) -> DataFrame:
     """Replace the ids in the `user` or `item` columns by numbers; unknown ids lose their rows."""
     for column in columns:
         file = index_folder / {USER: USERS_FILE, ITEM: ITEMS_FILE}[column]

@@ -6,7 +6,6 @@ would not be exact.
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +15,8 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from recsys.columns import ITEM, SIMILARITY, USER
-from recsys.datasets import spark_url
 from recsys.models.neighbours import jaccard_block
+from recsys.storage import Place, parquet_dataset, spark_url
 
 PANEL_PAIRS = 20_000_000
 BLOCK_ITEMS = 4096
@@ -29,7 +28,7 @@ def top_neighbours(
     shape: tuple[int, int],
     keep: int,
     min_shared: int,
-    scratch: Path,
+    scratch: Place,
     panel_pairs: int = PANEL_PAIRS,
 ) -> DataFrame:
     """(item, neighbour, similarity, shared), each item's rows together and best first.
@@ -75,8 +74,10 @@ def _ranges(group_of_item: np.ndarray) -> list[tuple[int, int]]:
     return list(pairwise([*starts, len(group_of_item)]))
 
 
-def _read_items(folder: Path, n_users: int, items: tuple[int, int]) -> sparse.csr_array:
+def _read_items(folder: Place, n_users: int, items: tuple[int, int]) -> sparse.csr_array:
     first, end = items
-    rows = ds.dataset(folder).to_table(filter=(ds.field(ITEM) >= first) & (ds.field(ITEM) < end))
+    rows = parquet_dataset(folder).to_table(
+        filter=(ds.field(ITEM) >= first) & (ds.field(ITEM) < end)
+    )
     positions = (rows[USER].to_numpy(), rows[ITEM].to_numpy() - first)
     return sparse.csr_array((np.ones(len(rows), bool), positions), (n_users, end - first))

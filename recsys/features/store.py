@@ -1,20 +1,21 @@
 """The folder of features for one date: its index, its text model and its datasets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 from scipy import sparse
 
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, SIMILARITY, TIME, USER
-from recsys.datasets import open_dataset, read_dataset, spark_url, write_dataset
+from recsys.datasets import open_dataset, read_dataset, write_dataset
+from recsys.features import reuse, topics
 from recsys.features.intervals import COUNT_KEYS
 from recsys.features.neighbourhoods import NEIGHBOUR_TYPES
 from recsys.models.neighbours import Neighbours
 from recsys.models.rating.base import RatingData, Ratings
 from recsys.models.snapshot import Catalogue, Counts, Events, Snapshot, Users
+from recsys.models.team import ALONE, Team
 from recsys.recommender.index import ITEMS_FILE, Index
 from recsys.recommender.state import (
     COLUMN_TYPES,
@@ -26,9 +27,16 @@ from recsys.recommender.state import (
     by_user,
 )
 from recsys.recommender.text_model import TextModel
+from recsys.storage import (
+    Place,
+    spark_url,
+)
 
 ITEM_TEXT = "item_text"
 NEIGHBOURS = "neighbours"
+DAILY_COUNTS = "daily_counts"
+DAY_DIGESTS = "day_digests"
+_DAILY_SCHEMAS = {DAILY_COUNTS: topics.DAILY_COUNTS, DAY_DIGESTS: reuse.DIGESTS}
 _TYPES = {
     **COLUMN_TYPES,
     ITEM_TEXT: {ITEM: "i4", "is_topic": "?", "feature": "i4", "count": "f4"},
@@ -46,7 +54,7 @@ _USER_ORDER = {
 class FeatureStore:
     """A dataset that the inputs give no reason to write reads as empty."""
 
-    folder: Path
+    folder: Place
 
     @cached_property
     def index(self) -> Index:
@@ -56,7 +64,7 @@ class FeatureStore:
     def text_model(self) -> TextModel:
         return TextModel.load(self.folder)
 
-    def dataset(self, name: str) -> Path:
+    def dataset(self, name: str) -> Place:
         return self.folder / "datasets" / name
 
     def write(self, name: str, rows: DataFrame) -> None:
@@ -66,26 +74,41 @@ class FeatureStore:
     def frame(self, spark: SparkSession, name: str) -> DataFrame:
         return open_dataset(spark, self.dataset(name), _TYPES[name])
 
+    def write_daily(self, name: str, rows: DataFrame) -> None:
+        rows.write.mode("overwrite").parquet(spark_url(self.folder / name))
+
+    def daily(self, spark: SparkSession, name: str) -> DataFrame:
+        return spark.read.schema(_DAILY_SCHEMAS[name]).parquet(spark_url(self.folder / name))
+
     def items(self, spark: SparkSession) -> DataFrame:
         return spark.read.parquet(spark_url(self.folder / ITEMS_FILE))
 
-    def snapshot(self) -> Snapshot:
-        users = Users(
-            np.arange(len(self.index.users), dtype=np.int32),
-            self._user_rows(Events, EVENTS),
-            self._user_rows(Counts, TOPIC_COUNTS),
-            self._user_rows(Counts, TERM_COUNTS),
-        )
-        return Snapshot(self.index.timeline, self._catalogue(), users, len(self.index.sources))
+    def snapshot(self, team: Team = ALONE) -> Snapshot:
+        """With this worker's share of the users."""
+        numbers = np.arange(len(self.index.users), dtype=np.int32)
+        own = numbers[np.isin(numbers % self.index.n_buckets, self._buckets(team))]
 
-    def rating_data(self) -> RatingData:
+        def rows(kind: type[RowsT], name: str) -> RowsT:
+            found = self._user_rows(kind, name, team)
+            return replace(found, user=np.searchsorted(own, found.user).astype(np.int32))
+
+        users = Users(
+            own, rows(Events, EVENTS), rows(Counts, TOPIC_COUNTS), rows(Counts, TERM_COUNTS)
+        )
+        return Snapshot(
+            self.index.timeline, self._catalogue(), users, len(self.index.sources), team
+        )
+
+    def rating_data(self, team: Team = ALONE) -> RatingData:
+        """With the ratings of this worker's share of the users."""
         n_items, rows = len(self.index.items), self._read(NEIGHBOURS)
         return RatingData(
             len(self.index.users),
             n_items,
-            self._user_rows(Ratings, RATINGS),
+            self._user_rows(Ratings, RATINGS, team),
             Neighbours.from_rows(n_items, rows[ITEM], rows["neighbour"], rows[SIMILARITY]),
             self.index.timeline.timed,
+            team,
         )
 
     def _catalogue(self) -> Catalogue:
@@ -103,8 +126,11 @@ class FeatureStore:
             terms=matrix(~text["is_topic"], len(self.text_model.terms)),
         )
 
-    def _user_rows(self, kind: type[RowsT], name: str) -> RowsT:
-        return by_user(kind, self._read(name))
+    def _buckets(self, team: Team) -> range:
+        return range(team.rank, self.index.n_buckets, team.size)
 
-    def _read(self, name: str) -> dict[str, np.ndarray]:
-        return read_dataset(self.dataset(name), _TYPES[name])
+    def _user_rows(self, kind: type[RowsT], name: str, team: Team) -> RowsT:
+        return by_user(kind, self._read(name, self._buckets(team)))
+
+    def _read(self, name: str, buckets: range | None = None) -> dict[str, np.ndarray]:
+        return read_dataset(self.dataset(name), _TYPES[name], buckets)

@@ -3,7 +3,6 @@
 import csv
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 
 import pyarrow.compute as pc
 
@@ -13,10 +12,11 @@ from recsys.inputs.chunks import MAX_TEXT_LENGTH, BrokenRow, Chunk, Row, in_chun
 from recsys.inputs.files import read_lines
 from recsys.inputs.layout import Layout, column_names, split_rows
 from recsys.inputs.names import locate
+from recsys.storage import Place
 
 
 def read_delimited(
-    file: Path, spec: Input, layout: Layout, wanted: Sequence[Column]
+    file: Place, spec: Input, layout: Layout, wanted: Sequence[Column]
 ) -> Iterator[Chunk]:
     positions: dict[Column, int] = {each: each for each in wanted if isinstance(each, int)}
     positions |= locate([c for c in wanted if c not in positions], column_names(layout), file)
@@ -26,7 +26,7 @@ def read_delimited(
         yield chunk
 
 
-def _checked_rows(file: Path, spec: Input, layout: Layout) -> Iterator[Row | BrokenRow]:
+def _checked_rows(file: Place, spec: Input, layout: Layout) -> Iterator[Row | BrokenRow]:
     width = len(column_names(layout))
     # Spreadsheets pad rows with empty cells, but they pad all of them alike.
     padded_widths = {len(layout.header or []), layout.usual_width}

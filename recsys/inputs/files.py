@@ -4,20 +4,25 @@ import bz2
 import codecs
 import glob
 import gzip
+import io
 import lzma
 import re
 import zlib
 from collections.abc import Callable, Generator
+from contextlib import nullcontext
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from urllib.parse import unquote
 
 from recsys.config.inputs import Input
 from recsys.errors import InputError
 from recsys.inputs.chunks import MAX_TEXT_LENGTH
+from recsys.storage import (
+    Place,
+)
 
 MAX_LINE_LENGTH = 16 * MAX_TEXT_LENGTH
-_OPENERS: dict[str, Callable[..., IO[Any]]] = {
+_OPENERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -35,28 +40,33 @@ _BOOKKEEPING = re.compile(
 )
 
 
-def list_files(path: Path) -> list[Path]:
+def list_files(path: Place) -> list[Place]:
     """The files of a file, folder or glob, without hidden files and writers' markers."""
     matches = [path] if path.exists() else _matches(path)
     try:
-        files = sorted({file for match in matches for file in _walk(match)})
+        files = sorted({file for match in matches for file in _walk(match)}, key=str)
     except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}.") from None
+        raise InputError(f"{error.filename or path}: {error.strerror or error}.") from None
     if not files:
         found = "holds no files" if matches else "does not exist"
         raise InputError(f"{path} {found}. Check the path.")
     return files
 
 
-def _matches(pattern: Path) -> list[Path]:
+def _matches(pattern: Place) -> list[Place]:
     # The folders that exist are literal, even if their names hold [ or *.
-    root = next(parent for parent in pattern.absolute().parents if parent.exists())
-    relative = str(pattern.absolute().relative_to(root))
-    found = map(Path, glob.glob(relative, root_dir=root, recursive=True))  # noqa: PTH207
-    return [root / each for each in found if not any(map(_BOOKKEEPING.fullmatch, each.parts))]
+    root = next((parent for parent in pattern.parents if parent.exists()), None)
+    if root is None:
+        return []
+    relative = str(pattern).removeprefix(str(root)).lstrip("/")
+    if isinstance(root, Path):  # Path.glob would not follow links to folders
+        found = glob.glob(relative, root_dir=root, recursive=True)  # noqa: PTH207
+    else:
+        found = [str(match).removeprefix(str(root)).lstrip("/") for match in root.glob(relative)]
+    return [root / each for each in found if not any(map(_BOOKKEEPING.fullmatch, each.split("/")))]
 
 
-def _walk(path: Path) -> list[Path]:
+def _walk(path: Place) -> list[Place]:
     if not path.is_dir():
         path.stat()  # fails for a link to nothing
         return [path]
@@ -66,7 +76,7 @@ def _walk(path: Path) -> list[Path]:
     return [file for child in children for file in _walk(child)]
 
 
-def partition_values(file: Path) -> dict[str, str | None]:
+def partition_values(file: Place) -> dict[str, str | None]:
     """The columns that folders named key=value give to every row of a file."""
     pairs = (part.split("=", 1) for part in file.parent.parts if "=" in part)
     return {
@@ -75,7 +85,7 @@ def partition_values(file: Path) -> dict[str, str | None]:
     }
 
 
-def format_of(file: Path, spec: Input) -> str:
+def format_of(file: Place, spec: Input) -> str:
     ending = (Path(file.stem) if file.suffix.lower() in _OPENERS else file).suffix.lower()
     if ending in _UNREAD_ENDINGS and not spec.format:
         raise InputError(
@@ -84,7 +94,7 @@ def format_of(file: Path, spec: Input) -> str:
     return spec.format or _FORMATS.get(ending) or ("parquet" if _is_parquet(file) else "csv")
 
 
-def _is_parquet(file: Path) -> bool:
+def _is_parquet(file: Place) -> bool:
     """Hive and Athena write Parquet files without an ending."""
     try:
         with file.open("rb") as start:
@@ -93,13 +103,14 @@ def _is_parquet(file: Path) -> bool:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from None
 
 
-def read_lines(file: Path, spec: Input) -> Generator[str, None, None]:
+def read_lines(file: Place, spec: Input) -> Generator[str, None, None]:
     """The lines after `skip_lines`, with their endings."""
     encoding = "utf-8-sig" if codecs.lookup(spec.encoding).name == "utf-8" else spec.encoding
-    opener = _OPENERS.get(file.suffix.lower(), open)
+    opener = _OPENERS.get(file.suffix.lower(), nullcontext)
     number = 0
     try:
-        with opener(file, "rt", encoding=encoding, newline="") as text:
+        with file.open("rb") as stored, opener(stored) as plain:
+            text = io.TextIOWrapper(plain, encoding, newline="")
             while line := text.readline(MAX_LINE_LENGTH):
                 number += 1
                 if len(line) == MAX_LINE_LENGTH:
@@ -116,7 +127,7 @@ def read_lines(file: Path, spec: Input) -> Generator[str, None, None]:
         raise InputError(f"{file} cannot be read: {reason}.") from None
 
 
-def _not_in_encoding(file: Path, lines_read: int, encoding: str, error: UnicodeError) -> str:
+def _not_in_encoding(file: Place, lines_read: int, encoding: str, error: UnicodeError) -> str:
     line, found = lines_read + 1, "the text"
     if isinstance(error, UnicodeDecodeError):
         line += error.object[: error.start].count(b"\n")

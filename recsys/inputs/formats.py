@@ -1,7 +1,6 @@
 """One way to read a file of any format, with the columns that its folders' names add."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -13,15 +12,16 @@ from recsys.inputs.json_lines import json_names, read_json_lines
 from recsys.inputs.layout import Layout, column_names, find_layout
 from recsys.inputs.names import matches
 from recsys.inputs.parquet import parquet_names, read_parquet
+from recsys.storage import Place
 
 
-def _layout(file: Path, spec: Input) -> Layout | None:
+def _layout(file: Place, spec: Input) -> Layout | None:
     folders = list(partition_values(file))
     mapped = [column for _, column in spec.columns.mapped()]
     return find_layout(file, spec, [c for c in mapped if not matches(c, folders)] or mapped)
 
 
-def _own_names(file: Path, spec: Input) -> list[str]:
+def _own_names(file: Place, spec: Input) -> list[str]:
     match format_of(file, spec):
         case "parquet":
             return parquet_names(file) if file.stat().st_size else []
@@ -32,14 +32,14 @@ def _own_names(file: Path, spec: Input) -> list[str]:
             return column_names(layout) if layout else []
 
 
-def names_in(file: Path, spec: Input) -> list[str]:
+def names_in(file: Place, spec: Input) -> list[str]:
     """The file's columns; none if it is empty."""
     names = _own_names(file, spec)
     return names and names + [key for key in partition_values(file) if not matches(key, names)]
 
 
 def read_chunks(
-    file: Path, spec: Input, wanted: Sequence[Column], part: int = 0, parts: int = 1
+    file: Place, spec: Input, wanted: Sequence[Column], part: int = 0, parts: int = 1
 ) -> Iterator[Chunk]:
     """Only Parquet can be read in several parts."""
     folders = partition_values(file)

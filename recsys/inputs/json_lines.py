@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from recsys.config.inputs import Column, Input
@@ -12,6 +11,7 @@ from recsys.errors import InputError
 from recsys.inputs.chunks import LIST_SEPARATOR, BrokenRow, Chunk, Row, in_chunks, shown
 from recsys.inputs.files import read_lines
 from recsys.inputs.names import plain
+from recsys.storage import Place
 
 SAMPLE_RECORDS = 10_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -32,7 +32,7 @@ def _flattened(record: Record, prefix: str = "") -> Record:
     return flat
 
 
-def _records(file: Path, spec: Input) -> Iterator[tuple[int, str, Record | None]]:
+def _records(file: Place, spec: Input) -> Iterator[tuple[int, str, Record | None]]:
     """The record is None where the line is not an object."""
     first = True
     for number, line in enumerate(read_lines(file, spec), spec.skip_lines + 1):
@@ -50,7 +50,7 @@ def _records(file: Path, spec: Input) -> Iterator[tuple[int, str, Record | None]
             yield number, line, None
 
 
-def json_names(file: Path, spec: Input) -> list[str]:
+def json_names(file: Place, spec: Input) -> list[str]:
     """The keys of the first records. A record may leave keys out."""
     records = islice(_records(file, spec), SAMPLE_RECORDS)
     return list(dict.fromkeys(key for _, _, record in records for key in record or {}))
@@ -64,7 +64,7 @@ def _as_text(value: Any) -> str | None:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _rows(file: Path, spec: Input, wanted: Sequence[Column]) -> Iterator[Row | BrokenRow]:
+def _rows(file: Place, spec: Input, wanted: Sequence[Column]) -> Iterator[Row | BrokenRow]:
     names = [(str(name), plain(str(name))) for name in wanted]
     for number, line, record in _records(file, spec):
         if record is None:
@@ -80,5 +80,5 @@ def _rows(file: Path, spec: Input, wanted: Sequence[Column]) -> Iterator[Row | B
             yield number, len(line), cells
 
 
-def read_json_lines(file: Path, spec: Input, wanted: Sequence[Column]) -> Iterator[Chunk]:
+def read_json_lines(file: Place, spec: Input, wanted: Sequence[Column]) -> Iterator[Chunk]:
     return in_chunks(_rows(file, spec, wanted), {name: at for at, name in enumerate(wanted)})

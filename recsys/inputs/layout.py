@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 from recsys.config.inputs import SPACES, Column, Input
 from recsys.errors import InputError
 from recsys.inputs.chunks import MAX_TEXT_LENGTH
 from recsys.inputs.files import read_lines
 from recsys.inputs.names import guess_columns, locate, matches
+from recsys.storage import Place
 
 SAMPLE_LINES = 100
 # Rarest in ordinary text first, so that 1;2;3,5 is cut at the semicolons.
@@ -32,7 +32,7 @@ class Layout:
     """The number of cells in most of the first rows."""
 
 
-def sample_lines(file: Path, spec: Input) -> list[str]:
+def sample_lines(file: Place, spec: Input) -> list[str]:
     with closing(read_lines(file, spec)) as lines:
         return list(islice(lines, SAMPLE_LINES))
 
@@ -103,7 +103,7 @@ def layouts_without_header(lines: Sequence[str], spec: Input, least_width: int) 
 
 
 def find_layout(
-    file: Path, spec: Input, wanted: Sequence[Column], fix: str = _HEADER_FIX
+    file: Place, spec: Input, wanted: Sequence[Column], fix: str = _HEADER_FIX
 ) -> Layout | None:
     """None for a file without text. `fix` ends the message for a column that is missing."""
     lines = sample_lines(file, spec)
@@ -127,7 +127,7 @@ def find_layout(
     return layout
 
 
-def _positional_layout(file: Path, lines: Sequence[str], spec: Input) -> Layout:
+def _positional_layout(file: Place, lines: Sequence[str], spec: Input) -> Layout:
     last = max(int(column) for _, column in spec.columns.mapped())
     layout, *rivals = layouts_without_header(lines, spec, last + 1)
     if layout.usual_width <= last:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,13 +10,14 @@ from recsys.config.inputs import Column
 from recsys.errors import InputError
 from recsys.inputs.chunks import CHUNK_CHARACTERS, CHUNK_ROWS, Chunk
 from recsys.inputs.names import locate
+from recsys.storage import Place
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[pq.ParquetFile]:
+def _opened(file: Place) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(file, coerce_int96_timestamp_unit="us", buffer_size=2**20) as parquet:
-            yield parquet
+        with file.open("rb") as stream:
+            yield pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", buffer_size=2**20)
     except (OSError, pa.ArrowException) as error:
         reason = str(error).strip().splitlines()[0].rstrip(".")
         raise InputError(f"{file} cannot be read as Parquet: {reason}.") from None
@@ -34,12 +34,12 @@ def _names(parquet: pq.ParquetFile) -> list[str]:
     return _flattened(parquet.schema_arrow.empty_table()).column_names
 
 
-def parquet_names(file: Path) -> list[str]:
+def parquet_names(file: Place) -> list[str]:
     with _opened(file) as parquet:
         return _names(parquet)
 
 
-def read_parquet(file: Path, wanted: Sequence[Column], part: int, parts: int) -> Iterator[Chunk]:
+def read_parquet(file: Place, wanted: Sequence[Column], part: int, parts: int) -> Iterator[Chunk]:
     """Row groups part, part + parts, and so on."""
     with _opened(file) as parquet:
         names = _names(parquet)

@@ -1,10 +1,8 @@
 """Read every input once, refuse or count what is wrong with it, and save the rest."""
 
 import json
-import shutil
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -29,11 +27,12 @@ from recsys.inputs.chunks import shown
 from recsys.inputs.saved import InputCounts, Inputs
 from recsys.inputs.scanning import WANTED, Scan, scan
 from recsys.inputs.where import explaining_where, quoted
+from recsys.storage import Place, make_folder, remove_tree, spark_url
 
 SOURCE_USER = "source_user"
 
 
-def read_inputs(spark: SparkSession, inputs: InputsConfig, timezone: str, folder: Path) -> Inputs:
+def read_inputs(spark: SparkSession, inputs: InputsConfig, timezone: str, folder: Place) -> Inputs:
     """Check the inputs and save the clean rows in `folder`. `timezone` is for zoneless times."""
     try:
         ZoneInfo(timezone)
@@ -50,7 +49,7 @@ def read_inputs(spark: SparkSession, inputs: InputsConfig, timezone: str, folder
     present = {name: spec for name, spec in specs.items() if spec}
     # Every path and header is checked before the first long read.
     scans = {name: scan(spark, spec, timezone) for name, spec in present.items()}
-    reader = _Reader(spark, folder.resolve(), present, scans, {})
+    reader = _Reader(spark, folder, present, scans, {})
     reader.clear()
     reader.save_interactions()
     for name, key in (("items", columns.ITEM), ("users", columns.USER)):
@@ -65,15 +64,15 @@ def read_inputs(spark: SparkSession, inputs: InputsConfig, timezone: str, folder
 @dataclass(frozen=True)
 class _Reader:
     spark: SparkSession
-    folder: Path
+    folder: Place
     specs: dict[str, Input]
     scans: dict[str, Scan]
     counts: dict[str, InputCounts]
 
     def clear(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self.folder)
         (self.folder / saved.COUNTS_FILE).unlink(missing_ok=True)
-        shutil.rmtree(self.folder / saved.BAD_ROWS_FOLDER, ignore_errors=True)
+        remove_tree(self.folder / saved.BAD_ROWS_FOLDER)
 
     def save_interactions(self) -> None:
         rows = _without_places(self.scans["interactions"].rows)
@@ -107,11 +106,11 @@ class _Reader:
         saved.write_rows(unique, self.folder / name)
         if (conflict := seen.get["conflict"]) is not None:
             raise InputError(_conflict(rows.where(F.col(key) == conflict), key, keys))
-        shutil.rmtree(staging)
+        remove_tree(staging)
         self.counts[name] = replace(self.counts[name], kept=seen.get["rows"])
         return saved.read_rows(self.spark, unique.schema, self.folder / name)
 
-    def _save(self, name: str, rows: DataFrame, folder: Path) -> DataFrame:
+    def _save(self, name: str, rows: DataFrame, folder: Place) -> DataFrame:
         """The one pass over an input: Spark counts the rows while it writes them."""
         spec, found = self.specs[name], self.scans[name]
         wanted, has_problem = F.col(WANTED), F.col(PROBLEM).isNotNull()
@@ -189,7 +188,7 @@ def _refuse_if_unfit(spec: Input, counts: InputCounts, first_bad: dict[str, Any]
         raise InputError(f"{origin} has no rows.")
 
 
-def _save_bad_rows(rows: DataFrame, folder: Path) -> None:
+def _save_bad_rows(rows: DataFrame, folder: Place) -> None:
     at = F.concat_ws(" ", ORIGIN, F.nullif(F.col(NUMBER), F.lit(0))).alias("place")
     bad = rows.where(F.col(PROBLEM).isNotNull()).select(at, PROBLEM, RECORD)
-    bad.coalesce(1).write.json(f"file:{folder}")
+    bad.coalesce(1).write.json(spark_url(folder))

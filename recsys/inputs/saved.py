@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -21,6 +20,7 @@ from pyspark.sql.types import (
 from recsys import columns
 from recsys.errors import InputError
 from recsys.inputs.checking import PROBLEM
+from recsys.storage import Place, spark_url
 
 NETWORK = "network"
 ATTRIBUTES = "attributes"
@@ -79,29 +79,28 @@ class Inputs:
     counts: dict[str, InputCounts]
 
 
-def write_rows(rows: DataFrame, folder: Path) -> None:
+def write_rows(rows: DataFrame, folder: Place) -> None:
     """Small files and row groups, so that one large input still reaches every core."""
     writer = rows.write.option("maxRecordsPerFile", 250_000).option("parquet.block.size", 2**22)
-    writer.mode("overwrite").parquet(f"file:{folder}")
+    writer.mode("overwrite").parquet(spark_url(folder))
 
 
-def read_rows(spark: SparkSession, schema: StructType, *folders: Path) -> DataFrame:
+def read_rows(spark: SparkSession, schema: StructType, *folders: Place) -> DataFrame:
     if not folders:
         return spark.range(0).select([F.lit(None).cast(f.dataType).alias(f.name) for f in schema])
     # Spark takes every path that it reads for a glob.
-    paths = ["file:" + re.sub(r"[][{}*?\\]", r"\\\g<0>", str(folder)) for folder in folders]
+    paths = [re.sub(r"[][{}*?\\]", r"\\\g<0>", spark_url(folder)) for folder in folders]
     return spark.read.schema(schema).parquet(*paths)
 
 
-def write_counts(counts: dict[str, InputCounts], folder: Path) -> None:
+def write_counts(counts: dict[str, InputCounts], folder: Place) -> None:
     """Written last: it marks the folder as complete."""
     plain = {name: asdict(each) for name, each in counts.items()}
     (folder / COUNTS_FILE).write_text(json.dumps(plain, indent=2), "utf-8")
 
 
-def open_inputs(spark: SparkSession, folder: Path) -> Inputs:
+def open_inputs(spark: SparkSession, folder: Place) -> Inputs:
     """The inputs that `read_inputs` saved in `folder`."""
-    folder = folder.resolve()
     if not (folder / COUNTS_FILE).exists():
         raise InputError(f"{folder} holds no saved inputs. Read the inputs first.")
     saved = json.loads((folder / COUNTS_FILE).read_text("utf-8"))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
@@ -19,6 +18,7 @@ from recsys.inputs.files import format_of, list_files
 from recsys.inputs.formats import names_in, read_chunks
 from recsys.inputs.names import locate
 from recsys.inputs.where import explaining_where, file_condition, quoted
+from recsys.storage import Place
 
 WANTED = "wanted"
 PART_BYTES = 64 * 2**20
@@ -41,7 +41,7 @@ def scan(spark: SparkSession, spec: Input, timezone: str) -> Scan:
     return _scan_table(spark, spec, timezone)
 
 
-def _scan_files(spark: SparkSession, spec: Input, files: list[Path], timezone: str) -> Scan:
+def _scan_files(spark: SparkSession, spec: Input, files: list[Place], timezone: str) -> Scan:
     file, names = next(((f, names) for f in files if (names := names_in(f, spec))), (None, []))
     if file is None:
         raise InputError(f"{spec.path} has no rows. Check `path` and `format`.")
@@ -66,11 +66,13 @@ def _scan_files(spark: SparkSession, spec: Input, files: list[Path], timezone: s
 
 
 def _share_out(
-    files: list[Path], spec: Input, cores: int
-) -> list[list[tuple[Path, str, int, int]]]:
+    files: list[Place], spec: Input, cores: int
+) -> list[list[tuple[Place, str, int, int]]]:
     """For each task its (file, word for a row, part, parts). Small files share a task."""
     pieces, total = [], 0
-    for size, file in sorted(((file.stat().st_size, file) for file in files), reverse=True):
+    for size, file in sorted(
+        ((file.stat().st_size, file) for file in files), key=lambda pair: -pair[0]
+    ):
         is_parquet = format_of(file, spec) == "parquet"
         parts = 1 + size // PART_BYTES if is_parquet else 1
         pieces += [(file, "row" if is_parquet else "line", part, parts) for part in range(parts)]

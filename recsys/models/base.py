@@ -27,6 +27,23 @@ class Runtime:
 
 
 @dataclass(frozen=True)
+class Start:
+    """What an earlier model with the same settings and topics saved.
+
+    `users` and `items` give, for each of today's numbers, the number then, or -1 for a new one.
+    """
+
+    arrays: Arrays
+    users: np.ndarray
+    items: np.ndarray
+
+
+def renumbered(table: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """The rows of `table` at the `earlier` numbers, with zeros for -1."""
+    return table[earlier] * (earlier >= 0)[:, None]
+
+
+@dataclass(frozen=True)
 class Range:
     """Values that tuning may try, on a log scale; whole numbers if both ends are."""
 
@@ -45,6 +62,12 @@ class Model(Generic[SettingsT]):
 
     search_space: ClassVar[Mapping[str, Range | tuple[Any, ...]]] = {}
     """For each setting worth tuning, a range or a tuple of choices."""
+
+    trains_in_team: ClassVar[bool] = False
+    """Whether `fit` can take one worker's share of the users."""
+
+    start: Start | None = None
+    """Weights to go on from. No validation figure may rest on them if they saw its rows."""
 
     def __init__(self, settings: SettingsT | None = None, runtime: Runtime | None = None) -> None:
         self.settings: SettingsT = self.settings_type() if settings is None else settings

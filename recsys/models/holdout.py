@@ -24,21 +24,27 @@ class Holdout:
 
 def hold_out(data: Snapshot, seed: int) -> Holdout | None:
     """The last interval, widened on sparse data; a random share without time. None if too small."""
-    random = np.random.default_rng(seed)
+    team = data.team
+    random = team.own_random(np.random.default_rng(seed))
     holdout = _last_intervals(data) if data.timeline.timed else _random_pairs(data, random)
-    if holdout is None or not len(holdout.rows):
+    if holdout is None or not team.count(len(holdout.rows)):
         return None
-    sample = np.sort(random.permutation(len(holdout.rows))[:MAX_USERS])
+    sample = np.sort(random.permutation(len(holdout.rows))[: team.share_of(MAX_USERS)])
     return Holdout(holdout.past, holdout.rows[sample], holdout.truth[sample])
 
 
-def next_choices(data: Snapshot, past: Snapshot, later: np.ndarray) -> Holdout:
-    """The goal events among `later` (a mask of events) that a list made at `past` can hit."""
+def choices_after(data: Snapshot, past: Snapshot, later: np.ndarray) -> sparse.csr_array:
+    """(users, items): the goal events in the mask `later` that a list made at `past` can hit."""
     events = data.users.events
     available = past.catalogue.available(past.timeline.as_of)
     chosen = data.users.matrix(data.n_items, later & events.goal & available[events.item]) > 0
     had = past.users.matrix(data.n_items, past.users.events.had) > 0
-    truth = sparse.csr_array(chosen > had)
+    return sparse.csr_array(chosen > had)
+
+
+def next_choices(data: Snapshot, past: Snapshot, later: np.ndarray) -> Holdout:
+    """For the users who were known at `past`."""
+    truth = choices_after(data, past, later)
     known = past.users.has_history | past.users.has_source
     rows = np.flatnonzero(known & (np.diff(truth.indptr) > 0))
     return Holdout(past, rows, truth[rows])
@@ -46,16 +52,18 @@ def next_choices(data: Snapshot, past: Snapshot, later: np.ndarray) -> Holdout:
 
 def _last_intervals(data: Snapshot) -> Holdout | None:
     time, holdout, width = data.users.events.time, None, 1
-    wanted = min(MIN_USERS, data.n_users // 4)
+    team = data.team
+    wanted, n_events = min(MIN_USERS, team.count(data.n_users) // 4), team.count(len(time))
     while width < data.timeline.n_intervals:
         later = time >= data.timeline.cutoffs[width]
-        if later.all() or (holdout is not None and later.mean() > MAX_EVENT_SHARE):
+        n_later = team.count(later.sum())
+        if n_later == n_events or (holdout is not None and n_later > MAX_EVENT_SHARE * n_events):
             break
         past = data.earlier(width)
-        if not past.users.has_history.any():
+        if not team.count(past.users.has_history.sum()):
             break
         holdout = next_choices(data, past, later)
-        if len(holdout.rows) >= max(wanted, 1):
+        if team.count(len(holdout.rows)) >= max(wanted, 1):
             break
         width += 1 + width // 2
     return holdout

@@ -11,6 +11,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from recsys.models.team import ALONE, Team
+
 TARGET = 0
 STRANGER = -1
 
@@ -177,15 +179,17 @@ class Catalogue:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A ranker's training data. `users.index` is 0, 1, ..., and every row is dated before `as_of`.
+    """A ranker's training data. Every row is dated before `as_of`.
 
-    There may be no sources, no topics and no terms.
+    There may be no sources, no topics and no terms. `users.index` is 0, 1, ..., unless the other
+    workers of `team` hold some of the users.
     """
 
     timeline: Timeline
     catalogue: Catalogue
     users: Users
     n_sources: int = 0
+    team: Team = ALONE
 
     @property
     def n_users(self) -> int:
@@ -217,6 +221,7 @@ class Snapshot:
                 users.terms.earlier(intervals),
             ),
             self.n_sources,
+            self.team,
         )
 
     def with_events(self, keep: np.ndarray) -> "Snapshot":

@@ -1,9 +1,8 @@
 """Describe the inputs and what would run on them, training nothing."""
 
-import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 
 import pandas as pd
 from pyspark.sql import DataFrame
@@ -20,6 +19,8 @@ from recsys.models.base import Runtime
 from recsys.pipeline.health import INTERACTIONS, network_health
 from recsys.pipeline.workspace import Workspace
 from recsys.spark import start_spark
+from recsys.spark.failures import explaining_failures
+from recsys.storage import remove_tree
 from recsys.training.setup import check_models
 
 
@@ -33,9 +34,11 @@ class Checked:
 def check_inputs(config: Config, as_of: date | None) -> Checked:
     check_models(config, Runtime())
     workspace = Workspace(config)
-    with workspace.locked("check"), tempfile.TemporaryDirectory(dir=workspace.folder) as scratch:
-        spark = start_spark(workspace.spark_log, config.spark)
-        inputs = read_inputs(spark, config.inputs, config.timezone, Path(scratch))
+    scratch = workspace.folder / "checked-inputs"
+    with workspace.locked("check"), explaining_failures(workspace.spark_log), ExitStack() as tidy:
+        tidy.callback(remove_tree, scratch)
+        spark = start_spark(workspace.spark_log, config.spark_settings)
+        inputs = read_inputs(spark, config.inputs, config.timezone, scratch)
         check_event_types(inputs.interactions, config.feedback)
         as_of = as_of or day_after_newest(inputs.interactions, config)
         visible = visible_at(inputs, config, as_of)

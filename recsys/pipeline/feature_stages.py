@@ -1,27 +1,25 @@
 """The Spark stages between clean inputs and training. Nightly runs and backtests share them."""
 
-import shutil
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from pathlib import Path
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, USER
 from recsys.config.job import Config
-from recsys.datasets import spark_url
-from recsys.features import feedback, ids, topics
+from recsys.features import feedback, ids, reuse, topics
 from recsys.features.cutoff import IN_HISTORY, Visible, visible_at
 from recsys.features.intervals import interval_counts
 from recsys.features.neighbourhoods import top_neighbours
-from recsys.features.store import ITEM_TEXT, NEIGHBOURS, FeatureStore
+from recsys.features.store import DAILY_COUNTS, DAY_DIGESTS, ITEM_TEXT, NEIGHBOURS, FeatureStore
 from recsys.inputs import Inputs
 from recsys.models.base import Runtime
 from recsys.models.snapshot import TARGET
 from recsys.recommender.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
 from recsys.recommender.text_model import COUNT_UNIT
+from recsys.storage import remove_tree
 
 NEIGHBOURS_FOR_RATINGS = 1000
 NEIGHBOURS_FOR_SIMILAR_ITEMS = 100
@@ -40,21 +38,40 @@ class FeatureStages:
     def visible(self) -> Visible:
         return visible_at(self.inputs, self.config, self.as_of)
 
-    def index(self) -> None:
-        ids.build_index(self.visible, self.config, self.as_of).save(self.store.folder)
-
-    def topics(self) -> None:
-        """Fit the vocabulary and topics, then keep sparse counts per user and day."""
+    @property
+    def documents(self) -> DataFrame:
         posts = self._numbered(self.visible.posts.where(IN_HISTORY), USER)
-        documents = topics.documents(
+        return topics.documents(
             ids.with_network_numbers(posts, self.store.index.sources),
             self._numbered(self.visible.items, ITEM),
         )
-        model = topics.fit_text_model(documents, self.config, self.runtime)
-        model.save(self.store.folder)
-        if model.terms:
-            daily = topics.daily_counts(documents, model)
-            daily.write.mode("overwrite").parquet(spark_url(self.daily_counts))
+
+    def index(self) -> None:
+        ids.build_index(self.visible, self.config, self.as_of).save(self.store.folder)
+
+    def topics(self, earlier: FeatureStore | None = None) -> None:
+        """Fit the vocabulary and topics, or keep an `earlier` run's; count per user and day."""
+        spark, store = self.inputs.interactions.sparkSession, self.store
+        documents = self.documents
+        earlier = earlier if earlier and earlier.text_model.terms else None
+        model = (
+            earlier.text_model
+            if earlier
+            else topics.fit_text_model(documents, self.config, self.runtime)
+        )
+        model.save(store.folder)
+        if not model.terms:
+            return
+        store.write_daily(DAY_DIGESTS, reuse.day_digests(documents))
+        if earlier:
+            documents, kept = reuse.split_by_novelty(
+                documents,
+                store.daily(spark, DAY_DIGESTS),
+                earlier.daily(spark, DAY_DIGESTS),
+                earlier.daily(spark, DAILY_COUNTS),
+            )
+        counts = topics.daily_counts(documents, model)
+        store.write_daily(DAILY_COUNTS, counts.unionByName(kept) if earlier else counts)
 
     def ratings(self) -> None:
         if self.config.rated:
@@ -67,7 +84,7 @@ class FeatureStages:
         if not self.store.text_model.terms:
             return
         spark, timeline = self.inputs.interactions.sparkSession, self.store.index.timeline
-        daily = spark.read.schema(topics.DAILY_COUNTS).parquet(spark_url(self.daily_counts))
+        daily = self.store.daily(spark, DAILY_COUNTS)
         of_items, count = F.col("network") == TARGET, F.col("units") * COUNT_UNIT
         item_text = daily.where(of_items).withColumns({ITEM: F.col(USER), "count": count})
         self.store.write(ITEM_TEXT, item_text)
@@ -85,7 +102,7 @@ class FeatureStages:
         pairs = self._numbered(self.visible.interactions.where(IN_HISTORY), USER, ITEM)
         shape, scratch = (len(index.users), len(index.items)), self.store.folder / "pairs"
         self.store.write(NEIGHBOURS, top_neighbours(pairs, shape, keep, min_shared, scratch))
-        shutil.rmtree(scratch)
+        remove_tree(scratch)
 
     def _write_events(self) -> None:
         rules = self.config.feedback
@@ -97,7 +114,3 @@ class FeatureStages:
 
     def _numbered(self, rows: DataFrame, *columns: str) -> DataFrame:
         return ids.with_numbers(rows, self.store.folder, *columns)
-
-    @property
-    def daily_counts(self) -> Path:
-        return self.store.folder / "daily_counts"

@@ -15,9 +15,11 @@ import recsys
 from recsys.config.job import Config
 from recsys.inputs.files import list_files
 from recsys.spark import start_spark
+from recsys.storage import version_of
 
 # These change where or how fast a run works, but not what it computes.
-_OPERATIONAL = {"workspace", "keep_runs", "mlflow", "spark", "evaluation", "tuning"}
+_OPERATIONAL = {"workspace", "keep_runs", "publish", "mlflow", "spark", "evaluation", "tuning"}
+_LEARNED_BY = {"timezone", "interval", "history", "seed", "feedback", "topics", "ranking", "rating"}
 
 
 def digest(*parts: Any) -> str:
@@ -27,10 +29,9 @@ def digest(*parts: Any) -> str:
 def data_fingerprint(config: Config, spark_log: Path) -> str:
     """Files count by name, size and time of change. A table has to be read to tell."""
     paths = [given.path for given in config.all_inputs if given.path]
-    stats = [(file, file.stat()) for path in paths for file in list_files(path)]
-    files = [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
+    files = [(file, version_of(file)) for path in paths for file in list_files(path)]
     tables = [
-        _content(start_spark(spark_log, config.spark), given.table)
+        _content(start_spark(spark_log, config.spark_settings), given.table)
         for given in config.all_inputs
         if given.table
     ]
@@ -40,6 +41,18 @@ def data_fingerprint(config: Config, spark_log: Path) -> str:
 def run_key(config: Config, as_of: date | None, spark_log: Path) -> str:
     settings = config.model_dump(mode="json", exclude=_OPERATIONAL)
     return digest(settings, as_of, data_fingerprint(config, spark_log), code_version())
+
+
+def lineage(config: Config) -> str:
+    """What topics and weights rest on, apart from the rows. Paths and rules may change."""
+    inputs = config.inputs
+    mapped = {"": inputs.interactions, " items": inputs.items, **inputs.sources}
+    columns = [
+        (name, given.columns.model_dump(exclude={"attributes"}))
+        for name, given in mapped.items()
+        if given
+    ]
+    return digest(config.model_dump(mode="json", include=_LEARNED_BY), columns, code_version())
 
 
 def _content(spark: SparkSession, table: str) -> Any:

@@ -1,7 +1,5 @@
 """Measure a run's inputs and lists, for the gate and the report."""
 
-from pathlib import Path
-
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -13,6 +11,7 @@ from recsys.models.ranking.lists import BLOCK_CELLS
 from recsys.pipeline.record import ListHealth, NetworkHealth
 from recsys.recommender.index import Index
 from recsys.recommender.recommender import Recommender
+from recsys.storage import Place
 
 INTERACTIONS = "interactions"
 DAYS_KEPT = 365
@@ -38,7 +37,7 @@ def network_health(visible: Visible, index: Index) -> dict[str, NetworkHealth]:
     return health
 
 
-def list_health(lists: DataFrame, model: Path, top_n: int) -> ListHealth:
+def list_health(lists: DataFrame, model: Place, top_n: int) -> ListHealth:
     numbers = [name for name in (c.SCORE, c.PREDICTED_RATING) if name in lists.columns]
     total = sum((F.abs(name) for name in numbers), F.lit(0.0))
     # Spark orders NaN above infinity.

@@ -4,6 +4,7 @@ inputs ─► ingest ─► topics ─► intervals ─► train ─► score �
              └────► neighbourhoods ──────────┘
 
 A finished stage is skipped while inputs, settings and code stay the same, so a rerun carries on.
+Between refits, topics and training start from the live run.
 """
 
 import time
@@ -18,7 +19,7 @@ from pyspark.sql import functions as F
 from recsys import columns as c
 from recsys import scoring
 from recsys.config.job import Config
-from recsys.datasets import ENGINE, spark_url
+from recsys.datasets import ENGINE
 from recsys.errors import TrainingError
 from recsys.features.cutoff import day_after_newest
 from recsys.features.feedback import check_event_types
@@ -27,13 +28,18 @@ from recsys.inputs import open_inputs, read_inputs
 from recsys.models.base import Runtime
 from recsys.pipeline import health
 from recsys.pipeline.feature_stages import FeatureStages
-from recsys.pipeline.fingerprint import run_key
+from recsys.pipeline.fingerprint import lineage, run_key
 from recsys.pipeline.monitor import Monitor
+from recsys.pipeline.pruning import prune
 from recsys.pipeline.publishing import Outcome, Publisher
-from recsys.pipeline.workspace import Run
+from recsys.pipeline.run import Run
+from recsys.pipeline.starting_point import run_to_resume, run_to_start_from
 from recsys.spark import start_spark
-from recsys.training.saving import train_and_save
+from recsys.spark.failures import explaining_failures
+from recsys.storage import spark_url
+from recsys.training.artifact import train_and_save
 from recsys.training.setup import check_models, runtime_for
+from recsys.training.task import Task
 
 STAGES = {
     "ingest": "Read and check the inputs",
@@ -69,9 +75,9 @@ def run_nightly(
     as_of = as_of or (None if config.timed else config.today)
     with workspace.locked():
         key = run_key(config, as_of, workspace.spark_log)
-        publisher.follow_pointer()
-        same = [] if full else [run for run in workspace.runs() if run.record.key == key]
-        run = same[-1] if same else workspace.new_run(key)
+        publisher.prepare()
+        run = (None if full else run_to_resume(workspace, key)) or workspace.new_run(key, full)
+        prune(workspace, publisher.tracker, config.keep_runs, run)
         night = _Night(config, publisher, run, as_of, runtime)
         for name in list(STAGES)[: list(STAGES).index(until) + 1]:
             if name not in run.record.seconds:
@@ -83,7 +89,7 @@ def run_nightly(
             outcome = publisher.publish(run, shadow)
             return Result(Run.open(run.folder), outcome)
         finally:
-            publisher.prune()
+            prune(workspace, publisher.tracker, config.keep_runs, run)
 
 
 @dataclass(frozen=True)
@@ -99,15 +105,17 @@ class _Night:
         started, record = time.monotonic(), self.run.record
         try:
             if not record.failure or stage == "publish":
-                action()
+                with explaining_failures(self.publisher.workspace.spark_log):
+                    action()
         except TrainingError as error:
             record.failure = str(error)
+        self.run.take_inventory()
         record.seconds[stage] = time.monotonic() - started
         self.run.save()
 
     def ingest(self) -> None:
         config, record = self.config, self.run.record
-        inputs = read_inputs(self.spark, config.inputs, config.timezone, self.run.folder / "inputs")
+        inputs = read_inputs(self.spark, config.inputs, config.timezone, self.run.inputs)
         check_event_types(inputs.interactions, config.feedback)
         record.as_of = self.as_of or day_after_newest(inputs.interactions, config)
         record.as_of_given = self.as_of is not None
@@ -118,7 +126,12 @@ class _Night:
         record.networks = health.network_health(self.features.visible, index)
 
     def topics(self) -> None:
-        self.features.topics()
+        record, workspace = self.run.record, self.publisher.workspace
+        record.lineage = lineage(self.config)
+        start = run_to_start_from(workspace, self.config, self.run)
+        record.started_from = start.id if start else None
+        record.refitted = start.record.refitted if start else record.as_of
+        self.features.topics(FeatureStore(start.features) if start else None)
 
     def intervals(self) -> None:
         self.features.ratings()
@@ -128,16 +141,12 @@ class _Night:
         self.features.neighbourhoods()
 
     def train(self) -> None:
-        trained = train_and_save(self.config, self.store, self.run.model, self.runtime)
-        record, names = (
-            self.run.record,
-            {"ranking": self.config.ranker, "rating": self.config.rater},
-        )
-        record.validation = trained.validation
-        record.parameters = {"engine": ENGINE, "device": self.runtime.device}
-        for role, model in trained.models.items():
-            record.parameters[role] = {"model": names[role], "settings": asdict(model.settings)}
-            record.curves |= {f"{role}.{name}": curve for name, curve in model.curves.items()}
+        record = self.run.record
+        start = self.publisher.workspace.find(record.started_from)
+        task = Task(self.config, self.store.folder, self.run.model, start.model if start else None)
+        trained = train_and_save(task, self.runtime, lambda: self.spark)
+        record.validation, record.curves = trained.validation, trained.curves
+        record.parameters = {"engine": ENGINE, **trained.parameters}
 
     def score(self) -> None:
         config, spark, store, run = self.config, self.spark, self.store, self.run
@@ -149,8 +158,7 @@ class _Night:
             tables[c.RECOMMENDATIONS] = scoring.recommendations(spark, run.model)
         stamp = {c.RUN_ID: F.lit(run.id), c.AS_OF: F.lit(run.record.as_of)}
         for name, rows in tables.items():
-            with scoring.explaining_bad_scores():
-                rows.withColumns(stamp).write.mode("overwrite").parquet(spark_url(run.table(name)))
+            rows.withColumns(stamp).write.mode("overwrite").parquet(spark_url(run.table(name)))
         if config.ranker:
             lists = spark.read.parquet(spark_url(run.table(c.RECOMMENDATIONS)))
             run.record.lists = health.list_health(lists, run.model, config.top_n)
@@ -160,15 +168,15 @@ class _Night:
 
     @cached_property
     def spark(self) -> SparkSession:
-        return start_spark(self.publisher.workspace.spark_log, self.config.spark)
+        return start_spark(self.publisher.workspace.spark_log, self.config.spark_settings)
 
     @cached_property
     def store(self) -> FeatureStore:
-        return FeatureStore(self.run.folder / "features")
+        return FeatureStore(self.run.features)
 
     @cached_property
     def features(self) -> FeatureStages:
-        inputs, as_of = open_inputs(self.spark, self.run.folder / "inputs"), self.run.record.as_of
+        inputs, as_of = open_inputs(self.spark, self.run.inputs), self.run.record.as_of
         assert as_of is not None
         for_ratings = self.config.rater is not None
         return FeatureStages(self.config, inputs, as_of, self.store, self.runtime, for_ratings)

@@ -1,18 +1,18 @@
-"""Move the pointer, keep the `champion` alias in step with it, and prune old runs."""
+"""Move the pointer, and keep the `champion` alias and the publish targets in step with it."""
 
-import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 
+from recsys import targets
 from recsys.config.job import Config
-from recsys.errors import BusyError, InputError, RefusedError
+from recsys.errors import BusyError, CrossloopError, InputError, RefusedError
 from recsys.pipeline.gate import broken_output, judge
 from recsys.pipeline.registering import register
-from recsys.pipeline.workspace import Pointer, Run, Workspace
+from recsys.pipeline.run import OUTPUTS, Run
+from recsys.pipeline.workspace import Pointer, Workspace
 from recsys.registry.tracker import Tracker
-
-KEPT_LOGS = 30
 
 
 class Outcome(StrEnum):
@@ -25,7 +25,7 @@ class Outcome(StrEnum):
 
 
 class Publisher:
-    """`promote`, `rollback` and `mend_alias` take the workspace's lock; the rest expect it held."""
+    """`promote`, `rollback` and `mend` take the workspace's lock; the rest expect it held."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.workspace = config, Workspace(config)
@@ -41,6 +41,7 @@ class Publisher:
     def publish(self, run: Run, shadow: bool) -> Outcome:
         pointer = self.workspace.pointer()
         if run.record.published:
+            self.follow_pointer()
             return Outcome.UNCHANGED
         self._apply_gate(run)  # again, since another run may have gone live after a shadow run
         run.save()
@@ -68,59 +69,75 @@ class Publisher:
                 raise RefusedError(f"Run {run.id} cannot be promoted. {broken}")
             if not run.record.model_version:
                 raise InputError(f"Run {run.id} did not finish, so it cannot be promoted.")
+            _require_whole(run)
             self._make_live(run)
             return self.workspace.require_live()
 
     def rollback(self, hold: bool = False) -> Run:
         with self.workspace.locked():
-            pointer, earlier = self.workspace.pointer(), self._earlier_runs()
+            pointer, earlier = self.workspace.pointer(), self.workspace.earlier_runs()
             if not (pointer and earlier):
                 raise InputError(f"{self.workspace.folder} has no earlier published run.")
+            _require_whole(self.workspace.run(earlier[-1]))
             # The pointer moves first, so a rollback works while MLflow is down.
             back = Pointer(run=earlier[-1], earlier=earlier[:-1], hold=hold or pointer.hold)
             self.workspace.point(back)
             self.follow_pointer()
             return self.workspace.require_live()
 
-    def mend_alias(self) -> bool:
-        """Whether the alias had to be moved. A run at work is left to do that itself."""
+    def mend(self) -> list[str]:
+        """As `follow_pointer`. A run at work is left to do that itself."""
         with suppress(BusyError), self.workspace.locked():
-            before = self.tracker.champion()
+            return self.follow_pointer()
+        return []
+
+    def prepare(self) -> None:
+        """Stop before a night's work for a dead server or somebody else's table.
+
+        Also mend what a killed run left undone. If that fails, tonight's run may yet cure it.
+        """
+        self.tracker.champion()
+        for target in self.config.publish:
+            targets.open_target(target, self.config, self.workspace.spark_log).check()
+        with suppress(CrossloopError):
             self.follow_pointer()
-            return self.tracker.champion() != before
-        return False
 
-    def follow_pointer(self) -> None:
-        """Also mends what a killed run left undone, and a registry that is new or was emptied."""
-        tracker = self.tracker  # even with nothing live, so that a dead server stops a run early
+    def follow_pointer(self) -> list[str]:
+        """Put the alias and each target on the live run, and name those that were behind.
+
+        One that fails does not hold up the others.
+        """
         if not (live := self.workspace.live()):
-            return
-        if not tracker.versions_of(str(live.record.mlflow_run)):
-            register(self.config, live, tracker)
-        live.record.published = True
-        live.save()
-        tracker.set_champion(str(live.record.model_version))
-
-    def prune(self) -> None:
-        """Keeps the newest finished runs, the live one and the one before it."""
-        workspace = self.workspace
-        runs, pointer = workspace.runs(), workspace.pointer()
-        finished = [run.id for run in runs if run.record.mlflow_run]
-        kept = {
-            *finished[-self.config.keep_runs :],
-            *self._earlier_runs()[-1:],
-            pointer and pointer.run,
+            return []
+        if not live.record.published:
+            live.record.published = True
+            live.save()
+        followers: dict[str, Callable[[], bool]] = {
+            "The champion alias": partial(self._move_alias, live)
         }
-        for run in runs:
-            if run.id not in kept and finished and run.id < finished[-1]:
-                if run.record.mlflow_run:
-                    self.tracker.forget(run.record.mlflow_run)
-                # Renamed first, so that a half-deleted run is never taken for a whole one.
-                run.folder.rename(workspace.folder / f".pruned-{run.id}")
-        for folder in workspace.folder.glob(".pruned-*"):
-            shutil.rmtree(folder)
-        for log in sorted(workspace.spark_log.parent.glob("spark-????-??-??.log"))[:-KEPT_LOGS]:
-            log.unlink()
+        for target in self.config.publish:
+            table = targets.open_target(target, self.config, self.workspace.spark_log)
+            followers[table.title] = partial(table.follow, live.id, live.table(target.rows))
+        moved, failures = [], []
+        for title, follow in followers.items():
+            try:
+                moved += [title] if follow() else []
+            except CrossloopError as error:
+                failures.append(f"{title} is not on it. {error}")
+        if failures:
+            advice = "`recsys status` tries again."
+            raise CrossloopError(" ".join([f"Run {live.id} is live.", *failures, advice]))
+        return moved
+
+    def _move_alias(self, live: Run) -> bool:
+        """Also mends a registry that is new or was emptied."""
+        if not self.tracker.versions_of(str(live.record.mlflow_run)):
+            register(self.config, live, self.tracker)
+            live.save()
+        if self.tracker.champion() == live.record.model_version:
+            return False
+        self.tracker.set_champion(str(live.record.model_version))
+        return True
 
     def _apply_gate(self, run: Run) -> None:
         """An earlier date has less data, so one that was asked for is judged on its own.
@@ -139,12 +156,13 @@ class Publisher:
 
     def _make_live(self, run: Run) -> None:
         pointer = self.workspace.pointer()
-        before = [*self._earlier_runs(), pointer.run] if pointer else []
+        before = [*self.workspace.earlier_runs(), pointer.run] if pointer else []
         self.workspace.point(
             Pointer(run=run.id, earlier=[each for each in before if each != run.id])
         )
         self.follow_pointer()
 
-    def _earlier_runs(self) -> list[str]:
-        pointer, present = self.workspace.pointer(), {run.id for run in self.workspace.runs()}
-        return [run_id for run_id in (pointer.earlier if pointer else []) if run_id in present]
+
+def _require_whole(run: Run) -> None:
+    if damaged := run.damaged_file(OUTPUTS):
+        raise RefusedError(f"Run {run.id} cannot go live: its file {damaged} is lost or cut short.")

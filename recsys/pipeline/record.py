@@ -29,6 +29,13 @@ class Record(BaseModel):
     run_id: str
     key: str
     """Runs with the same key compute the same thing."""
+    full: bool = False
+    """It was asked to start from nothing."""
+    lineage: str = ""
+    """A run can start from the topics and weights of one with the same lineage."""
+    started_from: str | None = None
+    refitted: date | None = None
+    """The date of the last run in its line that started from nothing."""
     as_of: date | None = None
     as_of_given: bool = False
     seconds: dict[str, float] = {}

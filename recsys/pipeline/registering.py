@@ -2,8 +2,8 @@
 
 from recsys.config.job import Config
 from recsys.pipeline.gate import broken_output
+from recsys.pipeline.run import Run
 from recsys.pipeline.tables import sample_lists
-from recsys.pipeline.workspace import Run
 from recsys.recommender.text_model import TextModel
 from recsys.registry.tracker import Tracker
 from recsys.report.pages import write_run_report
@@ -12,16 +12,17 @@ from recsys.report.pages import write_run_report
 def register(config: Config, run: Run, tracker: Tracker) -> None:
     """A doubted run gets a model version too, so that it can be promoted. A broken one does not."""
     record = run.record
-    topics = TextModel.load(run.folder / "features").top_words
+    topics = TextModel.load(run.model).top_words
     write_run_report(run.report, config.name, record.model_dump(), topics, sample_lists(run))
     metrics: dict[str, float | list[float]] = {**record.curves, **record.sizes}
     metrics |= {f"seconds.{stage}": seconds for stage, seconds in record.seconds.items()}
     for name, result in record.validation.items():
         metrics[f"validation.{name}"] = result.model
         metrics[f"validation.{name}.baseline"] = result.baseline
-    settings = config.model_dump(mode="json", exclude={"spark", "evaluation", "tuning"})
+    settings = config.model_dump(mode="json", exclude={"publish", "spark", "evaluation", "tuning"})
+    origin = {"as_of": record.as_of, "started_from": record.started_from}
     with tracker.run(run.id, "nightly") as mlflow_run:
-        tracker.log(mlflow_run, settings | record.parameters | {"as_of": record.as_of}, metrics)
+        tracker.log(mlflow_run, settings | record.parameters | origin, metrics)
         tracker.attach(mlflow_run, run.report)
         if not any(broken_output(record)):
             record.model_version = tracker.register(mlflow_run, run.model)

@@ -2,13 +2,13 @@
 
 import pandas as pd
 import pyarrow.dataset as ds
-import pyarrow.parquet as pq
 
 from recsys import columns as c
 from recsys.errors import InputError
-from recsys.pipeline.workspace import Run
+from recsys.pipeline.run import Run
 from recsys.recommender.index import ITEMS_FILE
 from recsys.report.pages import Sample
+from recsys.storage import parquet_dataset, read_table
 
 SAMPLES_PER_BASIS = 2
 _WHO = {
@@ -26,11 +26,11 @@ _WHY_ABSENT = {
 def open_table(run: Run, name: str) -> ds.Dataset:
     if not run.table(name).exists():
         raise InputError(f"Run {run.id} has no {name} table, because {_WHY_ABSENT[name]}.")
-    return ds.dataset(run.table(name))
+    return parquet_dataset(run.table(name))
 
 
 def titles(run: Run) -> dict[str, str | None]:
-    items = pq.read_table(run.model / ITEMS_FILE, columns=[c.ITEM, c.TITLE])
+    items = read_table(run.model / ITEMS_FILE, [c.ITEM, c.TITLE])
     return dict(zip(items[c.ITEM].to_pylist(), items[c.TITLE].to_pylist(), strict=True))
 
 

@@ -1,23 +1,25 @@
 """A recommender's folder: its runs, the pointer to the live one, and its lock."""
 
-import os
+import re
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from recsys.config.job import Config
 from recsys.errors import BusyError, ConfigError, InputError, require_format
+from recsys.pipeline.lease import Lease
 from recsys.pipeline.record import Record
+from recsys.pipeline.run import RECORD, Run
+from recsys.storage import Place, remove_tree, write_atomically
 
 FORMAT = 1
-RECORD = "run.json"
+RUN_ID = re.compile(r"\d{8}-\d{6}-\w{5}")
+REMOTE_LOGS = Path("crossloop-logs")
 
 
 class Identity(BaseModel):
@@ -33,47 +35,12 @@ class Pointer(BaseModel):
     hold: bool = False
 
 
-def write_atomically(file: Path, content: BaseModel) -> None:
-    partial = file.with_suffix(".partial")
-    with partial.open("w", encoding="utf-8") as stream:
-        stream.write(content.model_dump_json(indent=1))
-        stream.flush()
-        os.fsync(stream.fileno())
-    partial.replace(file)
-
-
-@dataclass(frozen=True)
-class Run:
-    folder: Path
-    record: Record
-
-    @classmethod
-    def open(cls, folder: Path) -> Self:
-        return cls(folder, Record.model_validate_json((folder / RECORD).read_bytes()))
-
-    def save(self) -> None:
-        write_atomically(self.folder / RECORD, self.record)
-
-    @property
-    def id(self) -> str:
-        return self.record.run_id
-
-    @property
-    def model(self) -> Path:
-        return self.folder / "model"
-
-    @property
-    def report(self) -> Path:
-        return self.folder / "report.html"
-
-    def table(self, name: str) -> Path:
-        return self.folder / "tables" / name
-
-
 class Workspace:
     def __init__(self, config: Config) -> None:
         self.folder, self._name = config.workspace, config.name
-        self.spark_log = self.folder / "logs" / f"spark-{datetime.now(UTC):%Y-%m-%d}.log"
+        logs = self.folder / "logs" if isinstance(self.folder, Path) else REMOTE_LOGS / self._name
+        self.spark_log = logs.absolute() / f"spark-{datetime.now(UTC):%Y-%m-%d}.log"
+        self._lease: Lease | None = None
         self._identity, self._pointer = self.folder / "workspace.json", self.folder / "live.json"
         if self._identity.is_file():
             identity = Identity.model_validate_json(self._identity.read_bytes())
@@ -86,35 +53,44 @@ class Workspace:
 
     @contextmanager
     def locked(self, activity: str = "run") -> Iterator[None]:
-        """The system frees the lock when its process ends, however that happens."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ConfigError(f"workspace: cannot make {self.folder}: {error.strerror}.") from None
-        try:
-            lock = FileLock(self.folder / f".{activity}.lock").acquire(blocking=False)
-        except Timeout:
-            raise BusyError(f"Another {activity} is at work in {self.folder}.") from None
+        """Whoever holds it, a killed process does not keep it."""
+        busy = f"Another {activity} is at work in {self.folder}."
+        lock: AbstractContextManager[object]
+        if isinstance(self.folder, Path):
+            lock = _file_lock(self.folder / f".{activity}.lock", busy)
+        else:
+            lock = self._lease = Lease(self.folder / "leases" / activity, busy)
         with lock:
             if not self._identity.exists():
-                write_atomically(self._identity, Identity(format=FORMAT, name=self._name))
+                identity = Identity(format=FORMAT, name=self._name)
+                write_atomically(self._identity, identity.model_dump_json(indent=1).encode())
             yield
 
     def runs(self) -> list[Run]:
         """Oldest first."""
-        return [Run.open(file.parent) for file in sorted(self.folder.glob(f"runs/*/{RECORD}"))]
+        return [Run.open(each) for each in self._run_folders() if (each / RECORD).exists()]
+
+    def delete(self, runs: list[Run]) -> None:
+        """Records go first, so that a half-deleted run is never taken for a whole one."""
+        self._confirm_lease()
+        for run in runs:
+            (run.folder / RECORD).unlink()
+        for folder in self._run_folders():
+            if RUN_ID.fullmatch(folder.name) and not (folder / RECORD).exists():
+                remove_tree(folder)
+
+    def find(self, run_id: str | None) -> Run | None:
+        return next((run for run in self.runs() if run.id == run_id), None)
 
     def run(self, run_id: str) -> Run:
-        for run in self.runs():
-            if run.id == run_id:
-                return run
+        if run := self.find(run_id):
+            return run
         raise InputError(f"{self.folder} has no run {run_id}. `recsys status` lists its runs.")
 
-    def new_run(self, key: str) -> Run:
+    def new_run(self, key: str, full: bool = False) -> Run:
         now = datetime.now(UTC)
         run_id = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{secrets.token_hex(1)}"
-        run = Run(self.folder / "runs" / run_id, Record(run_id=run_id, key=key))
-        run.folder.mkdir(parents=True)
+        run = Run(self.folder / "runs" / run_id, Record(run_id=run_id, key=key, full=full))
         run.save()
         return run
 
@@ -123,13 +99,38 @@ class Workspace:
         return Pointer.model_validate_json(self._pointer.read_bytes()) if exists else None
 
     def point(self, pointer: Pointer) -> None:
-        write_atomically(self._pointer, pointer)
+        self._confirm_lease()
+        write_atomically(self._pointer, pointer.model_dump_json(indent=1).encode())
 
     def live(self) -> Run | None:
         pointer = self.pointer()
         return Run.open(self.folder / "runs" / pointer.run) if pointer else None
 
+    def earlier_runs(self) -> list[str]:
+        """Those that were live before and are still there, oldest first."""
+        pointer, present = self.pointer(), {run.id for run in self.runs()}
+        return [run_id for run_id in (pointer.earlier if pointer else []) if run_id in present]
+
     def require_live(self) -> Run:
         if live := self.live():
             return live
         raise InputError(f"Nothing is published in {self.folder} yet. Start with `recsys run`.")
+
+    def _run_folders(self) -> list[Place]:
+        runs = self.folder / "runs"
+        return sorted(runs.iterdir(), key=str) if runs.exists() else []
+
+    def _confirm_lease(self) -> None:
+        if self._lease:
+            self._lease.confirm()
+
+
+def _file_lock(file: Path, busy: str) -> AbstractContextManager[object]:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"workspace: cannot make {file.parent}: {error.strerror}.") from None
+    try:
+        return FileLock(file).acquire(blocking=False)
+    except Timeout:
+        raise BusyError(busy) from None

@@ -3,11 +3,7 @@
 import json
 from dataclasses import asdict
 from functools import cached_property
-from pathlib import Path
 from typing import Any
-
-import numpy as np
-from safetensors.numpy import load_file, save_file
 
 from recsys.errors import require_format
 from recsys.models.base import Arrays, Model, Runtime
@@ -15,40 +11,39 @@ from recsys.models.neighbours import Neighbours
 from recsys.models.ranking import ranker_type
 from recsys.models.ranking.lists import ListMaker
 from recsys.models.rating import rater_type
-from recsys.models.rating.base import Rater, RatingData
+from recsys.models.rating.base import Rater
 from recsys.recommender.choice import ModelT, make_model
 from recsys.recommender.index import Index
 from recsys.recommender.state import UserState
 from recsys.recommender.text_model import TextModel
+from recsys.storage import Place, read_arrays, write_arrays
 
 FORMAT = 1
 MANIFEST = "model.json"
 STATE = "state"
 
 
-def save_ranker(folder: Path, name: str, maker: ListMaker) -> None:
+def save_ranker(folder: Place, name: str, maker: ListMaker) -> None:
     _save_model(folder, "ranker", name, maker.ranker)
     _save_arrays(folder, "fallback", {"scores": maker.fallback})
 
 
-def save_rater(folder: Path, name: str, rater: Rater, data: RatingData) -> None:
+def save_rater(
+    folder: Place, name: str, rater: Rater, neighbours: Neighbours, rated: Arrays
+) -> None:
     _save_model(folder, "rater", name, rater)
-    _save_arrays(folder, "neighbours", vars(data.neighbours))
-    rated = {
-        "users": np.bincount(data.ratings.user, minlength=data.n_users) > 0,
-        "items": np.bincount(data.ratings.item, minlength=data.n_items) > 0,
-    }
+    _save_arrays(folder, "neighbours", vars(neighbours))
     _save_arrays(folder, "rated", rated)
 
 
-def save_manifest(folder: Path, top_n: int) -> None:
+def save_manifest(folder: Place, top_n: int) -> None:
     (folder / MANIFEST).write_text(json.dumps({"format": FORMAT, "top_n": top_n}))
 
 
 class Artifact:
     """Each part is read when it is first needed."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self.folder = folder
         manifest = json.loads((folder / MANIFEST).read_text())
         require_format(manifest["format"], FORMAT, f"The model in {folder}")
@@ -66,7 +61,7 @@ class Artifact:
         if not (saved := self._saved("ranker")):
             return None
         ranker = self._restore("ranker", ranker_type(saved["name"]), saved)
-        fallback = load_file(self.folder / "fallback.safetensors")["scores"]
+        fallback = self.arrays("fallback")["scores"]
         return ListMaker(ranker, self.index.listable, fallback)
 
     @cached_property
@@ -76,12 +71,15 @@ class Artifact:
 
     @cached_property
     def neighbours(self) -> Neighbours:
-        return Neighbours(**load_file(self.folder / "neighbours.safetensors"))
+        return Neighbours(**self.arrays("neighbours"))
 
     @cached_property
     def rated(self) -> Arrays:
         """For "users" and "items": which of them have a rating."""
-        return load_file(self.folder / "rated.safetensors")
+        return self.arrays("rated")
+
+    def arrays(self, name: str) -> Arrays:
+        return read_arrays(self.folder / f"{name}.safetensors")
 
     def has(self, role: str) -> bool:
         """Whether there is a "ranker", or a "rater", without loading it."""
@@ -92,17 +90,15 @@ class Artifact:
 
     def _restore(self, role: str, kind: type[ModelT], saved: dict[str, Any]) -> ModelT:
         model = make_model(kind, saved["settings"], Runtime())
-        model.restore(load_file(self.folder / f"{role}.safetensors"))
+        model.restore(self.arrays(role))
         return model
 
 
-def _save_model(folder: Path, role: str, name: str, model: Model) -> None:
+def _save_model(folder: Place, role: str, name: str, model: Model) -> None:
     description = {"name": name, "settings": asdict(model.settings)}
     (folder / f"{role}.json").write_text(json.dumps(description))
     _save_arrays(folder, role, model.arrays())
 
 
-def _save_arrays(folder: Path, name: str, arrays: Arrays) -> None:
-    # safetensors writes the raw buffer, which would scramble a transposed array.
-    plain = {key: np.asarray(array, order="C") for key, array in arrays.items()}
-    save_file(plain, folder / f"{name}.safetensors")
+def _save_arrays(folder: Place, name: str, arrays: Arrays) -> None:
+    write_arrays(arrays, folder / f"{name}.safetensors")

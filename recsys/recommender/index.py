@@ -4,16 +4,15 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from recsys.columns import ITEM, USER
 from recsys.models.snapshot import STRANGER, Timeline
+from recsys.storage import Place, make_folder, read_table, write_table
 
 USERS_FILE = "users.parquet"
 ITEMS_FILE = "items.parquet"
@@ -65,10 +64,10 @@ class Index:
     def item_numbers(self, ids: Sequence[str] | pa.Array) -> np.ndarray:
         return _numbers(ids, self.items[ITEM])
 
-    def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        pq.write_table(self.users, folder / USERS_FILE)
-        pq.write_table(self.items, folder / ITEMS_FILE)
+    def save(self, folder: Place) -> None:
+        make_folder(folder)
+        write_table(self.users, folder / USERS_FILE)
+        write_table(self.items, folder / ITEMS_FILE)
         facts = {
             "as_of": self.as_of.isoformat(),
             "cutoffs": self.timeline.cutoffs.tolist(),
@@ -81,15 +80,15 @@ class Index:
         (folder / "index.json").write_text(json.dumps(facts))
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Place) -> Self:
         facts = json.loads((folder / "index.json").read_text())
         return cls(
             date.fromisoformat(facts["as_of"]),
             Timeline(np.array(facts["cutoffs"], np.int32), facts["timed"]),
             facts["timezone"],
             facts["sources"],
-            pq.read_table(folder / USERS_FILE).combine_chunks(),
-            pq.read_table(folder / ITEMS_FILE).combine_chunks(),
+            read_table(folder / USERS_FILE).combine_chunks(),
+            read_table(folder / ITEMS_FILE).combine_chunks(),
             facts["matches"],
             facts["caps"],
         )

@@ -1,7 +1,6 @@
 """Lists and ratings from a saved model."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ from recsys.recommender.artifact import Artifact
 from recsys.recommender.fresh_activity import Request, users_of
 from recsys.recommender.reasons import BY_BASIS, Wording
 from recsys.recommender.rules import Attributes, ListRules
+from recsys.storage import Place
 
 ROW = "row"
 _BASIS_NAMES = pa.array([basis.name.lower() for basis in Basis])
@@ -24,7 +24,7 @@ _RATING_BASES = pa.array(["history", "unknown_user", "unknown_item", "unknown_bo
 
 
 class Recommender:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self.artifact = Artifact(folder)
         self.index = self.artifact.index
         self._rules = ListRules(self.index)

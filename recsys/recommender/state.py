@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from recsys.models.rating.base import Ratings
 from recsys.models.snapshot import Counts, Events, UserRows, Users
+from recsys.storage import Place, file_sizes, read_table
 
 BUCKET = "bucket"
 OPEN_BUCKETS = 16
@@ -49,14 +48,14 @@ def by_user(kind: type[RowsT], columns: Mapping[str, np.ndarray]) -> RowsT:
 class UserState:
     """Opens only the buckets that hold the users asked for, and keeps the last few."""
 
-    folder: Path
+    folder: Place
     n_buckets: int
 
     def __post_init__(self) -> None:
         # Listed now, so that a file that is gone later is an error and not an empty history.
         self._files = defaultdict(list)
-        for file in sorted(self.folder.glob(f"*/{BUCKET}=*/*.parquet")):
-            self._files[file.parent].append(file)
+        for name in file_sizes(self.folder):
+            self._files[name.rpartition("/")[0]].append(name)
         self._bucket = lru_cache(OPEN_BUCKETS * len(COLUMN_TYPES))(self._read_bucket)
 
     def users(self, numbers: np.ndarray) -> Users:
@@ -83,7 +82,7 @@ class UserState:
         return by_user(kind, join_parts(parts, COLUMN_TYPES[table]))
 
     def _read_bucket(self, table: str, bucket: int) -> dict[str, np.ndarray]:
-        files = self._files[self.folder / table / f"{BUCKET}={bucket}"]
+        files = self._files[f"{table}/{BUCKET}={bucket}"]
         types = COLUMN_TYPES[table]
-        tables = [pq.ParquetFile(file).read() for file in files]
+        tables = [read_table(self.folder / file) for file in files]
         return join_parts([{name: t[name].to_numpy() for name in types} for t in tables], types)

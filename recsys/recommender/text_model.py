@@ -4,19 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
 from recsys import text
 from recsys.config.job import Topics
 from recsys.models.base import Runtime
 from recsys.models.twitter_lda import TopicModel, fit_twitter_lda
+from recsys.storage import Place, read_arrays, read_table, write_arrays, write_table
 
 # Counts are whole numbers of this unit, so that their sums do not depend on the order of adding.
 COUNT_UNIT = 1e-4
@@ -104,13 +102,13 @@ class TextModel:
         best = shown[np.argsort(-telling[shown].T, axis=1, kind="stable")[:, :10]]
         return [[self.terms[word] for word in topic] for topic in best]
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Place) -> None:
         terms = pa.table({"term": pa.array(self.terms, pa.string())})
-        pq.write_table(terms, folder / "terms.parquet")
-        save_file(vars(self.topics) if self.topics else {}, folder / "topics.safetensors")
+        write_table(terms, folder / "terms.parquet")
+        write_arrays(vars(self.topics) if self.topics else {}, folder / "topics.safetensors")
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        arrays = load_file(folder / "topics.safetensors")
-        terms = pq.read_table(folder / "terms.parquet")["term"].to_pylist()
+    def load(cls, folder: Place) -> Self:
+        arrays = read_arrays(folder / "topics.safetensors")
+        terms = read_table(folder / "terms.parquet")["term"].to_pylist()
         return cls(terms, TopicModel(**arrays) if arrays else None)

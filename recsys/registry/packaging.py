@@ -14,6 +14,7 @@ from recsys.recommender.artifact import Artifact
 from recsys.registry import served
 
 SERVING_PACKAGES = [
+    "fsspec",
     "mlflow",
     "numba",
     "numpy",
@@ -26,6 +27,7 @@ SERVING_PACKAGES = [
     "safetensors",
     "scipy",
     "torch",
+    "universal-pathlib",
 ]
 
 

@@ -13,10 +13,12 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from sqlalchemy.exc import SQLAlchemyError
 
 from recsys.config.job import Config
 from recsys.errors import ConfigError, CrossloopError, without_passwords
 from recsys.registry.packaging import save_pyfunc
+from recsys.storage import Place, copy_tree, url_of
 
 CHAMPION = "champion"
 DATABASE = "mlflow.db"
@@ -34,14 +36,14 @@ class Tracker:
         with self._explained():
             self._client = MlflowClient(self._uri, self._uri)
             # A server stores artifacts itself; a bare database would use the current folder.
-            local = f"file://{quote(str(config.workspace / ARTIFACTS))}"
-            location = None if self._uri.startswith(("http", "databricks")) else local
+            own = quote(url_of(config.workspace / ARTIFACTS), safe=":/")
+            location = None if self._uri.startswith(("http", "databricks")) else own
             experiment = self._client.get_experiment_by_name(self.name)
             if experiment is None:
                 self._experiment = self._client.create_experiment(self.name, location)
                 return
         self._experiment = experiment.experiment_id
-        if not config.mlflow.tracking_uri and experiment.artifact_location != local:
+        if not config.mlflow.tracking_uri and experiment.artifact_location != own:
             # Going on would write to, and prune, the files of the workspace at the old place.
             raise ConfigError(
                 f"workspace: {config.workspace} was moved or copied, and its MLflow store still "
@@ -81,14 +83,19 @@ class Tracker:
         ]
         self._client.log_batch(run_id, points, flat)
 
-    def attach(self, run_id: str, file: Path) -> None:
-        self._client.log_artifact(run_id, str(file))
+    def attach(self, run_id: str, file: Place) -> None:
+        self._client.log_text(run_id, file.read_text("utf-8"), file.name)
 
-    def register(self, run_id: str, model: Path) -> str:
+    def register(self, run_id: str, model: Place) -> str:
         """Returns the new version."""
-        with tempfile.TemporaryDirectory(dir=model.parent) as scratch:
-            save_pyfunc(model, Path(scratch) / "model")
-            self._client.log_artifacts(run_id, str(Path(scratch) / "model"), "model")
+        # Beside the model, where it is pruned if the run is killed; /tmp is often small, too.
+        beside = model.parent if isinstance(model, Path) else None
+        with tempfile.TemporaryDirectory(prefix=".", dir=beside) as scratch:
+            if not isinstance(model, Path):
+                copy_tree(model, Path(scratch) / "model")
+                model = Path(scratch) / "model"
+            save_pyfunc(model, Path(scratch) / "pyfunc")
+            self._client.log_artifacts(run_id, str(Path(scratch) / "pyfunc"), "model")
         if not self._registered():
             self._client.create_registered_model(self.name)
         source = f"{self._client.get_run(run_id).info.artifact_uri}/model"
@@ -110,14 +117,18 @@ class Tracker:
         with self._explained():
             self._client.set_registered_model_alias(self.name, CHAMPION, version)
 
-    def forget(self, run_id: str) -> None:
-        """Delete a run's files and model version, unless someone has given that an alias."""
+    def forget(self, name: str) -> None:
+        """Delete the files and model versions of the runs of that name, unless one has an alias.
+
+        A nightly run that was killed while it registered has several.
+        """
         with self._explained():
-            for version in self.versions_of(run_id):
-                if self._client.get_model_version(self.name, version).aliases:
-                    return
-                self._client.delete_model_version(self.name, version)
-            for run in self._client.search_runs([self._experiment], f"run_id = '{run_id}'"):
+            for run in self._client.search_runs([self._experiment], f"run_name = '{name}'"):
+                versions = self.versions_of(run.info.run_id)
+                if any(self._client.get_model_version(self.name, v).aliases for v in versions):
+                    continue
+                for version in versions:
+                    self._client.delete_model_version(self.name, version)
                 get_artifact_repository(run.info.artifact_uri, self._uri).delete_artifacts()
 
     def _registered(self) -> bool:
@@ -127,8 +138,9 @@ class Tracker:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except MlflowException as error:
-            raise CrossloopError(f"MLflow at {self._uri} failed: {error.message}") from None
+        except (MlflowException, SQLAlchemyError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise CrossloopError(f"MLflow at {self._uri} failed: {cause}") from None
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from recsys.report import comparison
+from recsys.storage import Place
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,21 @@ class Findings:
 
 
 def write_run_report(
-    file: Path, name: str, record: Mapping[str, Any], topics: list[list[str]], samples: list[Sample]
+    file: Place,
+    name: str,
+    record: Mapping[str, Any],
+    topics: list[list[str]],
+    samples: list[Sample],
 ) -> None:
     _write(file, "run.html.j2", name=name, topics=topics, samples=samples, **record)
 
 
-def write_evaluation_report(file: Path, name: str, findings: Findings) -> None:
+def write_evaluation_report(file: Place, name: str, findings: Findings) -> None:
     content = {"sections": findings.sections, "names": findings.names, **vars(findings)}
     _write(file, "evaluation.html.j2", name=name, **content)
 
 
-def _write(file: Path, template: str, **content: Any) -> None:
+def _write(file: Place, template: str, **content: Any) -> None:
     from recsys.report import charts  # matplotlib is slow to import, and `show` never draws
 
     pages = Environment(

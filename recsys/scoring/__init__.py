@@ -1,24 +1,20 @@
 """The published tables, computed on the executors."""
 
-import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from pyspark.errors import PythonException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys import columns as c
-from recsys.errors import TrainingError
 from recsys.features.neighbourhoods import best_neighbours
 from recsys.features.store import ITEM_TEXT, NEIGHBOURS, FeatureStore
 from recsys.recommender.artifact import Artifact
 from recsys.recommender.index import LISTABLE, NUMBER
 from recsys.recommender.recommender import ROW, Recommender
+from recsys.storage import Place
 
 _LIST_SCHEMA = (
     f"{c.USER} string, {c.ITEM} string, {c.RANK} int, {c.SCORE} double, "
@@ -27,7 +23,7 @@ _LIST_SCHEMA = (
 TASKS_PER_CORE = 4
 
 
-def recommendations(spark: SparkSession, model: Path) -> DataFrame:
+def recommendations(spark: SparkSession, model: Place) -> DataFrame:
     """Each bucket of users is scored in the same blocks, whichever task gets it."""
 
     def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -62,19 +58,8 @@ def item_topics(spark: SparkSession, store: FeatureStore) -> DataFrame:
     return named.select(c.ITEM, F.col("feature").alias(c.TOPIC), weight)
 
 
-@contextmanager
-def explaining_bad_scores() -> Iterator[None]:
-    """An executor's TrainingError reaches the driver only as the text of a traceback."""
-    try:
-        yield
-    except PythonException as error:
-        if found := re.search(rf"{TrainingError.__name__}: (.*)", str(error)):
-            raise TrainingError(found[1]) from None
-        raise
-
-
 @lru_cache(1)
-def _loaded(model: Path) -> Recommender:
+def _loaded(model: Place) -> Recommender:
     return Recommender(model)
 
 

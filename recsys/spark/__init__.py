@@ -1,11 +1,14 @@
 """Start Spark: quietly, in UTC, and on loopback when it is local."""
 
+import atexit
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from pyspark import SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
@@ -24,6 +27,8 @@ DEFAULTS = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
     "spark.driver.maxResultSize": "0",
+    # Wait two minutes, not ten, for enough executors to hold all training workers.
+    "spark.scheduler.barrier.maxConcurrentTasksCheck.maxFailures": "8",
 }
 LOCAL_DEFAULTS = {
     "spark.driver.bindAddress": "127.0.0.1",
@@ -31,6 +36,8 @@ LOCAL_DEFAULTS = {
     "spark.ui.enabled": "false",
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
 }
+# Numba keeps compiled kernels here, and an executor's home may not be writable.
+CLUSTER_DEFAULTS = {"spark.executorEnv.XDG_CACHE_HOME": ".cache"}
 OWN_JVM_DEFAULTS = {"spark.driver.memory": "4g"}
 
 
@@ -45,15 +52,29 @@ def start_spark(log_file: Path, settings: Mapping[str, str] | None = None) -> Sp
     local = (conf.get("spark.master") or "").startswith("local")
     if local:
         os.environ["PYSPARK_PYTHON"] = sys.executable
-    for key, value in (DEFAULTS | (LOCAL_DEFAULTS if local else {})).items():
+    for key, value in (DEFAULTS | (LOCAL_DEFAULTS if local else CLUSTER_DEFAULTS)).items():
         conf.setIfMissing(key, value)
-    return SparkSession.builder.config(conf=conf.setAll(list(REQUIRED.items()))).getOrCreate()
+    conf.setIfMissing("spark.executorEnv.NUMBA_NUM_THREADS", conf.get("spark.task.cpus") or "1")
+    session = SparkSession.builder.config(conf=conf.setAll(list(REQUIRED.items()))).getOrCreate()
+    if not local:
+        _ship_package(session.sparkContext)
+    return session
 
 
 def quieten_spark_submit() -> None:
     """Its JVM would end with lines of its own, after a command that never started a session."""
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         _start_jvm(Path(os.devnull), {})
+
+
+def _ship_package(context: SparkContext) -> None:
+    """Executors run the driver's own code, whether or not they have Crossloop installed."""
+    package, folder = Path(__file__).parents[1], Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    with ZipFile(folder / "crossloop.zip", "w", strict_timestamps=False) as archive:
+        for source in package.rglob("*.py"):
+            archive.write(source, source.relative_to(package.parent))
+    context.addPyFile(str(folder / "crossloop.zip"))
 
 
 def _start_jvm(log_file: Path, settings: Mapping[str, str]) -> None:

@@ -13,7 +13,7 @@ from recsys.models.snapshot import Snapshot
 
 def train_ranker(ranker: Ranker, data: Snapshot, validate: bool) -> dict[str, Comparison]:
     """Leaves the ranker fitted on all of `data`. Returns NDCG@10 per cohort, if it validated."""
-    if not data.users.events.goal.any():
+    if not data.team.count(data.users.events.goal.sum()):
         raise InputError("No interaction is liked and of a type to predict; check `feedback`.")
     if "topics" in ranker.needs and not data.n_topics:
         raise InputError("This ranker needs topics, but no word occurs in two texts.")
@@ -34,10 +34,12 @@ def _against_popularity(ranker: Ranker, holdout: Holdout) -> dict[str, Compariso
     popularity = Fallback()
     popularity.fit(holdout.past)
     baseline, users = holdout_ndcg(popularity, holdout), holdout.past.users
-    results = {}
+    results, team = {}, holdout.past.team
     for cohort, members in [("existing", users.has_history), ("new", users.has_source)]:
         rows = np.flatnonzero(members[holdout.rows])
-        if len(rows):
+        if team.count(len(rows)):
             ndcg = holdout_ndcg(ranker, holdout, as_new=cohort == "new")
-            results[f"ndcg_{cohort}"] = compare(ndcg[rows], baseline[rows], holdout.rows[rows])
+            columns = (ndcg, baseline, users.index[holdout.rows])
+            ours, theirs, who = (team.gather(column[rows]) for column in columns)
+            results[f"ndcg_{cohort}"] = compare(ours, theirs, who)
     return results

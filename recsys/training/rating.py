@@ -7,31 +7,38 @@ import numpy as np
 from recsys.errors import InputError
 from recsys.metrics.statistics import Comparison, compare
 from recsys.models.rating.base import Pairs, Rater, RatingData, Ratings
+from recsys.models.team import Team, totals_by
 
 VALIDATION_SHARE = 0.05
 MIN_RATINGS_TO_VALIDATE = 1000
+MAX_VALIDATED = 100_000
 
 
 def train_rater(rater: Rater, data: RatingData, validate: bool) -> dict[str, Comparison]:
     """Leaves the rater fitted on all of `data`. Returns its RMSE, if it validated."""
-    if not len(data.ratings):
+    if not (n_ratings := data.team.count(len(data.ratings))):
         raise InputError("inputs.interactions has no rating before this date.")
     validation = {}
-    if validate and len(data.ratings) >= MIN_RATINGS_TO_VALIDATE:
-        draws = np.random.default_rng(rater.runtime.seed).random(len(data.ratings))
-        known = data.ratings.where(draws >= VALIDATION_SHARE)
-        held = data.ratings.where(draws < VALIDATION_SHARE)
-        rater.fit(replace(data, ratings=known))
-        predicted = rater.predict(Pairs(held.user, held.item, held.time), known, data.neighbours)
-        baseline = _item_means(known, data.n_items)[held.item]
-        errors = [(estimate - held.rating) ** 2 for estimate in (predicted, baseline)]
-        validation["rmse"] = compare(errors[0], errors[1], held.user, root=True)
-        rater.curves.clear()
+    if validate and n_ratings >= MIN_RATINGS_TO_VALIDATE:
+        share = min(VALIDATION_SHARE, MAX_VALIDATED / n_ratings)
+        validation["rmse"] = _against_item_means(rater.for_validation(n_ratings), data, share)
     rater.fit(data)
     return validation
 
 
-def _item_means(ratings: Ratings, n_items: int) -> np.ndarray:
+def _against_item_means(rater: Rater, data: RatingData, share: float) -> Comparison:
+    team = data.team
+    draws = team.own_random(np.random.default_rng(rater.runtime.seed)).random(len(data.ratings))
+    known, held = data.ratings.where(draws >= share), data.ratings.where(draws < share)
+    rater.fit(replace(data, ratings=known))
+    predicted = rater.predict(Pairs(held.user, held.item, held.time), known, data.neighbours)
+    baseline = _item_means(known, data.n_items, team)[held.item]
+    ours, theirs = (team.gather((each - held.rating) ** 2) for each in (predicted, baseline))
+    return compare(ours, theirs, team.gather(held.user), root=True)
+
+
+def _item_means(ratings: Ratings, n_items: int, team: Team) -> np.ndarray:
     """With the overall mean as one extra rating, so that every item has one."""
-    sums = np.bincount(ratings.item, ratings.rating, n_items) + ratings.rating.mean()
-    return sums / (np.bincount(ratings.item, minlength=n_items) + 1)
+    sums = team.sum(totals_by(ratings.item, ratings.rating, n_items))
+    counts = team.sum(np.bincount(ratings.item, minlength=n_items))
+    return (sums + sums.sum() / counts.sum()) / (counts + 1)

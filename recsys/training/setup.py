@@ -22,7 +22,7 @@ def runtime_for(config: Config, progress: Callable[[str, int, int], None]) -> Ru
     import torch
 
     has_gpu, wanted = torch.cuda.is_available(), config.training.device
-    if wanted == "cuda" and not has_gpu:
+    if wanted == "cuda" and not has_gpu and config.training.workers == 1:
         raise ConfigError("training.device is cuda, but torch sees no GPU.")
     return Runtime(config.seed, "cuda" if has_gpu and wanted != "cpu" else "cpu", progress)
 

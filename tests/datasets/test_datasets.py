@@ -24,6 +24,12 @@ def test_both_engines_read_every_row_in_the_order_written(folder, monkeypatch):
         assert sorted(columns["value"]) == list(np.arange(-99, 1) / 2)
 
 
+def test_shards_share_out_the_rows_and_may_be_empty(folder):
+    shards = [datasets.read_dataset(folder, TYPES, buckets) for buckets in ([0, 2], [1], [7])]
+    assert [set(shard["user"] % 3) for shard in shards] == [{0, 2}, {1}, set()]
+    assert sum(len(shard["user"]) for shard in shards) == 100
+
+
 def test_petastorm_itself_knows_the_dataset(folder):
     metadata = pytest.importorskip("petastorm.etl.dataset_metadata")
     assert set(metadata.get_schema_from_dataset_url(f"file://{folder}").fields) == set(TYPES)

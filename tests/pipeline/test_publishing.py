@@ -1,6 +1,5 @@
 import json
 import shutil
-from datetime import date
 
 import pytest
 
@@ -9,17 +8,7 @@ from recsys.pipeline.publishing import Outcome, Publisher
 from recsys.pipeline.workspace import Workspace
 from recsys.recommender.recommender import Recommender
 from recsys.registry.tracker import Tracker
-from tests.shop import Shop, exit_code, tiny_shop
-
-
-def night(day):
-    return {"as_of": date(2025, 1, day)}
-
-
-def assert_live(shop, run):
-    assert shop.live.id == run.id
-    assert set(shop.table()["run_id"]) == {run.id}
-    assert Tracker(shop.config()).champion() == run.record.model_version
+from tests.shop import Shop, assert_live, exit_code, night, tiny_shop
 
 
 def test_a_week_of_nights(spark, tmp_path, capsys):
@@ -72,7 +61,7 @@ def test_a_copied_workspace_leaves_the_original_alone_and_can_register_again(sho
     with pytest.raises(ConfigError, match="was moved or copied"):
         copy.run()
     elsewhere = copy.config(f"mlflow.tracking_uri=sqlite:///{tmp_path / 'new.db'}")
-    assert Publisher(elsewhere).mend_alias()
+    assert Publisher(elsewhere).mend() == ["The champion alias"]
     assert Tracker(elsewhere).versions_of(copy.live.record.mlflow_run) == ["1"]
 
     recommender = Recommender(copy.live.model)

@@ -2,14 +2,18 @@ import json
 import os
 import subprocess
 import sys
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, Request, build_opener
 
 import mlflow
 import pandas as pd
 import pytest
+from pyspark.sql import functions as F
 
 from recsys.errors import InputError
 from recsys.generator.themes import THEME_WORDS
 from recsys.registry.tracker import tracking_uri
+from tests.processes import BIN, free_port, serving
 from tests.shop import SILENT_USER
 
 WITHOUT_SPARK = """
@@ -60,6 +64,46 @@ def test_its_lists_are_those_of_the_batch(shop, model):
     assert served["reasons"].tolist() == batch["reason"].tolist()
     assert served["scores"].sum() == pytest.approx(batch["score"].sum(), abs=1e-4)
     assert served["predicted_ratings"].sum() == pytest.approx(batch["predicted_rating"].sum())
+
+
+def test_as_a_spark_udf(shop, client, spark):
+    source, batch = client.get_model_version_by_alias("shop", "champion").source, batch_lists(shop)
+    recommend = mlflow.pyfunc.spark_udf(spark, source)
+    users = spark.createDataFrame([(user,) for user in batch.index], "user string").coalesce(1)
+    served = users.select(recommend(F.struct("user")).alias("found")).select("found.*").collect()
+    assert {row.user: row["items"] for row in served} == batch["item"].to_dict()
+
+
+@pytest.mark.slow
+def test_through_mlflow_models_serve(shop, tmp_path):
+    port, row = free_port(), shop.table().iloc[0]
+    command = [BIN / "mlflow", "models", "serve", "-m", "models:/shop@champion"]
+    command += ["--env-manager", "local", "--host", "127.0.0.1", "--port", port]
+    asked = [
+        {"user": "007"},
+        {"user": "a stranger", "posts": [" ".join(THEME_WORDS[0])]},
+        {"user": "another", "recent_items": ["i12", "i24"]},
+        {"user": row["user"], "item": row["item"]},
+    ]
+
+    def ask(records):
+        body = json.dumps({"dataframe_records": records}).encode()
+        request = Request(
+            f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"}
+        )
+        return json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
+
+    with serving(command, port, tmp_path, MLFLOW_TRACKING_URI=tracking_uri(shop.config())):
+        known, poster, shopper, pair = answers = ask(asked)
+        assert [ask([record])[0]["items"] for record in asked] == [
+            each["items"] for each in answers
+        ]
+        with pytest.raises(HTTPError, match="400") as refusal:
+            ask([{"user": "a", "posts": ["x"], "source": "foum"}])
+        assert "did you mean 'forum'" in refusal.value.read().decode()
+    assert known["items"] == batch_lists(shop).loc["007", "item"]
+    assert (poster["basis"], shopper["basis"]) == ("source", "history")
+    assert pair["predicted_ratings"] == pytest.approx([row["predicted_rating"]])
 
 
 def test_unknown_and_repeated_users(shop, model):

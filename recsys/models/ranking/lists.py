@@ -43,11 +43,7 @@ class ListMaker:
             yield np.arange(start, min(start + size, n_users))
 
     def allowed(self, users: Users) -> np.ndarray:
-        """(users, items): available, and not had."""
-        allowed = np.tile(self.available, (len(users), 1))
-        events = users.events
-        allowed[events.user[events.had], events.item[events.had]] = False
-        return allowed
+        return not_had(users, self.available)
 
     def score(self, users: Users, allowed: np.ndarray) -> ScoredBlock:
         basis = self.ranker.basis(users)
@@ -61,6 +57,13 @@ class ListMaker:
     def top(self, block: ScoredBlock, n: int) -> np.ndarray:
         """(users, n) items, best first, padded with NO_ITEM. Ties go to the more popular item."""
         return _top(block.scores, self.fallback, n)
+
+
+def not_had(users: Users, available: np.ndarray) -> np.ndarray:
+    """(users, items): available, and not had."""
+    allowed, events = np.tile(available, (len(users), 1)), users.events
+    allowed[events.user[events.had], events.item[events.had]] = False
+    return allowed
 
 
 @numba.njit(cache=True, nogil=True)

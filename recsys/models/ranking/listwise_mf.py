@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import astuple
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
 
-from recsys.models.base import Arrays
+from recsys.models.base import Arrays, Start, renumbered
 from recsys.models.holdout import Holdout
 from recsys.models.ranking.base import Basis, NearItems, Popular, Ranker, Reason
 from recsys.models.ranking.least_squares import CompiledSolver, Side, eigenbasis
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from recsys.models.ranking.least_squares_torch import TorchSolver
 
 STEPS_PER_SWEEP = 2
+WARM_STEPS = 6
+WARM_SPEED_UP = 3
 MAX_FOLD_IN_STEPS = 50
 ITEMS_PER_REASON = 2
 
@@ -37,10 +40,12 @@ class ListwiseMF(Ranker[ListwiseSettings]):
     spectrum: np.ndarray
 
     def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
-        for sweep in self.sweeps(data):
-            self.runtime.progress("listwise-mf", sweep, self.settings.sweeps)
+        start = None if holdout else self.start  # it has seen the holdout
+        count = -(-self.settings.sweeps // WARM_SPEED_UP) if start else self.settings.sweeps
+        for sweep in islice(self.sweeps(data, start), count):
+            self.runtime.progress("listwise-mf", sweep, count)
 
-    def sweeps(self, data: Snapshot) -> Iterator[int]:
+    def sweeps(self, data: Snapshot, start: Start | None = None) -> Iterator[int]:
         """Fit, pausing after each sweep with a model that can score."""
         interest = data.users.matrix(data.n_items)
         self.weighting = Weighting.of(interest, self.settings)
@@ -52,6 +57,11 @@ class ListwiseMF(Ranker[ListwiseSettings]):
         users = random.standard_normal((data.n_users, dimensions), np.float32)
         users *= (np.diff(interest.indptr) > 0)[:, None] / np.sqrt(dimensions)
         items = np.zeros((data.n_items, dimensions), np.float32)
+        if start:
+            items = renumbered(start.arrays["item_factors"], start.items)
+            spectrum, rotation = eigenbasis(items, side.column_weight)
+            users, items = np.zeros_like(users), items @ rotation
+            of_users.improve(users, items, spectrum, WARM_STEPS)
         for sweep in range(self.settings.sweeps):
             spectrum, rotation = eigenbasis(users, side.row_weight)
             users, items = users @ rotation, items @ rotation

@@ -21,7 +21,7 @@ def after_launch_day(data: Snapshot) -> np.ndarray:
 def user_counts(data: Snapshot, counted: np.ndarray) -> np.ndarray:
     """(items,) how many users have a goal event among the `counted` ones."""
     pairs = data.users.matrix(data.n_items, counted & data.users.events.goal)
-    return np.bincount(pairs.indices, minlength=data.n_items).astype(np.float32)
+    return data.team.sum(np.bincount(pairs.indices, minlength=data.n_items)).astype(np.float32)
 
 
 class _Popularity(Ranker[SettingsT]):

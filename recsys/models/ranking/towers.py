@@ -182,10 +182,10 @@ def seeded(runtime: Runtime) -> Iterator[np.random.Generator]:
         yield np.random.default_rng(runtime.seed)
 
 
-def weights_of(network: nn.Module) -> Arrays:
-    return {f"network.{name}": w.cpu().numpy().copy() for name, w in network.state_dict().items()}
+def weights_of(network: nn.Module, label: str = "network") -> Arrays:
+    return {f"{label}.{name}": w.cpu().numpy().copy() for name, w in network.state_dict().items()}
 
 
-def load_weights(network: nn.Module, arrays: Arrays) -> None:
+def load_weights(network: nn.Module, arrays: Arrays, label: str = "network") -> None:
     names = network.state_dict()
-    network.load_state_dict({name: torch.tensor(arrays[f"network.{name}"]) for name in names})
+    network.load_state_dict({name: torch.tensor(arrays[f"{label}.{name}"]) for name in names})

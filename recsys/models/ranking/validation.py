@@ -14,7 +14,7 @@ def holdout_ndcg(ranker: Ranker, holdout: Holdout, n: int = 10, as_new: bool = F
     With `as_new` the ranker sees only their source side; what they had stays out of the lists.
     """
     maker = ListMaker.at(holdout.past, ranker)
-    values = []
+    values = [np.zeros(0)]
     for block in maker.blocks(len(holdout.rows)):
         users = holdout.past.users.select(holdout.rows[block])
         scored = maker.score(users.as_new() if as_new else users, maker.allowed(users))

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from recsys.models.base import Model, SettingsT
+from recsys.models.base import Arrays, Model, SettingsT
 from recsys.models.neighbours import Neighbours
 from recsys.models.snapshot import UserRows
+from recsys.models.team import ALONE, Team
 
 UNKNOWN = -1
 
@@ -28,13 +30,25 @@ class Ratings(UserRows):
 
 @dataclass(frozen=True)
 class RatingData:
-    """Some of the users and items may have no rating."""
+    """Some of the users and items may have no rating. The others of `team` hold other users'."""
 
     n_users: int
     n_items: int
     ratings: Ratings
     neighbours: Neighbours
     timed: bool = False
+    team: Team = ALONE
+
+    def rated(self) -> Arrays:
+        """For "users" and "items": which of them have a rating, with any worker."""
+        sides = {
+            "users": (self.ratings.user, self.n_users),
+            "items": (self.ratings.item, self.n_items),
+        }
+        return {
+            side: self.team.sum(np.bincount(numbers, minlength=count)) > 0
+            for side, (numbers, count) in sides.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,10 @@ class Pairs:
 class Rater(Model[SettingsT], ABC):
     @abstractmethod
     def fit(self, data: RatingData) -> None: ...
+
+    def for_validation(self, n_ratings: int) -> Self:
+        """A fresh one, whose fit on most of the ratings shows how good this one will be."""
+        return type(self)(self.settings, self.runtime)
 
     @abstractmethod
     def predict(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:

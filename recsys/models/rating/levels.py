@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recsys.models.rating.base import Pairs, RatingData
+from recsys.models.team import totals_by
 
 PRIOR_RATINGS = 3
 
@@ -24,11 +25,13 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, data: RatingData) -> "Levels":
-        ratings, tables = data.ratings, []
-        mean = ratings.rating.mean(dtype=np.float64, keepdims=True)
+        ratings, team, tables = data.ratings, data.team, []
+        mean = np.array([team.mean(ratings.rating)])
         for group, size in ((ratings.user, data.n_users + 1), (ratings.item, data.n_items + 1)):
-            count = np.bincount(group, minlength=size)
-            deviation = np.bincount(group, ratings.rating - mean, size) / (count + PRIOR_RATINGS)
+            count = team.sum(np.bincount(group, minlength=size))
+            deviation = team.sum(totals_by(group, ratings.rating - mean, size)) / (
+                count + PRIOR_RATINGS
+            )
             tables += [count.astype(np.int32), deviation.astype(np.float32)]
         return cls(mean, *tables)
 

@@ -1,11 +1,11 @@
 """The residual loop with Bayesian SVD++ stages and fitted stage weights."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from recsys.models.base import Arrays, Range, require_positive
+from recsys.models.base import Arrays, Range, Start, renumbered, require_positive
 from recsys.models.neighbours import Neighbours
 from recsys.models.rating.base import Pairs, RatingData, Ratings
 from recsys.models.rating.bayes.posterior import Posterior
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 THIRD_RANK = 6
 THIRD_SWEEPS = 8
+VALIDATION_SWEEPS = 8
+VALIDATION_VISITS = 4_000_000
+WARM_SPEED_UP = 3
 
 
 @dataclass(frozen=True)
@@ -46,22 +49,25 @@ class Rlt(ScaledRater[RltSettings]):
 
     settings_type = RltSettings
     search_space = {"rank": Range(8, 64), "neighbours": Range(10, 100), "sharpness": Range(1, 8)}
+    trains_in_team = True
+
+    def for_validation(self, n_ratings: int) -> Self:
+        """With many ratings, a few sweeps come close to the final error."""
+        sweeps = min(self.settings.sweeps, max(VALIDATION_SWEEPS, VALIDATION_VISITS // n_ratings))
+        return type(self)(replace(self.settings, sweeps=sweeps), self.runtime)
 
     def fit_stars(self, data: RatingData) -> None:
-        settings, ratings = self.settings, data.ratings
+        settings, self.team = self.settings, data.team
         self.random = np.random.default_rng(self.runtime.seed)
-        clock = Clock.of(ratings) if data.timed and settings.time_effects else Clock.untimed()
-        held_out = held_out_ratings(ratings, self.random)
-        trial = replace(data, ratings=ratings.where(~held_out))
-
-        chain = self._chain(trial, clock, settings.rank)
-        self.first = self._sample(chain, "burn-in", settings.burn_in, settings.burn_in // 2)
-        self.local_weight = self.third_weight = 0.0
-        if held_out.any():
-            self._fit_weights(trial, ratings.where(held_out))
-
-        chain.observe(ratings)
-        self.first = self._sample(chain, "stage 1", settings.sweeps, skip=0)
+        timed = data.timed and settings.time_effects
+        clock = Clock.of(data.ratings, data.team) if timed else Clock.untimed()
+        if self.start:
+            chain = self._warm_up(data, clock, self.start)
+            sweeps = -(-settings.sweeps // WARM_SPEED_UP)
+        else:
+            chain, sweeps = self._burn_in(data, clock), settings.sweeps
+        chain.observe(data.ratings)
+        self.first = self._sample(chain, "stage 1", sweeps, skip=0)
         if self.third_weight:
             self.third = self._fit_third(data, "stage 3")
 
@@ -85,6 +91,29 @@ class Rlt(ScaledRater[RltSettings]):
         if self.third_weight:
             self.third = Posterior.restore(arrays, "third")
 
+    def _burn_in(self, data: RatingData, clock: Clock) -> "Chain":
+        settings, ratings, team = self.settings, data.ratings, data.team
+        held_out = held_out_ratings(ratings, team.own_random(self.random), team)
+        trial = replace(data, ratings=ratings.where(~held_out))
+        chain = self._chain(trial, clock, settings.rank)
+        self.first = self._sample(chain, "burn-in", settings.burn_in, settings.burn_in // 2)
+        self.local_weight = self.third_weight = 0.0
+        if team.count(held_out.sum()):
+            self._fit_weights(trial, ratings.where(held_out))
+        return chain
+
+    def _warm_up(self, data: RatingData, clock: Clock, start: Start) -> "Chain":
+        """From the earlier model's vectors. It saw most ratings, so its stage weights stand."""
+        earlier = Posterior.restore(start.arrays, "first")
+        self.local_weight, self.third_weight = start.arrays["stage_weights"].tolist()
+        chain = self._chain(data, clock, self.settings.rank)
+        chain.start_at(
+            renumbered(earlier.user_vectors, start.users),
+            renumbered(earlier.item_vectors, start.items),
+        )
+        self._sample(chain, "burn-in", -(-self.settings.burn_in // WARM_SPEED_UP), skip=0)
+        return chain
+
     def _fit_weights(self, trial: RatingData, held_out: Ratings) -> None:
         """Each stage gets the weight that best explains what the earlier ones miss."""
         pairs = pairs_of(held_out)
@@ -93,16 +122,16 @@ class Rlt(ScaledRater[RltSettings]):
         self._record_held_out(errors)
         if self.settings.stages >= 2:
             local = self._local(pairs, left, trial.neighbours)
-            self.local_weight = stage_weight(local, errors)
+            self.local_weight = stage_weight(local, errors, self.team)
             errors -= self.local_weight * local
             self._record_held_out(errors)
         if self.settings.stages == 3:
             third = self._fit_third(trial, "stage 3 trial").explain(pairs, trial.ratings)[0]
-            self.third_weight = stage_weight(third, errors)
+            self.third_weight = stage_weight(third, errors, self.team)
             self._record_held_out(errors - self.third_weight * third)
 
     def _record_held_out(self, errors: np.ndarray) -> None:
-        self.record("held_out_rmse_by_stage", np.sqrt(np.mean(errors**2)) * self.scale.star)
+        self.record("held_out_rmse_by_stage", np.sqrt(self.team.mean(errors**2)) * self.scale.star)
 
     def _local(self, pairs: Pairs, left: Ratings, neighbours: Neighbours) -> np.ndarray:
         count, sharpness = self.settings.neighbours, self.settings.sharpness

@@ -11,6 +11,7 @@ from recsys.models.base import Arrays, SettingsT
 from recsys.models.neighbours import Neighbours
 from recsys.models.rating.base import UNKNOWN, Pairs, Rater, RatingData, Ratings
 from recsys.models.rating.levels import Levels
+from recsys.models.team import Team
 
 LOWEST, HIGHEST = 1.0, 5.0
 PartsT = TypeVar("PartsT", bound=NamedTuple)
@@ -22,6 +23,12 @@ class Scale:
 
     low: float
     high: float
+
+    @classmethod
+    def of(cls, ratings: Ratings, team: Team) -> "Scale":
+        ends = [(sign * ratings.rating).max(initial=-np.inf) for sign in (-1, 1)]
+        minus_low, high = team.max(np.array(ends, np.float64)).tolist()
+        return cls(-minus_low, high)
 
     @property
     def star(self) -> float:
@@ -51,14 +58,14 @@ class ScaledRater(Rater[SettingsT]):
         """Unclipped estimates for rated users and items. `history` has those users only."""
 
     def fit(self, data: RatingData) -> None:
-        ratings = data.ratings
-        if not len(ratings):
+        ratings, team = data.ratings, data.team
+        if not team.count(len(ratings)):
             raise TrainingError("There are no ratings to train on.")
         if not (np.isfinite(ratings.rating) & np.isfinite(ratings.time)).all():
             raise TrainingError("Every training rating and its time must be a finite number.")
         self.n_users, self.n_items = data.n_users, data.n_items
         self._check(ratings, data.neighbours)
-        self.scale = Scale(float(ratings.rating.min()), float(ratings.rating.max()))
+        self.scale = Scale.of(ratings, team)
         self.curves.clear()
         data = replace(data, ratings=self.scale.to_stars(ratings))
         self.levels = Levels.of(data)

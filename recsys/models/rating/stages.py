@@ -3,6 +3,7 @@
 import numpy as np
 
 from recsys.models.rating.base import Ratings
+from recsys.models.team import ALONE, Team
 
 SHARE = 0.1
 FEWEST, MOST = 100, 200_000
@@ -13,18 +14,21 @@ def require_stages(stages: int) -> None:
         raise ValueError("stages must be 1, 2 or 3")
 
 
-def held_out_ratings(ratings: Ratings, random: np.random.Generator) -> np.ndarray:
+def held_out_ratings(
+    ratings: Ratings, random: np.random.Generator, team: Team = ALONE
+) -> np.ndarray:
     """A mask that leaves every user and item a rating. It is empty if too few can be spared."""
-    held_out = random.random(len(ratings)) < min(SHARE, MOST / len(ratings))
+    held_out = random.random(len(ratings)) < min(SHARE, MOST / team.count(len(ratings)))
     for column in (ratings.user, ratings.item):
         _, first, group = np.unique(column, return_index=True, return_inverse=True)
         held_out[first[np.bincount(group, ~held_out) == 0]] = False
-    return held_out & (held_out.sum() >= FEWEST)
+    return held_out & (team.count(held_out.sum()) >= FEWEST)
 
 
-def stage_weight(estimates: np.ndarray, errors: np.ndarray) -> float:
+def stage_weight(estimates: np.ndarray, errors: np.ndarray, team: Team = ALONE) -> float:
     """The least-squares weight, from 0 to 1; 0 unless it is two standard errors above 0."""
     products = estimates.astype(np.float64) * errors
-    if products.sum() <= 2 * np.sqrt(np.sum(products**2)):
+    agreement = team.total(products.sum())
+    if agreement <= 2 * np.sqrt(team.total(np.sum(products**2))):
         return 0.0
-    return min(float(products.sum() / np.sum(np.square(estimates, dtype=np.float64))), 1.0)
+    return min(agreement / team.total(np.sum(np.square(estimates, dtype=np.float64))), 1.0)

@@ -10,7 +10,7 @@ from scipy import sparse
 from recsys.models.holdout import hold_out
 from recsys.models.ranking.base import Basis, NearItems, Popular, Rising, SourceActivity
 from recsys.models.ranking.lists import ListMaker
-from recsys.models.ranking.unified import ranker as ranker_module
+from recsys.models.ranking.unified import schooling
 from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.snapshot import STRANGER, Counts
@@ -152,10 +152,10 @@ def test_stops_when_validation_stops_improving_and_then_takes_it_in():
     holdout = hold_out(DATA, seed=0)
     ranker = fit(holdout.past, holdout, epochs=60)
     losses = ranker.curves["validation_loss"]
-    assert len(losses) < 60 and losses[-1] >= losses[-1 - ranker_module.PATIENCE]
+    assert len(losses) < 60 and losses[-1] >= losses[-1 - schooling.PATIENCE]
     ranker.take_in(DATA)
     assert ranker.evidence.cutoffs[0] == AS_OF
-    assert len(ranker.curves["loss"]) == len(losses) + ranker_module.CATCH_UP_EPOCHS
+    assert len(ranker.curves["loss"]) == len(losses) + schooling.CATCH_UP_EPOCHS
 
 
 def test_retrieval_keeps_within_what_is_allowed_and_its_recall_is_measured():

@@ -40,7 +40,8 @@ def gather(data):
 
 @cache
 def gathered():
-    return gather(DATA)
+    evidence = gather(DATA)
+    return evidence, evidence.read(DATA.users)
 
 
 def every_item(n_users, n_items):
@@ -105,7 +106,7 @@ def test_the_excess_of_adopters_follows_a_ridge_regression_on_profiles():
 def test_peer_counts_are_kernel_sums_over_the_other_adopters():
     events, tastes = DATA.users.events, unit(rng().normal(size=(DATA.n_users, 5)).astype("f"))
     weight = rng(1).random(len(events))
-    fitted = peers.Peers.fit(tastes, events, [weight], DATA.n_items, rng())
+    fitted = peers.Peers.fit(DATA, tastes, [weight], rng())
     found = fitted.counts(tastes[3:4], np.array([3]), every_item(1, DATA.n_items))[0]
 
     cosines = tastes @ tastes[3]
@@ -119,9 +120,9 @@ def test_peer_counts_are_kernel_sums_over_the_other_adopters():
 
 def test_the_latest_adopters_stand_for_all():
     n_users = 2 * peers.ADOPTERS
-    events = snapshot_of([(user, 0, user) for user in range(n_users)], n_users, 1).users.events
-    fitted = peers.Peers.fit(np.ones((n_users, 1), "f"), events, [events.weight], 1, rng())
-    assert set(fitted.adopters[0]) == set(range(peers.ADOPTERS, n_users))
+    data = snapshot_of([(user, 0, user) for user in range(n_users)], n_users, 1)
+    fitted = peers.Peers.fit(data, np.ones((n_users, 1), "f"), [data.users.events.weight], rng())
+    assert set(fitted.users[fitted.adopters[0]]) == set(range(peers.ADOPTERS, n_users))
     assert fitted.weights.sum() == pytest.approx(n_users)
 
 
@@ -147,9 +148,7 @@ def test_quick_scores_are_the_weighted_columns():
 def test_the_unit_of_the_weights_does_not_matter():
     events = DATA.users.events
     in_cents = replace(DATA.users, events=replace(events, weight=100 * events.weight))
-    np.testing.assert_allclose(
-        gather(replace(DATA, users=in_cents))[0].trends, gathered()[0].trends
-    )
+    np.testing.assert_allclose(gather(replace(DATA, users=in_cents)).trends, gathered()[0].trends)
 
 
 def test_drawn_items_stand_for_all_that_are_allowed():

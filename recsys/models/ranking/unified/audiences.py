@@ -6,6 +6,8 @@ import numba
 import numpy as np
 from scipy import sparse
 
+from recsys.models.team import ALONE, Team
+
 PRIOR_MASS = 0.5
 RIDGE = 0.25
 
@@ -29,15 +31,21 @@ class Audiences:
 
     @classmethod
     def fit(
-        cls, profiles: np.ndarray, adoptions: list[sparse.csr_array], members: np.ndarray
+        cls,
+        profiles: np.ndarray,
+        adoptions: list[sparse.csr_array],
+        members: np.ndarray,
+        team: Team = ALONE,
     ) -> "Audiences":
         """`adoptions` has an (items, users) matrix per span; `members` marks who has any."""
         present = profiles.any(axis=1)
-        mass = np.column_stack([span @ present for span in adoptions]) + np.float32(PRIOR_MASS)
-        means = np.stack([span @ profiles for span in adoptions], axis=1)
+        mass = team.sum(np.column_stack([span @ present for span in adoptions])) + np.float32(
+            PRIOR_MASS
+        )
+        means = team.sum(np.stack([span @ profiles for span in adoptions], axis=1))
         means /= mass[:, :, None]
         known, size = profiles[present & members], profiles.shape[1]
-        covariance = known.T @ known / np.float32(max(len(known), 1))
+        covariance = team.sum(known.T @ known) / np.float32(max(team.count(len(known)), 1))
         inverse = np.linalg.inv(covariance + np.eye(size, dtype=np.float32) * (RIDGE / size))
         products = [
             np.einsum("is,is->i", means[:, a], means[:, b]) for a, b in [(0, 0), (1, 1), (0, 1)]

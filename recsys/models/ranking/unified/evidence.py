@@ -9,12 +9,25 @@ from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified import sparse_rows
 from recsys.models.ranking.unified.audiences import Audiences
 from recsys.models.ranking.unified.peers import Peers
-from recsys.models.ranking.unified.profiles import Projection, cross_bridges, fit_bridges, unit
-from recsys.models.ranking.unified.readings import LATELY_INTERVALS, Reader, Readings
+from recsys.models.ranking.unified.profiles import (
+    Projection,
+    cross_bridges,
+    fit_bridges,
+    fold_of,
+    unit,
+)
+from recsys.models.ranking.unified.readings import (
+    LATELY_INTERVALS,
+    Reader,
+    Readings,
+    joined_sources,
+)
 from recsys.models.ranking.unified.trends import ages, decay, item_trends
 from recsys.models.snapshot import TARGET, Counts, Events, Snapshot, Timeline, Users
 
 JUST_NOW_INTERVALS = 0.3
+USUAL_WORDS_USERS = 5000
+NO_FOLD = -1
 Channels = dict[str, np.ndarray]
 Layout = dict[str, slice]
 
@@ -44,35 +57,38 @@ class Evidence:
     @classmethod
     def gather(
         cls, data: Snapshot, reader: Reader, size: int, random: np.random.Generator
-    ) -> tuple["Evidence", Readings]:
-        """The evidence in `data`, and the readings of its users that it rests on."""
-        users, events = data.users, data.users.events
-        taste = Projection.fit(
-            reader.history(users), np.ones(data.n_items, np.float32), size, random
-        )
-        readings, interest = reader.read(users, data.timeline, taste), reader.interest(users)
+    ) -> "Evidence":
+        """Every user gives their profiles; only a sample's words are read."""
+        users, events, team = data.users, data.users.events, data.team
+        own, interest = reader.history(users), reader.interest(users)
+        taste = Projection.fit(own, np.ones(data.n_items, np.float32), size, random, team)
+        rows, posted = taste.rows(own), list(reader.source_words(users))
+        profiles = [taste.profiles(rows), *map(Projection.profiles, reader.sources, posted)]
+        sample = random.permutation(len(users))[: team.share_of(USUAL_WORDS_USERS)]
+        words = [sparse_rows.unit_rows(rows[sample] @ reader.item_words), *posted]
+
         age, later = ages(data.timeline, events.time), after_launch_day(data)
         lately, just_now = (
             later * decay(age, half) for half in (LATELY_INTERVALS, JUST_NOW_INTERVALS)
         )
-        adoptions = [reader.history(users, span).T for span in (lately, 1.0)]
-        tastes, both = readings.profiles[TARGET], readings.has_history & readings.has_source
+        adoptions = [reader.history(users, lately).T, own.T]
         spans = [interest * span for span in (just_now, lately, ~later, 1.0)]
-        evidence = cls(
+        has_history, sources = sparse_rows.filled_rows(own), joined_sources(profiles)
+        fold = np.where(has_history, fold_of(users), NO_FOLD)
+        return cls(
             data.timeline.cutoffs,
             reader,
             taste,
             item_trends(data, interest),
             tuple(
-                Audiences.fit(unit(profiles[:, :size]), adoptions, readings.has_history)
-                for profiles in readings.profiles
+                Audiences.fit(unit(each[:, :size]), adoptions, has_history, team)
+                for each in profiles
             ),
-            fit_bridges(readings.joined_sources[both], tastes[both], readings.fold[both]),
-            Peers.fit(tastes, events, spans, data.n_items, random),
-            np.array([reader.item_words @ sparse_rows.mean_row(words) for words in readings.words]),
-            np.array([1 + readings.own.nnz / max(readings.has_history.sum(), 1)]),
+            fit_bridges(sources, profiles[TARGET], fold, team),
+            Peers.fit(data, profiles[TARGET], spans, random),
+            np.array([reader.item_words @ sparse_rows.mean_row(each, team) for each in words]),
+            np.array([1 + team.mean(np.diff(own.indptr)[has_history])]),
         )
-        return evidence, readings
 
     @cached_property
     def layout(self) -> Layout:
@@ -145,7 +161,9 @@ class Evidence:
     def _tastes(self, readings: Readings) -> dict[str, np.ndarray]:
         tastes = {"history": readings.profiles[TARGET], "latest": readings.latest}
         if self.reader.sources:
-            tastes["bridge"] = cross_bridges(self.bridges, readings.joined_sources, readings.fold)
+            tastes["bridge"] = cross_bridges(
+                self.bridges, joined_sources(readings.profiles), readings.fold
+            )
         return tastes
 
 

@@ -9,7 +9,6 @@ from scipy import sparse
 from recsys.models.holdout import Holdout
 from recsys.models.ranking.unified.evidence import Evidence, side_by_side
 from recsys.models.ranking.unified.network import guessed_weights
-from recsys.models.ranking.unified.readings import Readings
 
 POSITIVES = 12
 NEGATIVES = 148
@@ -47,18 +46,16 @@ class Examples:
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
 
-def examples_of(
-    lesson: Holdout, evidence: Evidence, readings: Readings, random: np.random.Generator
-) -> list[Examples]:
-    """`evidence` and `readings` are those of the lesson's past. Each part has a few users."""
-    past, parts = lesson.past, []
+def examples_of(lesson: Holdout, evidence: Evidence, random: np.random.Generator) -> Examples:
+    """`evidence` is that of the lesson's past."""
+    past, users, parts = lesson.past, lesson.past.users.select(lesson.rows), []
     available = past.catalogue.available(past.timeline.as_of)
-    had = past.users.matrix(past.n_items, past.users.events.had)
+    readings, had = evidence.read(users), users.matrix(past.n_items, users.events.had)
     size = int(np.clip(CELLS_AT_ONCE // past.n_items, 1, MAX_USERS_AT_ONCE))
-    for start in range(0, len(lesson.rows), size):
-        block = slice(start, start + size)
-        rows, truth = lesson.rows[block], lesson.truth[block]
-        seen, others = readings.select(rows), np.tile(available, (len(rows), 1))
+    for start in range(0, max(len(users), 1), size):  # no users still give the right shapes
+        rows = np.arange(start, min(start + size, len(users)))
+        truth, seen = lesson.truth[rows], readings.select(rows)
+        others = np.tile(available, (len(rows), 1))
         others[(had[rows] + truth).nonzero()] = False
         chosen, positive = draw_chosen(truth, random)
         guess = evidence.quick_scores(seen, guessed_weights(evidence.layout, existing=True))
@@ -76,7 +73,7 @@ def examples_of(
                 seen.has_source,
             )
         )
-    return parts
+    return Examples.join(parts)
 
 
 def draw_chosen(

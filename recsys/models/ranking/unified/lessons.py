@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from recsys.models.holdout import Holdout
+from recsys.models.holdout import Holdout, choices_after
 from recsys.models.snapshot import Snapshot
 
 MIN_RETURNING = 16
@@ -19,7 +19,7 @@ def windows(data: Snapshot) -> Iterator[tuple[int, np.ndarray]]:
 
     A window is one interval, widened until it has a few users who were there before it.
     """
-    events, timeline = data.users.events, data.timeline
+    events, timeline, team = data.users.events, data.timeline, data.team
     interval = timeline.interval_of(events.time)
     first_interval = np.full(data.n_users, -1)
     np.maximum.at(first_interval, events.user, np.where(events.weight > 0, interval, -1))
@@ -27,9 +27,9 @@ def windows(data: Snapshot) -> Iterator[tuple[int, np.ndarray]]:
     choosers = sparse.csr_array(goals, shape=(timeline.n_intervals, data.n_users))
     choosers.eliminate_zeros()
     end = 0
-    for cutoff in range(1, first_interval.max(initial=0) + 1):
+    for cutoff in range(1, team.max(first_interval.max(initial=0, keepdims=True))[0] + 1):
         active = np.unique(choosers.indices[choosers.indptr[end] : choosers.indptr[cutoff]])
-        if np.count_nonzero(first_interval[active] >= cutoff) >= MIN_RETURNING:
+        if team.count((first_interval[active] >= cutoff).sum()) >= MIN_RETURNING:
             yield cutoff, (end <= interval) & (interval < cutoff)
             end = cutoff
 
@@ -38,12 +38,11 @@ def lesson_at(
     data: Snapshot, past: Snapshot, later: np.ndarray, random: np.random.Generator
 ) -> Holdout:
     """What a sample of users chose among the `later` events, newcomers included."""
-    events, available = data.users.events, past.catalogue.available(past.timeline.as_of)
-    chosen = data.users.matrix(data.n_items, later & events.goal & available[events.item]) > 0
-    truth = sparse.csr_array(chosen > (past.users.matrix(data.n_items, past.users.events.had) > 0))
+    truth = choices_after(data, past, later)
     rows = random.permutation(np.flatnonzero(np.diff(truth.indptr)))
+    most_existing, most_new = map(data.team.share_of, (MAX_EXISTING, MAX_NEW))
     existing = past.users.has_history[rows]
-    rows = np.concatenate([rows[existing][:MAX_EXISTING], rows[~existing][:MAX_NEW]])
+    rows = np.concatenate([rows[existing][:most_existing], rows[~existing][:most_new]])
     return Holdout(past, rows, truth[rows])
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
-from recsys.models.snapshot import Events
+from recsys.models.snapshot import Snapshot
+from recsys.models.team import totals_by
 
 ADOPTERS = 48
 YARDSTICK_USERS = 512
@@ -16,10 +17,12 @@ TIE_BREAK_DAYS = 1e-3
 
 @dataclass(frozen=True)
 class Peers:
-    """tastes (users, size); adopters (items, ADOPTERS), padded with -1; their weights
-    (items, spans, ADOPTERS); and a sample of users, yardstick, to judge similarities by.
+    """users (peers,), their numbers; tastes (peers, size); adopters (items, ADOPTERS), places
+    among the peers padded with -1; their weights (items, spans, ADOPTERS); and a sample of the
+    peers, yardstick, to judge similarities by.
     """
 
+    users: np.ndarray
     tastes: np.ndarray
     adopters: np.ndarray
     weights: np.ndarray
@@ -28,31 +31,39 @@ class Peers:
     @classmethod
     def fit(
         cls,
+        data: Snapshot,
         tastes: np.ndarray,
-        events: Events,
         spans: list[np.ndarray],
-        n_items: int,
         random: np.random.Generator,
     ) -> "Peers":
         """Each of `spans` weighs the events. Those kept stand for all of their item's."""
+        events, index, team, n_items = data.users.events, data.users.index, data.team, data.n_items
         liked = np.flatnonzero(events.weight > 0)
-        latest_first = liked[
-            np.argsort(TIE_BREAK_DAYS * random.random(len(liked)) - events.time[liked])
-        ]
-        slot = _times_seen_before(events.item[latest_first], n_items)
-        event, slot = latest_first[slot < ADOPTERS], slot[slot < ADOPTERS]
-        item = events.item[event]
-        adopters = np.full((n_items, ADOPTERS), -1, np.int32)
-        adopters[item, slot] = events.user[event]
+        age = TIE_BREAK_DAYS * random.random(len(liked)) - events.time[liked]
+        own, _ = _latest(events.item[liked], age, n_items)
+        event = liked[own]
+        item, user = team.gather(events.item[event]), team.gather(index[events.user[event]])
+        kept, slot = _latest(item, team.gather(age[own]), n_items)
+        item, user = item[kept], user[kept]
         weights = np.zeros((n_items, len(spans), ADOPTERS), np.float32)
         for number, span in enumerate(spans):
-            whole, kept = (
-                np.bincount(events.item, span, n_items),
-                np.bincount(item, span[event], n_items),
+            whole, values = (
+                team.sum(totals_by(events.item, span, n_items)),
+                team.gather(span[event])[kept],
             )
-            weights[item, number, slot] = span[event] * (whole / np.maximum(kept, 1e-12))[item]
-        yardstick = random.permutation(np.flatnonzero(tastes.any(axis=1)))[:YARDSTICK_USERS]
-        return cls(tastes, adopters, weights, yardstick)
+            scale = whole / np.maximum(totals_by(item, values, n_items), 1e-12)
+            weights[item, number, slot] = values * scale[item]
+
+        sample = random.permutation(index[tastes.any(axis=1)])[: team.share_of(YARDSTICK_USERS)]
+        yardstick = team.gather(sample)
+        users = np.union1d(user, yardstick)
+        adopters = np.full((n_items, ADOPTERS), -1, np.int32)
+        adopters[item, slot] = np.searchsorted(users, user)
+        their_tastes = np.zeros((len(users), tastes.shape[1]), np.float32)
+        their_tastes[np.isin(users, index)] = tastes[np.isin(index, users)]
+        return cls(
+            users, team.sum(their_tastes), adopters, weights, np.searchsorted(users, yardstick)
+        )
 
     def counts(self, tastes: np.ndarray, index: np.ndarray, items: np.ndarray) -> np.ndarray:
         """(users, n, SHARPNESS × spans) for `items` (users, n): log(PRIOR_COUNT + Σᵥ wᵥ k(u, v)).
@@ -60,7 +71,7 @@ class Peers:
         The sum is over adopters v other than the user, and k = exp(sharpness × cosine / σ). Over
         the yardstick, σ is the user's root mean square cosine, and k is scaled to a mean of 1.
         """
-        others = self.yardstick != index[:, None]
+        others = self.users[self.yardstick] != index[:, None]
         n_others = np.maximum(others.sum(axis=1, dtype=np.float32), 1)
         cosines = tastes @ self.tastes[self.yardstick].T * others
         spread = np.maximum(np.sqrt((cosines**2).sum(axis=1) / n_others), 1e-3)
@@ -73,12 +84,20 @@ class Peers:
             nearest,
             index.astype(np.int32),
             items,
+            self.users,
             self.tastes,
             self.adopters,
             self.weights,
         )
         sums *= scales[:, None, :, None]
         return np.log(sums.reshape(*items.shape, sums.shape[2] * sums.shape[3]) + PRIOR_COUNT)
+
+
+def _latest(item: np.ndarray, age: np.ndarray, n_items: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that are among their item's ADOPTERS youngest, and the place of each there."""
+    order = np.argsort(age)
+    slot = _times_seen_before(item[order], n_items)
+    return order[slot < ADOPTERS], slot[slot < ADOPTERS]
 
 
 @numba.njit(cache=True, nogil=True)
@@ -96,6 +115,7 @@ def _kernel_sums(
     nearest: np.ndarray,
     index: np.ndarray,
     items: np.ndarray,
+    users: np.ndarray,
     tastes: np.ndarray,
     adopters: np.ndarray,
     weights: np.ndarray,
@@ -118,7 +138,7 @@ def _kernel_sums(
                     gap = min(max(gap, np.float32(-15)), np.float32(1))
                     for number in range(len(SHARPNESS)):
                         value = np.exp(np.float32(SHARPNESS[number]) * gap)
-                        kernel[peer, number] = 0 if peer == index[user] else value
+                        kernel[peer, number] = 0 if users[peer] == index[user] else value
                 for number in range(len(SHARPNESS)):
                     gathered[number, slot] = kernel[peer, number]
             for number in range(len(SHARPNESS)):

@@ -1,13 +1,13 @@
 """Short vectors that say who is like whom, for users seen in training and strangers alike."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from scipy import linalg, sparse
 
-from recsys.models.ranking.unified.sparse_rows import filled_rows, mean_row, row_starts, unit_rows
+from recsys.models.ranking.unified.sparse_rows import filled_rows, mean_row, unit_rows
 from recsys.models.snapshot import Users
+from recsys.models.team import ALONE, Team, totals_by
 
 POWER_STEPS = 2
 FOLDS = 16
@@ -32,23 +32,32 @@ class Projection:
 
     @classmethod
     def fit(
-        cls, counts: sparse.csr_array, weights: np.ndarray, size: int, random: np.random.Generator
+        cls,
+        counts: sparse.csr_array,
+        weights: np.ndarray,
+        size: int,
+        random: np.random.Generator,
+        team: Team = ALONE,
     ) -> "Projection":
         """By randomised subspace iteration. Directions that the data lacks are zero."""
         rows = unit_rows(counts[np.flatnonzero(filled_rows(counts))], weights)
         directions = np.zeros((rows.shape[1], size), np.float32)
-        if not rows.nnz:
+        if not team.count(rows.nnz):
             return cls(weights, directions)
-        common = unit(mean_row(rows))
+        common = unit(mean_row(rows, team))
         along = rows @ common
-        sketch = random.standard_normal((rows.shape[0], min(size, *rows.shape)), np.float32)
+
+        def spread_of(sketch: np.ndarray) -> np.ndarray:
+            return team.sum(rows.T @ sketch - np.outer(common, along @ sketch))
+
+        width = min(size, team.count(rows.shape[0]), rows.shape[1])
+        sketch = random.standard_normal((rows.shape[0], width), np.float32)
         for _ in range(POWER_STEPS):
-            image = rows @ (rows.T @ sketch) - np.outer(along, along @ sketch)
-            sketch = linalg.qr(image, mode="economic")[0]
-        spread = rows.T @ sketch - np.outer(common, along @ sketch)
-        variances, rotation = (part[..., ::-1] for part in np.linalg.eigh(spread.T @ spread))
-        rank = np.count_nonzero(variances > 1e-5 * max(variances[0], 1))
-        directions[:, :rank] = spread @ (rotation[:, :rank] / np.sqrt(variances[:rank]))
+            image = rows @ spread_of(sketch)
+            exact = image.astype(np.float64)
+            sketch = image @ team.agree(_whitening(team.sum(exact.T @ exact), 1e-11))
+        spread = spread_of(sketch)
+        directions[:, :width] = spread @ team.agree(_whitening(spread.T @ spread, 1e-5))
         return cls(weights, directions)
 
     def rows(self, counts: sparse.csr_array) -> sparse.csr_array:
@@ -59,19 +68,29 @@ class Projection:
         return unit(rows @ self.directions)
 
 
-def fit_bridges(sources: np.ndarray, tastes: np.ndarray, fold: np.ndarray) -> np.ndarray:
+def _whitening(gram: np.ndarray, negligible: float) -> np.ndarray:
+    """Makes the columns of this Gram matrix orthonormal, strongest first; negligible ones zero."""
+    variances, rotation = (part[..., ::-1] for part in np.linalg.eigh(gram))
+    kept = variances > negligible * max(variances[0], 1)
+    return (rotation * kept / np.sqrt(np.where(kept, variances, 1))).astype(np.float32)
+
+
+def fit_bridges(
+    sources: np.ndarray, tastes: np.ndarray, fold: np.ndarray, team: Team = ALONE
+) -> np.ndarray:
     """(FOLDS, source size, taste size): ridge regressions, each without the users of one fold.
 
     A user goes through the bridge of their own fold, so the taste predicted in training owes as
     little to their own target events as a stranger's does.
     """
-    gram = sources.T @ sources + BRIDGE_PENALTY * np.eye(sources.shape[1], dtype=np.float32)
-    moments = sources.T @ tastes
-    bridges = np.zeros((FOLDS, *moments.shape), np.float32)
+    folds = [(sources[fold == number], tastes[fold == number]) for number in range(FOLDS)]
+    grams = team.sum(np.stack([own.T @ own for own, _ in folds]))
+    moments = team.sum(np.stack([own.T @ their_tastes for own, their_tastes in folds]))
+    gram = grams.sum(axis=0) + BRIDGE_PENALTY * np.eye(sources.shape[1], dtype=np.float32)
+    bridges, moment = np.zeros(moments.shape, np.float32), moments.sum(axis=0)
     for number in range(FOLDS if moments.size else 0):
-        left_out, their_tastes = sources[fold == number], tastes[fold == number]
-        factor = linalg.cho_factor(gram - left_out.T @ left_out)
-        bridges[number] = linalg.cho_solve(factor, moments - left_out.T @ their_tastes)
+        factor = linalg.cho_factor(gram - grams[number])
+        bridges[number] = linalg.cho_solve(factor, moment - moments[number])
     return bridges
 
 
@@ -86,6 +105,4 @@ def cross_bridges(bridges: np.ndarray, sources: np.ndarray, fold: np.ndarray) ->
 def fold_of(users: Users) -> np.ndarray:
     """Set by the source side alone, so that it survives hiding who a user is."""
     terms = users.terms
-    starts = row_starts(terms.user, len(users))
-    checksums = [terms.feature[start:end].sum() for start, end in pairwise(starts)]
-    return np.array(checksums, np.int64) % FOLDS
+    return totals_by(terms.user, terms.feature, len(users)).astype(np.int64) % FOLDS

@@ -1,32 +1,27 @@
 """The default ranker, from data to lists."""
 
 from collections.abc import Iterator
-from copy import deepcopy
-from itertools import islice, takewhile
+from contextlib import contextmanager
 
 import numpy as np
 
 from recsys.models.base import Arrays, Range
 from recsys.models.holdout import Holdout
 from recsys.models.ranking.base import Basis, Ranker, Reason
+from recsys.models.ranking.lists import not_had
 from recsys.models.ranking.towers import load_weights, seeded, weights_of
 from recsys.models.ranking.unified.evidence import Evidence
-from recsys.models.ranking.unified.examples import Examples, examples_of
-from recsys.models.ranking.unified.lessons import held_out_lesson, lesson_at, windows
+from recsys.models.ranking.unified.examples import examples_of
 from recsys.models.ranking.unified.network import Network
 from recsys.models.ranking.unified.readings import Reader, Readings
 from recsys.models.ranking.unified.reasons import reasons_for
 from recsys.models.ranking.unified.saving import flatten, unflatten
+from recsys.models.ranking.unified.schooling import Schooling
 from recsys.models.ranking.unified.scorer import Scorer
 from recsys.models.ranking.unified.settings import UnifiedSettings
-from recsys.models.ranking.unified.training import Trainer
 from recsys.models.snapshot import Snapshot, Users
 
-MIN_EXAMPLES = 200
-HELD_OUT_LESSONS = 4
-MIN_EPOCHS = 4
-PATIENCE = 2
-CATCH_UP_EPOCHS = 2
+VALIDATED, VALIDATED_UNTIL = "validated", "validated_until"
 USERS_AT_ONCE = 128
 CENTRING_USERS = 2000
 RECALL_CELLS = 1 << 19
@@ -45,46 +40,54 @@ class Unified(Ranker[UnifiedSettings]):
     }
     serves_new_users = True
     stops_by_validation = True
+    trains_in_team = True
 
     evidence: Evidence
     network: Network
-    _unfinished: tuple[Trainer, list[Examples]] | None = None
+    _unfinished: Schooling | None = None
+    _validated: Arrays = {}
+    """The weights before the holdout was taken in. Later nights can validate with them."""
 
     def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
         self.curves.clear()
-        with seeded(self.runtime) as random:
-            self.evidence, readings = self._gather(data, random)
-            parts = self._from_the_past(data, random)
-            if sum(map(len, parts)) < MIN_EXAMPLES:
-                for _ in range(HELD_OUT_LESSONS):
-                    parts += self._examples(held_out_lesson(data, random), random)
-            checks = examples_of(holdout, self.evidence, readings, random) if holdout else []
-            network, topics = self._new_network(), self.evidence.reader.item_topics
-            trainer = Trainer(network, topics, self.settings, self.runtime.device)
-            if parts:
-                parts = [Examples.join(parts)]
-                trainer.calibrate(parts[0], random)
-                self._train(trainer, parts[0], Examples.join(checks) if checks else None, random)
-            self._adopt(trainer.average, readings, random)
-            self._unfinished = (trainer, parts) if holdout and parts else None
+        schooling, self._validated = Schooling(self, data.team), {}
+        if not (holdout and self._start_is_blind_to(data)):
+            self.start = None
+        with self._seeded(data) as random:
+            self._gather(data, random)
+            network = self._new_network()
+            if self.start and holdout:
+                load_weights(network.eval(), self.start.arrays, VALIDATED)
+                schooling.examples.append(examples_of(holdout, self.evidence, random))
+            else:
+                network = schooling.from_nothing(network, data, self.evidence, holdout, random)
+            self._adopt(network, data, random)
             if not holdout:
-                self._measure_retrieval(data, readings, random)
+                self._measure_retrieval(data, random)
+        self._unfinished = schooling if holdout else None
+        if holdout and data.timeline.timed:
+            until = self.start.arrays[VALIDATED_UNTIL] if self.start else data.timeline.cutoffs[:1]
+            self._validated = weights_of(network, VALIDATED) | {VALIDATED_UNTIL: until}
 
     def take_in(self, data: Snapshot) -> None:
         """Gather the evidence anew, and train on with the examples that validation held back."""
         if self._unfinished is None:
             self.fit(data)
             return
-        (trainer, parts), self._unfinished = self._unfinished, None
-        with seeded(self.runtime) as random:
-            learned_until = self.evidence.cutoffs[0]
-            self.evidence, readings = self._gather(data, random)
-            examples = Examples.join(parts + self._from_the_past(data, random, learned_until))
-            for epoch in range(CATCH_UP_EPOCHS):
-                self.record("loss", trainer.epoch(examples, random))
-                self.runtime.progress("unified: catching up", epoch + 1, CATCH_UP_EPOCHS)
-            self._adopt(trainer.average, readings, random)
-            self._measure_retrieval(data, readings, random)
+        schooling, self._unfinished = self._unfinished, None
+        today, learned_until = data.timeline.as_of, int(self.evidence.cutoffs[0])
+        with self._seeded(data) as random:
+            self._gather(data, random)
+            if self.start:
+                network = self._new_network()
+                load_weights(network, self.start.arrays)
+                days = max(today - int(self.start.arrays["evidence.cutoffs"][0]), 1)
+                newness = min(days / (today - learned_until), 1)
+                network = schooling.refresh(network, self.evidence, newness, random)
+            else:
+                network = schooling.catch_up(data, self.evidence.reader, learned_until, random)
+            self._adopt(network, data, random)
+            self._measure_retrieval(data, random)
 
     def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         scores = np.empty(allowed.shape, np.float32)
@@ -114,69 +117,39 @@ class Unified(Ranker[UnifiedSettings]):
         return self.network.attention(self.evidence.read(users).topics)
 
     def arrays(self) -> Arrays:
-        return weights_of(self.network) | flatten(self.evidence, "evidence")
+        return weights_of(self.network) | self._validated | flatten(self.evidence, "evidence")
 
     def restore(self, arrays: Arrays) -> None:
         self.evidence, self._unfinished = unflatten(Evidence, "evidence", arrays), None
         with seeded(self.runtime):
             self.network = self._new_network().eval()
         load_weights(self.network, arrays)
+        self._validated = {key: each for key, each in arrays.items() if key.startswith(VALIDATED)}
 
     def _new_network(self) -> Network:
         evidence = self.evidence
         sizes = (len(evidence.audiences), evidence.reader.item_topics.shape[1])
         return Network(evidence.layout, *sizes, self.settings).to(self.runtime.device)
 
-    def _gather(self, data: Snapshot, random: np.random.Generator) -> tuple[Evidence, Readings]:
+    def _start_is_blind_to(self, past: Snapshot) -> bool:
+        """Whether it has weights that learned nothing from after `past`, to validate with."""
+        until = self.start.arrays.get(VALIDATED_UNTIL) if self.start else None
+        return until is not None and until[0] <= past.timeline.as_of
+
+    @contextmanager
+    def _seeded(self, data: Snapshot) -> Iterator[np.random.Generator]:
+        """Torch's draws are the same for all workers, and NumPy's are each one's own."""
+        with seeded(self.runtime) as random:
+            yield data.team.own_random(random)
+
+    def _gather(self, data: Snapshot, random: np.random.Generator) -> None:
         reader = Reader.fit(data, self.settings, random)
-        return Evidence.gather(data, reader, self.settings.profile_size, random)
+        self.evidence = Evidence.gather(data, reader, self.settings.profile_size, random)
 
-    def _examples(self, lesson: Holdout, random: np.random.Generator) -> list[Examples]:
-        reader, size = self.evidence.reader, self.settings.profile_size
-        return examples_of(lesson, *Evidence.gather(lesson.past, reader, size, random), random)
-
-    def _from_the_past(
-        self, data: Snapshot, random: np.random.Generator, since: float = -np.inf
-    ) -> list[Examples]:
-        """Examples from the newest cut-offs, back to the day `since` or until there are enough."""
-        newest = islice(windows(data), self.settings.cutoffs)
-        wanted = list(takewhile(lambda window: data.timeline.cutoffs[window[0]] >= since, newest))
-        parts: list[Examples] = []
-        for done, (cutoff, later) in enumerate(wanted, start=1):
-            if sum(map(len, parts)) < self.settings.examples:
-                lesson = lesson_at(data, data.earlier(cutoff), later, random)
-                parts += self._examples(lesson, random)
-            self.runtime.progress("unified: examples", done, len(wanted))
-        return parts
-
-    def _train(
-        self,
-        trainer: Trainer,
-        examples: Examples,
-        checks: Examples | None,
-        random: np.random.Generator,
-    ) -> None:
-        """Leaves the trainer as it was after its best epoch."""
-        epochs = self.settings.epochs
-        best, best_epoch, best_loss = None, 0, np.inf
-        for epoch in range(1, epochs + 1):
-            self.record("loss", trainer.epoch(examples, random))
-            self.runtime.progress("unified: training", epoch, epochs)
-            if checks is not None:
-                loss = trainer.validation_loss(checks)
-                self.record("validation_loss", loss)
-                if loss < best_loss or epoch <= MIN_EPOCHS:
-                    best_epoch, best_loss = epoch, loss
-                    best = deepcopy(trainer.average.state_dict())
-                elif epoch >= best_epoch + PATIENCE:
-                    self.runtime.progress("unified: training", epochs, epochs)
-                    break
-        if best is not None:
-            trainer.go_back_to(best)
-
-    def _adopt(self, network: Network, readings: Readings, random: np.random.Generator) -> None:
-        sample = random.permutation(len(readings.index))[:CENTRING_USERS]
-        network.centre_on(readings.topics[sample], readings.has_history[sample])
+    def _adopt(self, network: Network, data: Snapshot, random: np.random.Generator) -> None:
+        users, team = _sample(data, CENTRING_USERS, random), data.team
+        topics = self.evidence.reader.topic_shares(users, data.timeline)
+        network.centre_on(team.gather(topics), team.gather(users.has_history))
         self.network = network
 
     def _groups(self, readings: Readings) -> Iterator[tuple[np.ndarray, Scorer, Readings]]:
@@ -189,18 +162,17 @@ class Unified(Ranker[UnifiedSettings]):
                 rows = members[start : start + USERS_AT_ONCE]
                 yield rows, scorer, readings.select(rows)
 
-    def _measure_retrieval(
-        self, data: Snapshot, readings: Readings, random: np.random.Generator
-    ) -> None:
+    def _measure_retrieval(self, data: Snapshot, random: np.random.Generator) -> None:
         """On a sample of users: the share of the full score's best ten that is retrieved."""
-        size = int(np.clip(RECALL_CELLS // data.n_items, 4, USERS_AT_ONCE))
-        sample = random.permutation(data.n_users)[:size]
-        allowed = np.tile(data.catalogue.available(data.timeline.as_of), (len(sample), 1))
-        had = data.users.events.of_users(sample)
-        allowed[had.user[had.had], had.item[had.had]] = False
+        users = _sample(data, int(np.clip(RECALL_CELLS // data.n_items, 4, USERS_AT_ONCE)), random)
+        allowed = not_had(users, data.catalogue.available(data.timeline.as_of))
         kept = [
             scorer.retrieved_among_best(seen, allowed[rows], self.settings.candidates)
-            for rows, scorer, seen in self._groups(readings.select(sample))
+            for rows, scorer, seen in self._groups(self.evidence.read(users))
         ]
-        if sum(map(len, kept)):
-            self.record("retrieval_recall", np.concatenate(kept).mean())
+        if len(found := data.team.gather(np.concatenate([np.zeros(0, bool), *kept]))):
+            self.record("retrieval_recall", found.mean())
+
+
+def _sample(data: Snapshot, count: int, random: np.random.Generator) -> Users:
+    return data.users.select(random.permutation(data.n_users)[: data.team.share_of(count)])

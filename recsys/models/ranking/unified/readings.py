@@ -1,5 +1,6 @@
 """From what users did on each network to the vectors that are matched against items."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -57,11 +58,6 @@ class Readings:
     def has_source(self) -> np.ndarray:
         return self.present[TARGET + 1 :].any(axis=0)
 
-    @property
-    def joined_sources(self) -> np.ndarray:
-        """(users, sources × size)."""
-        return np.hstack([self.latest[:, :0], *self.profiles[TARGET + 1 :]])
-
     def select(self, rows: np.ndarray) -> "Readings":
         return Readings(
             self.index[rows],
@@ -106,16 +102,20 @@ class Reader:
     def fit(
         cls, data: Snapshot, settings: UnifiedSettings, random: np.random.Generator
     ) -> "Reader":
-        sources = []
+        sources, team = [], data.team
         for network in range(TARGET + 1, data.n_sources + 1) if settings.sources else ():
             counts = _source_counts(data.users, network, data.n_terms)
-            sources.append(Projection.fit(counts, rarity(counts), settings.source_size, random))
+            size = settings.source_size
+            sources.append(Projection.fit(counts, rarity(counts, team), size, random, team))
         terms, weight = data.catalogue.terms, data.users.events.weight
+        medians = team.gather(
+            np.array([np.median(weight[weight > 0])] if weight.any() else [], "f4")
+        )
         return cls(
             unit_rows(terms, rarity(terms)),
             data.catalogue.topics.astype(np.float32),
             tuple(sources),
-            np.array([np.median(weight[weight > 0]) if weight.any() else 1], np.float32),
+            np.array([np.median(medians) if len(medians) else 1], np.float32),
             np.array([settings.intervals]),
         )
 
@@ -128,15 +128,19 @@ class Reader:
         events, shape = users.events, (len(users), len(self.item_topics))
         return summed(events.user, events.item, self.interest(users) * factors, shape)
 
+    def source_words(self, users: Users) -> Iterator[sparse.csr_array]:
+        for network, source in enumerate(self.sources, start=TARGET + 1):
+            yield source.rows(_source_counts(users, network, self.item_words.shape[1]))
+
     def read(self, users: Users, timeline: Timeline, taste: Projection) -> Readings:
         own = self.history(users)
         lately = self.history(users, decay(ages(timeline, users.events.time), LATELY_INTERVALS))
         latest = self.history(users, np.exp2(-np.minimum(_later_events(users) / LATEST_EVENTS, 30)))
         rows = taste.rows(own)
         words, profiles = [unit_rows(rows @ self.item_words)], [taste.profiles(rows)]
-        for network, source in enumerate(self.sources, start=TARGET + 1):
-            words.append(source.rows(_source_counts(users, network, self.item_words.shape[1])))
-            profiles.append(source.profiles(words[-1]))
+        for source, posted in zip(self.sources, self.source_words(users), strict=True):
+            words.append(posted)
+            profiles.append(source.profiles(posted))
         return Readings(
             users.index,
             fold_of(users),
@@ -145,7 +149,7 @@ class Reader:
             taste.profiles(taste.rows(latest)),
             with_values(own, np.log1p(own.data)),
             with_values(lately, np.log1p(lately.data)),
-            self._topic_shares(users, timeline),
+            self.topic_shares(users, timeline),
         )
 
     def all_text_matches(self, words: list[sparse.csr_array], mix: np.ndarray) -> np.ndarray:
@@ -168,7 +172,7 @@ class Reader:
         shape = (words.shape[0], used.sum() + 1)
         return place, sparse.csr_array((words.data, place[words.indices], words.indptr), shape)
 
-    def _topic_shares(self, users: Users, timeline: Timeline) -> np.ndarray:
+    def topic_shares(self, users: Users, timeline: Timeline) -> np.ndarray:
         """Roots of shares, so that a busy interval does not swamp the rest, with the past
         intervals scaled so that their sum is a mean.
         """
@@ -181,6 +185,11 @@ class Reader:
         shares = np.sqrt(counts / np.maximum(totals, 1e-12))
         shares[:, :, 1:] /= np.maximum((totals[:, :, 1:] > 0).sum(axis=2, keepdims=True), 1)
         return shares
+
+
+def joined_sources(profiles: list[np.ndarray]) -> np.ndarray:
+    """(users, sources × size), from the profiles on each network."""
+    return np.hstack([profiles[TARGET][:, :0], *profiles[TARGET + 1 :]])
 
 
 def _source_counts(users: Users, network: int, n_terms: int) -> sparse.csr_array:

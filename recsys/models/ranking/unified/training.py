@@ -5,13 +5,14 @@ from copy import deepcopy
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from recsys.models.ranking.losses import attention_loss
 from recsys.models.ranking.unified.examples import Examples
 from recsys.models.ranking.unified.network import Network
 from recsys.models.ranking.unified.scorer import LIST_LENGTH
 from recsys.models.ranking.unified.settings import LOSSES, UnifiedSettings
+from recsys.models.team import Team
 
 BATCH = 64
 MIN_BATCH = 8
@@ -20,12 +21,17 @@ CALIBRATION_ROWS = 1000
 
 
 class Trainer:
-    """`average` is the network to score with."""
+    """`average` is the network to score with. Each worker gives its part of every batch."""
 
     def __init__(
-        self, network: Network, item_topics: np.ndarray, settings: UnifiedSettings, device: str
+        self,
+        network: Network,
+        item_topics: np.ndarray,
+        settings: UnifiedSettings,
+        device: str,
+        team: Team,
     ) -> None:
-        self.network, self.settings, self.device = network, settings, device
+        self.network, self.settings, self.device, self.team = network, settings, device, team
         self.item_topics = torch.tensor(item_topics, dtype=torch.float32, device=device)
         self.optimiser = torch.optim.AdamW(
             network.parameters(),
@@ -38,38 +44,57 @@ class Trainer:
     def calibrate(self, examples: Examples, random: np.random.Generator) -> None:
         for existing, head in enumerate(self.network.heads):
             rows = random.permutation(np.flatnonzero(_rows_of(examples, existing)))
-            if len(rows):
-                sample = self._tensor(examples.columns[rows[:CALIBRATION_ROWS]])
-                head.calibrate(sample.flatten(0, 1).float())
+            sample = self.team.gather(
+                examples.columns[rows[: self.team.share_of(CALIBRATION_ROWS)]]
+            )
+            if len(sample):
+                head.calibrate(self._tensor(sample).flatten(0, 1).float())
         self.average = deepcopy(self.network).eval()
 
     def epoch(self, examples: Examples, random: np.random.Generator) -> float:
         """One pass. Returns its mean loss."""
-        size = int(np.clip(len(examples) // MIN_STEPS, MIN_BATCH, BATCH))
-        order, losses = random.permutation(len(examples)), []
+        total, order, summed_loss = (
+            self.team.count(len(examples)),
+            random.permutation(len(examples)),
+            0.0,
+        )
+        size = int(np.clip(total // MIN_STEPS, MIN_BATCH, BATCH))
         averaged, weights = list(self.average.parameters()), list(self.network.parameters())
-        for rows in _batches(order, size):
-            full, helping = self._losses(self.network, examples, rows)
-            loss = (full + helping) / size
+        for start in range(0, total, size):
+            end = min(start + size, total)
+            rows = order[start * len(order) // total : end * len(order) // total]
             self.optimiser.zero_grad()
-            loss.backward()
+            if len(rows):
+                full, helping = self._losses(self.network, examples, rows)
+                ((full + helping) / size).backward()
+                summed_loss += full.item()
+            if self.team.size > 1:
+                self._add_up_gradients(weights)
             self.optimiser.step()
             with torch.no_grad():
                 for mean, weight in zip(averaged, weights, strict=True):
-                    mean.lerp_(weight, len(rows) / len(order))
-            losses.append(full.item())
-        return sum(losses) / len(order)
+                    mean.lerp_(weight, (end - start) / total)
+        return self.team.total(summed_loss) / total
 
     @torch.no_grad()
     def validation_loss(self, examples: Examples) -> float:
-        self.average.centre_on(examples.topics, examples.has_history)
+        team = self.team
+        self.average.centre_on(team.gather(examples.topics), team.gather(examples.has_history))
         batches = _batches(np.arange(len(examples)), BATCH)
         total = sum(self._losses(self.average, examples, rows)[0].item() for rows in batches)
-        return total / len(examples)
+        return team.total(total) / team.count(len(examples))
 
     def go_back_to(self, weights: dict[str, Tensor]) -> None:
         self.network.load_state_dict(weights)
         self.average.load_state_dict(weights)
+
+    def _add_up_gradients(self, weights: list[nn.Parameter]) -> None:
+        own = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
+        summed = self.team.sum(torch.cat([gradient.flatten() for gradient in own]))
+        for weight, gradient in zip(
+            weights, summed.split([each.numel() for each in own]), strict=True
+        ):
+            weight.grad = gradient.view_as(weight)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.device)

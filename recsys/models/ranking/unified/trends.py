@@ -4,6 +4,7 @@ import numpy as np
 
 from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.snapshot import Snapshot, Timeline
+from recsys.models.team import totals_by
 
 HALF_LIVES = {"days": 0.15, "short": 0.5, "recent": 2.0, "long": 8.0, "years": 40.0}
 STEADY = ("short", "recent", "long")
@@ -42,15 +43,19 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
     Counts leave out the launch day, which says little about growth. A steady count takes the
     square root of each day's sum, so that many small days outweigh one burst.
     """
-    events, later = data.users.events, after_launch_day(data)
+    events, later, team = data.users.events, after_launch_day(data), data.team
     age = ages(data.timeline, events.time)
 
-    def total(values: np.ndarray, item: np.ndarray = events.item) -> np.ndarray:
-        return np.bincount(item, values, data.n_items) + PRIOR_COUNT
+    def total(values: np.ndarray) -> np.ndarray:
+        return team.sum(totals_by(events.item, values, data.n_items)) + PRIOR_COUNT
+
+    def over_days(values: np.ndarray) -> np.ndarray:
+        return totals_by(daily_item, values, data.n_items) + PRIOR_COUNT
 
     day = np.floor(events.time).astype(np.int64)
-    item_days, item_day = np.unique(day * data.n_items + events.item, return_inverse=True)
-    daily = np.sqrt(np.bincount(item_day, interest * later))
+    own_days = _summed_by(day * data.n_items + events.item, interest * later)
+    item_days, daily = _summed_by(*map(team.gather, own_days))
+    daily = np.sqrt(daily)
     daily_age, daily_item = ages(data.timeline, item_days // data.n_items), item_days % data.n_items
 
     # With neither a date nor an event, an item has gone unnoticed for as long as there are records.
@@ -58,20 +63,26 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
     item_age = np.where(np.isfinite(launch), ages(data.timeline, launch), data.timeline.n_intervals)
     idle = item_age.copy()
     np.minimum.at(idle, events.item, age)
+    idle = -team.max(-idle)
     liked = total(events.weight > 0)
     columns = [
         *(total(interest * later * decay(age, half)) for half in HALF_LIVES.values()),
-        *(total(daily * decay(daily_age, HALF_LIVES[name]), daily_item) for name in STEADY),
+        *(over_days(daily * decay(daily_age, HALF_LIVES[name])) for name in STEADY),
         total(interest),
         total(interest * ~later),
-        total(daily > 0, daily_item),
+        over_days(daily > 0),
         item_age + 0.1,
         idle + 0.1,
         (total(events.goal) + 1) / (liked + 1),
         (liked + 1) / (total(np.ones(len(events))) + 1),
     ]
-    activity = np.log1p(np.bincount(events.user, interest, data.n_users))
-    activity -= activity.sum() / max(np.count_nonzero(activity), 1)
-    of_adopters = np.bincount(events.item, interest * activity[events.user], data.n_items)
+    activity = np.log1p(totals_by(events.user, interest, data.n_users))
+    activity -= team.mean(activity[activity > 0])
+    of_adopters = total(interest * activity[events.user]) - PRIOR_COUNT
     logs = np.log(np.column_stack(columns))
     return np.column_stack([logs, of_adopters / (total(interest) + 1)]).astype(np.float32)
+
+
+def _summed_by(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    distinct, group = np.unique(keys, return_inverse=True)
+    return distinct, totals_by(group, values, len(distinct))

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from recsys.models.team import ALONE, Team
+
 SPARE_RANK = 2
 """The running sum keeps this many times the final rank, so that truncation loses little."""
 
@@ -16,8 +18,10 @@ class VectorAverage:
     squared error with each user and item weighted by their number of ratings.
     """
 
-    def __init__(self, rank: int, user_sizes: Tensor, item_sizes: Tensor) -> None:
-        self.rank, self.count = rank, 0
+    def __init__(
+        self, rank: int, user_sizes: Tensor, item_sizes: Tensor, team: Team = ALONE
+    ) -> None:
+        self.rank, self.count, self.team = rank, 0, team
         self.sizes = (user_sizes.float(), item_sizes.float())
         self.factors = [sizes.new_zeros(len(sizes), 0) for sizes in self.sizes]
         self.slopes = [sizes.new_zeros(1) for sizes in self.sizes]
@@ -41,16 +45,20 @@ class VectorAverage:
     def _truncated(self, rank: int) -> list[Tensor]:
         """With weighted Gram matrices F Fᵀ and G Gᵀ, the singular values are those of Fᵀ G."""
         users, items = self.factors
-        user_root, item_root = map(_gram_root, self.factors, self.sizes)
+        user_gram, item_gram = (
+            (factors.T @ (sizes[:, None] * factors)).double()
+            for factors, sizes in zip(self.factors, self.sizes, strict=True)
+        )
+        user_root, item_root = _root(self.team.sum(user_gram)), _root(item_gram)
         left, values, right = torch.linalg.svd(user_root.T @ item_root)
         values = values[:rank]
         scale = torch.where(values > NEGLIGIBLE * values[0], values.rsqrt(), 0)
         return [
-            users @ (item_root @ right[:rank].T * scale).float(),
-            items @ (user_root @ left[:, :rank] * scale).float(),
+            users @ self.team.agree(item_root @ right[:rank].T * scale).float(),
+            items @ self.team.agree(user_root @ left[:, :rank] * scale).float(),
         ]
 
 
-def _gram_root(factors: Tensor, sizes: Tensor) -> Tensor:
-    values, vectors = torch.linalg.eigh((factors.T @ (sizes[:, None] * factors)).double())
+def _root(gram: Tensor) -> Tensor:
+    values, vectors = torch.linalg.eigh(gram)
     return vectors * values.clamp_min(0).sqrt()

@@ -1,4 +1,4 @@
-"""The sampler's two heavy steps as batched torch, for any device."""
+"""The sampler's heavy steps as batched torch, for any device."""
 
 from collections.abc import Iterator
 
@@ -15,32 +15,49 @@ BATCH_VALUES = 2**26
 def conditionals(layout: Layout, given: Given) -> tuple[Tensor, Tensor]:
     """Each row's conditional mean and a deviation from it, both (rows, width); see `Given`."""
     mean, deviation = torch.empty_like(given.noise), torch.empty_like(given.noise)
-    width, sizes = mean.shape[1], layout.sizes
+    for rows, gram in _batches_of_grams(layout, given):
+        mean[rows], deviation[rows] = solve(gram, given.of_rows(rows))
+    return mean, deviation
+
+
+def grams(layout: Layout, given: Given) -> Tensor:
+    """(rows, width + 1, width + 1): Σ other_weight [x, y] [x, y]ᵀ over this worker's entries."""
+    side = given.noise.shape[1] + 1
+    found = given.noise.new_zeros(len(layout), side, side)
+    for rows, gram in _batches_of_grams(layout, given):
+        found[rows] = gram
+    return found
+
+
+def solve(gram: Tensor, given: Given) -> tuple[Tensor, Tensor]:
+    """The conditional means and deviations, from the rows' whole `grams`."""
+    width, gram = given.noise.shape[1], gram * given.weight[:, None, None]
+    precision = gram[:, :width, :width] + given.prior_precision
+    precision.diagonal(dim1=1, dim2=2).mul_(1 + JITTER)
+    # A failed factorisation is not checked here: it surfaces as a training error of NaN.
+    lower = torch.linalg.cholesky_ex(precision).L
+    pull = gram[:, :width, width:] + given.prior_pull[:, :, None]
+    half = torch.linalg.solve_triangular(lower, pull, upper=False)
+    both = torch.cat([half, given.noise[:, :, None]], -1)
+    mean, deviation = torch.linalg.solve_triangular(lower.mT, both, upper=True).unbind(-1)
+    return mean, deviation
+
+
+def _batches_of_grams(layout: Layout, given: Given) -> Iterator[tuple[Tensor, Tensor]]:
+    width, sizes, device = given.noise.shape[1], layout.starts.diff(), given.noise.device
     rank = width - given.context.shape[1]
     for batch, longest in _similar_sizes(sizes.cpu().numpy(), width):
-        rows = torch.from_numpy(batch).to(mean.device)
-        slot = torch.arange(longest, device=mean.device)
+        rows = torch.from_numpy(batch).to(device)
+        slot = torch.arange(longest, device=device)
         present = slot < sizes[rows, None]
         entry = layout.starts[rows, None] + slot * present
         other, session = layout.other[entry], layout.session[entry]
         vectors, context = given.other_vectors[other], given.context[session]
         known = given.offset[session] + (vectors[..., rank:] * context).sum(-1)
         target = layout.rating[entry] - known
-        weight = given.weight[rows, None] * given.other_weight[other] * present
         design = torch.cat([vectors[..., :rank], context, target[..., None]], -1)
-        design *= weight.sqrt()[..., None]
-        gram = design.mT @ design
-
-        precision = gram[:, :width, :width] + given.prior_precision
-        precision.diagonal(dim1=1, dim2=2).mul_(1 + JITTER)
-        # A failed factorisation is not checked here: it surfaces as a training error of NaN.
-        lower = torch.linalg.cholesky_ex(precision).L
-        pull = gram[:, :width, width:] + given.prior_pull[rows, :, None]
-        half = torch.linalg.solve_triangular(lower, pull, upper=False)
-        both = torch.cat([half, given.noise[rows, :, None]], -1)
-        solved = torch.linalg.solve_triangular(lower.mT, both, upper=True)
-        mean[rows], deviation[rows] = solved.unbind(-1)
-    return mean, deviation
+        design *= (given.other_weight[other] * present).sqrt()[..., None]
+        yield rows, design.mT @ design
 
 
 def estimates(
@@ -62,9 +79,9 @@ def estimates(
 
 
 def _similar_sizes(sizes: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, int]]:
-    """Batches of rows, each with its longest row's size. Padding at most doubles a row."""
-    octave = np.ceil(np.log2(sizes))
-    for level in np.unique(octave):
+    """Batches of rows with entries, and their longest's size. Padding at most doubles a row."""
+    octave = np.where(sizes > 0, np.ceil(np.log2(sizes.clip(1))), -1)
+    for level in np.unique(octave[sizes > 0]):
         rows = np.flatnonzero(octave == level)
         longest = int(sizes[rows].max())
         step = max(BATCH_VALUES // (width * max(longest, width)), 1)

@@ -30,6 +30,8 @@ SESSION_PRIOR = 0.05
 USER_NOISE_PRIOR, ITEM_NOISE_PRIOR = 10.0, 30.0
 RELAXATION = 0.8
 RATINGS_PER_TORCH_THREAD = 2_000_000
+ITEMS_PER_EXCHANGE = 4096
+PRIOR_CATCH_UP = 2
 PLAIN_SWEEPS = 3
 """Overrelaxing from the random start would only mirror it."""
 
@@ -50,16 +52,15 @@ def torch_threads_for(n_ratings: int) -> Iterator[None]:
 
 
 class Side:
-    """The users, or the items. Only those with ratings, `numbers`, have a row."""
+    """This worker's users, or all items. Only those with ratings, `numbers`, have a row."""
 
     layout: Layout
     row_of_rating: Tensor
 
-    def __init__(self, numbers: np.ndarray, n_others: int, width: int, draws: Draws) -> None:
-        self.numbers = numbers
-        self.vectors = draws.normal(len(numbers), width) * START_SPREAD
-        self.weight = draws.tensor(np.ones(len(numbers)))
-        self.prior = NeighbourhoodPrior(len(numbers), n_others, width, draws)
+    def __init__(self, numbers: np.ndarray, prior: NeighbourhoodPrior) -> None:
+        self.numbers, self.prior, self.draws = numbers, prior, prior.row_draws
+        self.vectors = self.draws.normal(*prior.means.shape) * START_SPREAD
+        self.weight = self.draws.tensor(np.ones(len(numbers)))
 
     def by_number(self, vectors: Tensor, count: int) -> np.ndarray:
         """(count, width), with zeros for those without ratings."""
@@ -69,22 +70,42 @@ class Side:
 
 
 class Chain:
+    """In a team, each worker draws its own users, and all draw the same items."""
+
     def __init__(
         self, data: RatingData, clock: Clock, rank: int, random: np.random.Generator, device: str
     ) -> None:
-        ratings, self.shape = data.ratings, (data.n_users, data.n_items)
-        self.clock, self.rank, self.draws = clock, rank, Draws(random, device)
+        ratings, self.shape, self.team = data.ratings, (data.n_users, data.n_items), data.team
+        self.clock, self.rank = clock, rank
+        self.draws = shared = Draws(random, device)
+        own = Draws(self.team.own_random(random), device)
         self.backend = backend_for(self.draws.device)
-        self.mean = float(ratings.rating.mean(dtype=np.float64))
-        self.spread = float(ratings.rating.std(dtype=np.float64))
-        users, items = np.unique(ratings.user), np.unique(ratings.item)
+        self.mean = self.team.mean(ratings.rating)
+        self.spread = self.team.mean((ratings.rating.astype(np.float64) - self.mean) ** 2) ** 0.5
+        users, items = np.unique(ratings.user), np.flatnonzero(data.rated()["items"])
         width = rank + 1 + len(clock.low)
-        self.users = Side(users, len(items), width, self.draws)
-        self.items = Side(items, len(users), width, self.draws)
+        self.users = Side(
+            users, NeighbourhoodPrior(len(users), len(items), width, shared, own, shared)
+        )
+        self.items = Side(
+            items, NeighbourhoodPrior(len(items), len(users), width, shared, shared, own)
+        )
         self.noise_precision = START_NOISE_PRECISION
         self.session_shrinkage = START_SESSION_SHRINKAGE if clock.timed else np.inf
         self.sweeps = 0
         self.observe(ratings)
+
+    def start_at(self, user_vectors: np.ndarray, item_vectors: np.ndarray) -> None:
+        """Move to a `posterior`'s vectors, by number. The random start stays on as their spread."""
+        users = self.draws.tensor(user_vectors[self.users.numbers])
+        items = self.draws.tensor(item_vectors[self.items.numbers])
+        users[:, self.rank] -= self.mean * users.any(dim=1)
+        items[:, : self.rank] *= self.spread**0.5
+        users[:, : self.rank] *= self.spread**0.5
+        self.users.vectors += users / (self.spread or 1)
+        self.items.vectors += items / (self.spread or 1)
+        for _ in range(PRIOR_CATCH_UP):  # or the tight first prior would undo the move
+            self._draw_priors()
 
     def observe(self, ratings: Ratings) -> None:
         """Go on from the present state with other ratings of the same users and items."""
@@ -99,13 +120,18 @@ class Chain:
             )
         )
         self.rating = draws.tensor((ratings.rating - self.mean) / (self.spread or 1))
-        for side, own, other in ((self.users, user, item), (self.items, item, user)):
-            side.layout, side.row_of_rating = Layout.of(own, other, self.session, self.rating), own
-        self.by_session = Layout.of(self.session, item, self.session, self.rating)
+        columns, n_items = (self.session, self.rating), len(self.items.numbers)
+        self.users.layout = Layout.of(user, item, *columns)
+        self.items.layout = Layout.of(item, user, *columns, n_items, self.team)
+        self.users.row_of_rating, self.items.row_of_rating = user, item
+        self.by_session = Layout.of(self.session, item, *columns)
         self.context = draws.tensor(self.clock.session_context(sessions))
         self.offset = draws.tensor(np.zeros(len(sessions)))
-        self.average = VectorAverage(self.rank, self.users.layout.sizes, self.items.layout.sizes)
+        self.average = VectorAverage(
+            self.rank, self.users.layout.sizes, self.items.layout.sizes, self.team
+        )
         self.shrinkages: list[float] = []
+        self.n_ratings = self.team.count(len(ratings))
 
     def sweep(self, keep: bool) -> float:
         """Draw everything once and return the sample's training RMSE. `keep` averages it in."""
@@ -127,12 +153,11 @@ class Chain:
             errors -= self.offset.index_select(0, self.session)
         squares = errors.square()
         self._draw_noise(squares)
-        users.prior.update(users.vectors, users.layout, items.layout)
-        items.prior.update(items.vectors, items.layout, users.layout)
+        self._draw_priors()
         if keep:
             self.average.add([first, second])
             self.shrinkages.append(self.session_shrinkage)
-        return float(squares.mean().sqrt()) * self.spread
+        return (self.team.total(float(squares.sum())) / self.n_ratings) ** 0.5 * self.spread
 
     def posterior(self) -> Posterior:
         """The average of the sweeps kept since `observe`, on the ratings' scale."""
@@ -141,7 +166,7 @@ class Chain:
         items[:, self.rank :] *= self.spread
         users[:, self.rank] += self.mean
         return Posterior(
-            self.users.by_number(users, self.shape[0]),
+            self.team.sum(self.users.by_number(users, self.shape[0])),
             self.items.by_number(items, self.shape[1]),
             float(np.mean(self.shrinkages)),
             self.clock,
@@ -158,21 +183,41 @@ class Chain:
             offset=self.offset,
             prior_precision=precision,
             prior_pull=side.prior.means @ precision,
-            noise=self.draws.normal(*side.vectors.shape),
+            noise=side.draws.normal(*side.vectors.shape),
         )
-        mean, deviation = self.backend.conditionals(side.layout, given)
+        alone = side.layout.team.size == 1
+        mean, deviation = (self.backend.conditionals if alone else self._jointly)(
+            side.layout, given
+        )
         side.vectors = overrelaxed(side.vectors, mean, deviation, relaxation)
         return mean
+
+    def _jointly(self, layout: Layout, given: Given) -> tuple[Tensor, Tensor]:
+        """The conditionals of items, whose ratings lie with several workers."""
+        mean, deviation = torch.empty_like(given.noise), torch.empty_like(given.noise)
+        for first in range(0, len(layout), ITEMS_PER_EXCHANGE):
+            rows = slice(first, first + ITEMS_PER_EXCHANGE)
+            gram = self.team.sum(self.backend.grams(layout.block(rows), given))
+            mean[rows], deviation[rows] = batched.solve(gram, given.of_rows(rows))
+        return self.team.agree(mean), self.team.agree(deviation)
+
+    def _draw_priors(self) -> None:
+        users, items = self.users, self.items
+        users.prior.update(users.vectors, users.layout, items.layout)
+        items.prior.update(items.vectors, items.layout, users.layout)
 
     def _draw_offsets(self, errors: Tensor, relaxation: float) -> None:
         weight = self.items.weight.index_select(0, self.items.row_of_rating)
         evidence = self.by_session.total(weight) + self.session_shrinkage
         precision = self.noise_precision * self.users.weight[self.user_of_session]
         mean = self.by_session.total(weight * errors) / evidence
-        deviation = self.draws.normal(len(mean)) * (evidence * precision).rsqrt()
+        deviation = self.users.draws.normal(len(mean)) * (evidence * precision).rsqrt()
         self.offset = overrelaxed(self.offset, mean, deviation, relaxation)
-        squares = float((precision * self.offset**2).sum())
-        self.session_shrinkage = self.draws.precision(SESSION_PRIOR, len(mean), squares)
+        count, squares = (
+            self.team.count(len(mean)),
+            self.team.total(float((precision * self.offset**2).sum())),
+        )
+        self.session_shrinkage = self.draws.precision(SESSION_PRIOR, count, squares)
 
     def _draw_noise(self, squares: Tensor) -> None:
         """g, h and α, from the errors alone: the offsets' small say in them is left out."""
@@ -182,6 +227,6 @@ class Chain:
         ):
             totals = side.layout.total(squares * other.weight.index_select(0, other.row_of_rating))
             scaled = self.noise_precision * totals
-            side.weight = self.draws.precisions(strength, side.layout.sizes, scaled)
-        drawn = self.draws.precision(1.0, len(squares), float(totals @ side.weight))
+            side.weight = side.draws.precisions(strength, side.layout.sizes, scaled)
+        drawn = self.draws.precision(1.0, self.n_ratings, float(totals @ side.weight))
         self.noise_precision = min(drawn, MAX_NOISE_PRECISION)

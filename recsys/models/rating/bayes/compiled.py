@@ -19,21 +19,32 @@ THREADS: int = vars(numba.config)["NUMBA_NUM_THREADS"]
 
 
 def conditionals(layout: Layout, given: Given) -> tuple[Tensor, Tensor]:
-    """Rows are shared out among Numba's number of threads, which does not change the result."""
     mean, deviation = torch.empty_like(given.noise), torch.empty_like(given.noise)
-    columns = _arrays(layout.starts, layout.other, layout.session, layout.rating)
-    inputs, outputs = _arrays(*given), _arrays(mean, deviation)
-    padded = padded_width(mean.shape[1] + 1)
-    threads = min(THREADS, 1 + len(layout.rating) // RATINGS_PER_THREAD)
-    with ThreadPoolExecutor(threads) as pool:
-        shares = [np.arange(thread, len(layout), threads) for thread in range(threads)]
-        list(pool.map(lambda rows: _conditionals(rows, columns, inputs, outputs, padded), shares))
+    _share_out(layout, given, mean, deviation, mean.new_empty(0, 0, 0))
     return mean, deviation
+
+
+def grams(layout: Layout, given: Given) -> Tensor:
+    side, unused = given.noise.shape[1] + 1, given.noise.new_empty(0, 0)
+    found = given.noise.new_empty(len(layout), side, side)
+    _share_out(layout, given, unused, unused, found)
+    return found
 
 
 def estimates(*tensors: Tensor) -> Tensor:
     """Takes the arguments of `batched.estimates`."""
     return torch.from_numpy(vector_estimates(*_arrays(*tensors)))
+
+
+def _share_out(layout: Layout, given: Given, *outputs: Tensor) -> None:
+    """Rows are shared out among Numba's number of threads, which does not change the result."""
+    columns = _arrays(layout.starts, layout.other, layout.session, layout.rating)
+    inputs, results = _arrays(*given), _arrays(*outputs)
+    padded = padded_width(given.noise.shape[1] + 1)
+    threads = min(THREADS, 1 + len(layout.rating) // RATINGS_PER_THREAD)
+    with ThreadPoolExecutor(threads) as pool:
+        shares = [np.arange(thread, len(layout), threads) for thread in range(threads)]
+        list(pool.map(lambda rows: _conditionals(rows, columns, inputs, results, padded), shares))
 
 
 def _arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
@@ -44,9 +55,10 @@ def _arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
 def _conditionals(
     rows: np.ndarray, columns: tuple, given: tuple, outputs: tuple, padded: int
 ) -> None:
+    """Fills in the last of the `outputs`, the Gram matrices, if it has rows; else the others."""
     starts, other, session, rating = columns
     other_vectors, other_weight, weight, context, offset, prior_precision, prior_pull, noise = given
-    mean, deviation = outputs
+    mean, deviation, whole_grams = outputs
     width = other_vectors.shape[1]
     rank = width - context.shape[1]
     # The target is the design's column `width`, so one product gives both Σ w x xᵀ and Σ w y x.
@@ -70,6 +82,11 @@ def _conditionals(
             for a in range(width + 1):
                 for b in range(padded):
                     gram[a, b] += part[a, b]
+        if len(whole_grams):
+            for a in range(width + 1):
+                for b in range(width + 1):
+                    whole_grams[row, a, b] = gram[a, b]
+            continue
         for a in range(width):
             mean[row, a] = weight[row] * gram[width, a] + prior_pull[row, a]
             deviation[row, a] = noise[row, a]

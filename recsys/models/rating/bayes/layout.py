@@ -1,12 +1,14 @@
 """Ratings grouped by user, item or session, and the inputs of a conditional draw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from recsys.models.rating.rows import starts_of
+from recsys.models.team import ALONE, Team
 
 JITTER = 1e-5
 """The share added to a precision's diagonal, so that float32 rounding leaves it positive."""
@@ -14,10 +16,12 @@ JITTER = 1e-5
 
 @dataclass(frozen=True)
 class Layout:
-    """Row r has the entries starts[r]:starts[r + 1], at least one. All but `rating` are int64.
+    """Row r has the entries starts[r]:starts[r + 1]. All tensors but `rating` are int64.
 
     position   each entry's place among the training ratings
     other      its row on the other side: the item in a user's layout, the user in an item's
+    sizes      each row's number of entries, with all workers
+    team       those who hold a row's other entries: an item's ratings lie with their users
     """
 
     starts: Tensor
@@ -25,19 +29,30 @@ class Layout:
     other: Tensor
     session: Tensor
     rating: Tensor
+    sizes: Tensor
+    team: Team
 
     @classmethod
-    def of(cls, row: Tensor, other: Tensor, session: Tensor, rating: Tensor) -> Self:
+    def of(
+        cls,
+        row: Tensor,
+        other: Tensor,
+        session: Tensor,
+        rating: Tensor,
+        n_rows: int = 0,
+        team: Team = ALONE,
+    ) -> Self:
         position = torch.argsort(row, stable=True)
-        starts = torch.from_numpy(starts_of(row.cpu().numpy(), 0)).to(row.device)
-        return cls(starts, position, other[position], session[position], rating[position])
+        starts = torch.from_numpy(starts_of(row.cpu().numpy(), n_rows)).to(row.device)
+        columns = (other[position], session[position], rating[position])
+        return cls(starts, position, *columns, team.sum(starts.diff()), team)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    @property
-    def sizes(self) -> Tensor:
-        return self.starts.diff()
+    def block(self, rows: slice) -> Self:
+        starts = self.starts[rows.start : rows.stop + 1]
+        return replace(self, starts=starts, sizes=self.sizes[rows])
 
     def sum(self, vectors: Tensor) -> Tensor:
         """(rows, width): each row's sum of the other side's `vectors` (others, width)."""
@@ -49,7 +64,9 @@ class Layout:
 
     def _bags(self, index: Tensor, table: Tensor) -> Tensor:
         # Unlike index_add, this adds in a fixed order on a GPU too.
-        return torch.nn.functional.embedding_bag(index, table, self.starts[:-1], mode="sum")
+        if not len(index):
+            return self.team.sum(table.new_zeros(len(self), table.shape[1]))
+        return self.team.sum(embedding_bag(index, table, self.starts[:-1], mode="sum"))
 
 
 class Given(NamedTuple):
@@ -72,3 +89,7 @@ class Given(NamedTuple):
     prior_precision: Tensor
     prior_pull: Tensor
     noise: Tensor
+
+    def of_rows(self, rows: slice | Tensor) -> "Given":
+        own = ("weight", "prior_pull", "noise")
+        return self._replace(**{name: getattr(self, name)[rows] for name in own})

@@ -22,10 +22,22 @@ MAX_STEPS = 30
 
 
 class NeighbourhoodPrior:
-    """`centre` is m, `rated_vectors` W, `precision` Λ, `strength` β; `means` is (rows, width)."""
+    """`centre` is m, `rated_vectors` W, `precision` Λ, `strength` β; `means` is (rows, width).
 
-    def __init__(self, n_rows: int, n_others: int, width: int, draws: Draws) -> None:
-        self.draws = draws
+    `draws` are the same for all workers; `row_draws` and `other_draws` are a worker's own where
+    they are about its users. A sum over one side is completed by the other side's `Layout.team`.
+    """
+
+    def __init__(
+        self,
+        n_rows: int,
+        n_others: int,
+        width: int,
+        draws: Draws,
+        row_draws: Draws,
+        other_draws: Draws,
+    ) -> None:
+        self.draws, self.row_draws, self.other_draws = draws, row_draws, other_draws
         self.centre = draws.tensor(np.zeros(width))
         self.rated_vectors = draws.tensor(np.zeros((n_others, width)))
         self.means = draws.tensor(np.zeros((n_rows, width)))
@@ -34,22 +46,28 @@ class NeighbourhoodPrior:
 
     def update(self, vectors: Tensor, layout: Layout, transposed: Layout) -> None:
         """Draw W, m, Λ and β in turn, given the rows' vectors."""
-        draws, (n_rows, width) = self.draws, vectors.shape
+        draws, width, of_rows, of_others = (
+            self.draws,
+            vectors.shape[1],
+            transposed.team,
+            layout.team,
+        )
+        n_rows, n_others = of_rows.count(len(layout)), of_others.count(len(transposed))
         root = draws.tensor(np.linalg.inv(np.linalg.cholesky(self.precision)))
         norm = layout.sizes[:, None].float().rsqrt()
         self._draw_rated_vectors(vectors - self.centre, root, norm, layout, transposed)
 
         implied = norm * layout.sum(self.rated_vectors)
         spread = draws.normal(width) @ root / (n_rows + 1) ** 0.5
-        self.centre = (vectors - implied).sum(0) / (n_rows + 1) + spread
+        self.centre = of_rows.sum((vectors - implied).sum(0)) / (n_rows + 1) + spread
         self.means = implied + self.centre
 
-        rated_scatter = _scatter(self.rated_vectors)
-        scatter = _scatter(vectors - self.means) + _scatter(self.centre[None])
+        rated_scatter = of_others.sum(_scatter(self.rated_vectors))
+        scatter = of_rows.sum(_scatter(vectors - self.means)) + _scatter(self.centre[None])
         scatter += np.eye(width) + self.strength * rated_scatter
-        self.precision = draws.wishart(width + n_rows + 1 + len(self.rated_vectors), scatter)
+        self.precision = draws.wishart(width + n_rows + 1 + n_others, scatter)
         squares = float((rated_scatter * self.precision).sum())
-        self.strength = draws.precision(1.0, self.rated_vectors.numel(), squares)
+        self.strength = draws.precision(1.0, n_others * width, squares)
 
     def _draw_rated_vectors(
         self, targets: Tensor, root: Tensor, norm: Tensor, layout: Layout, transposed: Layout
@@ -63,33 +81,41 @@ class NeighbourhoodPrior:
         def system(vectors: Tensor) -> Tensor:
             return transposed.sum(squared_norm * layout.sum(vectors)) + strength * vectors
 
-        noise = transposed.sum(norm * self.draws.normal(*targets.shape))
-        noise += strength**0.5 * self.draws.normal(*current.shape)
+        noise = transposed.sum(norm * self.row_draws.normal(*targets.shape))
+        noise += strength**0.5 * self.other_draws.normal(*current.shape)
         pull, now = transposed.sum(norm * targets), system(current)
         change = overrelaxed(now, pull, noise @ root, RELAXATION) - now
         diagonal = transposed.sum(squared_norm) + strength
-        self.rated_vectors = current + conjugate_gradients(system, change, diagonal)
+
+        def total(products: Tensor) -> Tensor:
+            return transposed.team.agree(layout.team.sum(products.sum(0)))
+
+        self.rated_vectors = current + conjugate_gradients(system, change, diagonal, total)
 
 
 def conjugate_gradients(
-    system: Callable[[Tensor], Tensor], target: Tensor, diagonal: Tensor
+    system: Callable[[Tensor], Tensor],
+    target: Tensor,
+    diagonal: Tensor,
+    total: Callable[[Tensor], Tensor],
 ) -> Tensor:
     """Solve system(x) = target for each column, preconditioned by the system's diagonal.
 
     It runs to a tolerance, because a fixed few steps give W the wrong spread and β drifts.
+    `total` sums each column, and gives all workers the same, so that they stop together.
     """
     tiny = torch.finfo(target.dtype).tiny
     solution, residual = torch.zeros_like(target), target.clone()
     direction = residual / diagonal
-    size = (residual * direction).sum(0)
+    size = total(residual * direction)
     enough = TOLERANCE**2 * float(size.sum())
     for _ in range(MAX_STEPS):
         moved = system(direction)
-        step = size / (direction * moved).sum(0).clamp_min(tiny)
+        step = size / total(direction * moved).clamp_min(tiny)
         solution.addcmul_(direction, step)
         residual.addcmul_(moved, -step)
         scaled = residual / diagonal
-        previous, size = size, (residual * scaled).sum(0)
+        previous, size = size, total(residual * scaled)
         if float(size.sum()) <= enough:
             break
         direction = scaled.addcmul_(direction, size / previous.clamp_min(tiny))

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from recsys.models.rating.base import Pairs, Ratings
+from recsys.models.team import ALONE, Team
 
 DATE, AGE, OTHERS = range(3)
 FEATURE_SPREAD = 0.3
@@ -65,12 +66,14 @@ class Clock(NamedTuple):
         return cls(*np.zeros((4, 0)))
 
     @classmethod
-    def of(cls, ratings: Ratings) -> "Clock":
+    def of(cls, ratings: Ratings, team: Team = ALONE) -> "Clock":
         sessions = Sessions.of(ratings, timed=True)
-        features = sessions.own_features()
-        low, high = features.min(axis=0), features.max(axis=0)
-        centre = np.average(features, axis=0, weights=sessions.size)
-        variance = np.average((features - centre) ** 2, axis=0, weights=sessions.size)
+        features, share = sessions.own_features(), sessions.size / team.count(len(ratings))
+        low, high = (
+            sign * team.max((sign * features).max(axis=0, initial=-np.inf)) for sign in (-1, 1)
+        )
+        centre = team.sum(share @ features)
+        variance = team.sum(share @ (features - centre) ** 2)
         return cls(low, high, centre, np.where(high > low, np.sqrt(variance), 1))
 
     @property

@@ -18,7 +18,7 @@ def test_the_prior_recovers_what_generated_the_vectors():
     user, item = map(torch.from_numpy, np.nonzero(rated))
     layouts = Layout.of(user, item, user, user), Layout.of(item, user, user, user)
     draws, samples = Draws(random, "cpu"), []
-    prior = NeighbourhoodPrior(*rated.shape, 2, draws)
+    prior = NeighbourhoodPrior(*rated.shape, 2, draws, draws, draws)
     for _ in range(80):
         prior.update(draws.tensor(vectors), *layouts)
         samples.append((np.linalg.inv(prior.precision), prior.strength, prior.means.numpy()))
@@ -35,5 +35,7 @@ def test_conjugate_gradients_solve_each_column_even_one_of_zeros():
     root = random.normal(size=(20, 40))
     matrix, target = torch.tensor(root @ root.T), torch.tensor(random.normal(size=(20, 3)))
     target[:, 0] = 0
-    solution = conjugate_gradients(lambda x: matrix @ x, target, matrix.diagonal()[:, None])
+    solution = conjugate_gradients(
+        matrix.matmul, target, matrix.diag()[:, None], lambda x: x.sum(0)
+    )
     assert (matrix @ solution - target).norm() < 0.05 * target.norm()

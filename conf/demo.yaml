@@ -1,0 +1,17 @@
+# The generated sample that `make demo` leaves in work/demo, in a workspace to try settings in.
+name: demo # the MLflow experiment and the registered model
+workspace: ../work/demo-trials # relative paths start at this file's folder
+interval: 14d # the step of short-term preferences, validation and backtests
+top_n: 10
+inputs:
+  interactions: # the target network, whose items are recommended
+    path: ../work/demo/generated/interactions
+    columns: { user: user, item: item, time: time, rating: rating }
+  items:
+    path: ../work/demo/generated/items.parquet
+    columns: { item: item, title: title, text: title, available_from: released }
+  sources: # what the same people write elsewhere; it serves those with no history
+    posts:
+      path: ../work/demo/generated/posts
+      columns: { user: user, time: time, text: text }
+topics: { count: 12 } # the generator has twelve themes

@@ -1,0 +1,15 @@
+"""The `publish:` section: tables elsewhere that follow the live run."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from recsys.config.section import Section
+
+
+class Target(Section):
+    """A table in the database at `url`, or without one in Spark's catalog."""
+
+    table: str = Field(pattern=r"^\w+(\.\w+){0,2}$")
+    rows: Literal["recommendations", "similar_items", "item_topics"] = "recommendations"
+    url: str | None = Field(None, min_length=1, repr=False)

@@ -1,0 +1,28 @@
+"""Turn Spark's long failures into the one line that matters."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+
+from recsys import errors
+
+_OURS = re.compile(rf"^{errors.__name__}\.(\w+): (.*)", re.MULTILINE)
+_CAUSE = re.compile(r"^(?:Caused by: |: )?((?:\w+\.)*\w*(?:Error|Exception): .*)", re.MULTILINE)
+MAX_CAUSE_LENGTH = 400
+
+
+@contextmanager
+def explaining_failures(log_file: Path) -> Iterator[None]:
+    """An executor's error reaches the driver only as the text of a traceback."""
+    try:
+        yield
+    except (Py4JError, PySparkException) as error:
+        text = str(error)
+        if ours := _OURS.search(text):
+            raise getattr(errors, ours[1])(ours[2]) from None
+        cause = (_CAUSE.findall(text) or text.splitlines())[-1][:MAX_CAUSE_LENGTH]
+        raise errors.CrossloopError(f"Spark failed: {cause} (more in {log_file})") from error

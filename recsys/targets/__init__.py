@@ -1,0 +1,18 @@
+"""Tables outside the workspace that follow the live run."""
+
+from pathlib import Path
+
+from recsys.config.job import Config
+from recsys.config.targets import Target
+from recsys.targets.base import Table
+
+
+def open_target(target: Target, config: Config, spark_log: Path) -> Table:
+    """Imports only what this target needs, so that a database alone does not start Spark."""
+    if target.url:
+        from recsys.targets.database import DatabaseTable
+
+        return DatabaseTable(target)
+    from recsys.targets.catalog import CatalogTable
+
+    return CatalogTable(target, config, spark_log)

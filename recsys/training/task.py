@@ -1,0 +1,87 @@
+"""What a training worker does: read its shard, fit, validate, and save if it is the first."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from recsys.columns import ITEM, USER
+from recsys.config.job import Config
+from recsys.features.store import FeatureStore
+from recsys.metrics.statistics import Comparison
+from recsys.models.base import Model, Runtime, Start
+from recsys.models.ranking.lists import ListMaker
+from recsys.models.team import ALONE, Team
+from recsys.recommender import artifact
+from recsys.storage import Place
+from recsys.training.ranking import train_ranker
+from recsys.training.rating import train_rater
+from recsys.training.setup import nightly_ranker, nightly_rater
+
+RANKING, RATING = "ranking", "rating"
+
+
+@dataclass
+class Trained:
+    validation: dict[str, Comparison] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)
+    curves: dict[str, list[float]] = field(default_factory=dict)
+
+    def update(self, other: "Trained") -> None:
+        for name, found in vars(other).items():
+            getattr(self, name).update(found)
+
+
+@dataclass(frozen=True)
+class Task:
+    """`champion` is the folder of the model to start from, if there is one."""
+
+    config: Config
+    features: Place
+    model: Place
+    champion: Place | None = None
+
+    def train(self, roles: list[str], runtime: Runtime, team: Team = ALONE) -> Trained:
+        """One after the other, so that only one's data is in memory."""
+        trained = Trained()
+        for role in roles:
+            train = self._train_ranker if role == RANKING else self._train_rater
+            trained.update(train(FeatureStore(self.features), runtime, team))
+        return trained
+
+    def _train_ranker(self, store: FeatureStore, runtime: Runtime, team: Team) -> Trained:
+        name, ranker = str(self.config.ranker), nightly_ranker(self.config, runtime)
+        assert ranker is not None
+        data, ranker.start = store.snapshot(team), self._start("ranker", store)
+        validation = train_ranker(ranker, data, self.config.training.validation)
+        maker = ListMaker.at(data, ranker)
+        if team.leads:
+            artifact.save_ranker(self.model, name, maker)
+        return _described(RANKING, name, ranker, validation, team)
+
+    def _train_rater(self, store: FeatureStore, runtime: Runtime, team: Team) -> Trained:
+        name, rater = str(self.config.rater), nightly_rater(self.config, runtime)
+        assert rater is not None
+        data, rater.start = store.rating_data(team), self._start("rater", store)
+        validation = train_rater(rater, data, self.config.training.validation)
+        rated = data.rated()
+        if team.leads:
+            artifact.save_rater(self.model, name, rater, data.neighbours, rated)
+        return _described(RATING, name, rater, validation, team)
+
+    def _start(self, role: str, store: FeatureStore) -> Start | None:
+        if self.champion is None:
+            return None
+        earlier, today = artifact.Artifact(self.champion), store.index
+        return Start(
+            earlier.arrays(role),
+            earlier.index.user_numbers(today.users[USER]),
+            earlier.index.item_numbers(today.items[ITEM]),
+        )
+
+
+def _described(
+    role: str, name: str, model: Model, validation: dict[str, Comparison], team: Team
+) -> Trained:
+    facts = {"model": name, "settings": asdict(model.settings)}
+    facts |= {"device": model.runtime.device, "workers": team.size}
+    curves = {f"{role}.{curve}": values for curve, values in model.curves.items()}
+    return Trained(validation, {role: facts}, curves)

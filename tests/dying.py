@@ -1,0 +1,48 @@
+"""A nightly run that kills itself with SIGKILL: python dying.py CONF DATE MOMENT
+
+MOMENT is a stage, which dies as it writes its first file, or `alias`, just after the pointer.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from datetime import date
+
+from recsys.config.loading import load_config
+from recsys.pipeline.monitor import Monitor
+from recsys.pipeline.nightly import STAGES, run_nightly
+from recsys.pipeline.workspace import Workspace
+
+
+def die():
+    os.killpg(0, signal.SIGKILL)
+
+
+class DyingMonitor(Monitor):
+    def __init__(self, folder, title):
+        self.folder, self.title = folder, title
+
+    @contextmanager
+    def stage(self, title):
+        if title == self.title:
+            threading.Thread(target=self.watch, args=[self.files()], daemon=True).start()
+        yield
+
+    def files(self):
+        return {(top, name) for top, _, names in os.walk(self.folder) for name in names}
+
+    def watch(self, before):
+        while self.files() == before:
+            time.sleep(0.002)
+        die()
+
+
+if __name__ == "__main__":
+    config, as_of, moment = load_config(sys.argv[1]), date.fromisoformat(sys.argv[2]), sys.argv[3]
+    if moment == "alias":
+        point = Workspace.point
+        Workspace.point = lambda *arguments: (point(*arguments), die())
+    run_nightly(config, as_of, monitor=DyingMonitor(config.workspace / "runs", STAGES.get(moment)))

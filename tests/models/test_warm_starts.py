@@ -1,0 +1,78 @@
+"""Models that go on from an earlier one's weights, on generated data."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from recsys.models.base import Runtime, Start
+from recsys.models.holdout import hold_out
+from recsys.models.ranking.listwise_mf import ListwiseMF
+from recsys.models.ranking.listwise_weights import ListwiseSettings
+from recsys.models.ranking.unified.ranker import Unified
+from recsys.models.ranking.unified.settings import UnifiedSettings
+from recsys.models.rating.rlt import Rlt, RltSettings
+from tests.models.ranking.planted import lists_for, planted, share_in_own_group
+from tests.models.rating import generated
+
+DATA = planted(n_intervals=10, per_user=20)
+QUICK = UnifiedSettings(epochs=2, cutoffs=3, profile_size=16, source_size=16)
+
+
+def trained(ranker, data, arrays=None):
+    """Also returns its weights at the moment of validation."""
+    if arrays:
+        ranker.start = Start(arrays, np.arange(data.n_users), np.arange(data.n_items))
+    holdout = hold_out(data, seed=0)
+    ranker.fit(holdout.past, holdout)
+    validated = ranker.arrays()
+    ranker.take_in(data)
+    return ranker, validated
+
+
+def test_unified_validates_with_weights_that_never_saw_the_holdout_and_then_moves_a_little():
+    champion, champion_validated = trained(Unified(QUICK), DATA.earlier(1))
+    tonight, validated = trained(Unified(QUICK), DATA, champion.arrays())
+    key = "network.existing.shift"
+    np.testing.assert_array_equal(validated[key], champion_validated[key])
+    moved = np.linalg.norm(tonight.arrays()[key] - champion.arrays()[key])
+    assert 0 < moved < 0.2 * np.linalg.norm(champion.arrays()[key])
+    assert len(tonight.curves["loss"]) == 1
+    assert tonight.arrays()["validated_until"] == champion.arrays()["validated_until"]
+    rows = np.arange(DATA.n_users - 1)
+    assert share_in_own_group(lists_for(tonight, DATA, DATA.users.select(rows))[0], rows) > 0.9
+
+
+def test_unified_starts_from_nothing_if_the_champion_saw_the_holdout():
+    champion, _ = trained(Unified(QUICK), DATA)
+    warm, _ = trained(Unified(QUICK), DATA.earlier(1), champion.arrays())
+    np.testing.assert_equal(warm.arrays(), trained(Unified(QUICK), DATA.earlier(1))[0].arrays())
+
+
+def test_listwise_mf_validates_from_nothing_and_then_goes_on_from_the_champions_loss():
+    settings = ListwiseSettings(dimensions=8, sweeps=6)
+    cold, cold_validated = trained(ListwiseMF(settings), DATA)
+    warm, validated = trained(ListwiseMF(settings), DATA, cold.arrays())
+    np.testing.assert_equal(validated, cold_validated)
+    assert len(warm.curves["loss"]) == 2
+    assert warm.curves["loss"][0] <= cold.curves["loss"][-1] < cold.curves["loss"][0]
+
+
+def test_rlt_takes_renumbered_new_and_removed_users_in_fewer_sweeps():
+    data, test = generated.planted()
+    yesterday = data.ratings.where(data.ratings.user >= 10)
+    columns = (data.n_users - yesterday.user, yesterday.item, yesterday.rating, yesterday.time)
+    settings = RltSettings(rank=4, burn_in=3, sweeps=30)
+    champion = Rlt(replace(settings, burn_in=16))
+    champion.fit(generated.rating_data(*columns, shape=(data.n_users + 1, data.n_items)))
+    earlier = np.where(np.arange(data.n_users) >= 10, data.n_users - np.arange(data.n_users), -1)
+    cold, warm = Rlt(settings, Runtime(1)), Rlt(settings, Runtime(1))
+    warm.start = Start(champion.arrays(), earlier, np.arange(data.n_items))
+    assert warm.for_validation(len(data.ratings)).start is None
+    errors = []
+    for rater in (cold, warm):
+        rater.fit(data)
+        errors.append(generated.rmse(generated.predict(rater, data, test), test.rating))
+    assert warm.curves["burn_in_train_rmse"][0] < 0.7 * cold.curves["burn_in_train_rmse"][0]
+    assert len(warm.curves["stage_1_train_rmse"]) == 10
+    assert errors[1] == pytest.approx(errors[0], rel=0.06)

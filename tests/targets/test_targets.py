@@ -1,0 +1,144 @@
+import getpass
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from datetime import date
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+
+from recsys.config.targets import Target
+from recsys.errors import ConfigError, CrossloopError
+from recsys.pipeline.publishing import Publisher
+from recsys.targets.database import DatabaseTable
+from tests.processes import free_port
+from tests.shop import exit_code, night, tiny_shop
+
+AWKWARD = ["007", "", "NULL", "\\N", "\\.", 'a,"b"\n\'; DROP TABLE lists; --', "用户"]
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """A real server on loopback. It refuses to run as root."""
+    servers = [*Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), shutil.which("pg_ctl")]
+    assert servers[0], "these tests need PostgreSQL's pg_ctl"
+    user, port = "nobody" if os.geteuid() == 0 else getpass.getuser(), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.chown(folder, user)
+
+        def control(*arguments):
+            command = [servers[0], "-s", "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True)
+
+        control("initdb", "-o", "-U shop -A trust -E UTF8 --no-locale --no-sync")
+        control("start", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}")
+        yield f"postgresql://shop:s3cret@127.0.0.1:{port}/postgres"
+        control("stop", "-m", "immediate")
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def url(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres")
+    return f"sqlite:///{tmp_path / 'shop.db'}"
+
+
+def query(url, statement):
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        result = connection.execute(sa.text(statement))
+        return [tuple(row) for row in result] if result.returns_rows else None
+
+
+def saved_lists(folder, run_id, users):
+    columns = {"item": "i", "rank": 1, "score": 0.1 + 0.2, "basis": "popular", "reason": "a\0b"}
+    rows = pd.DataFrame({"user": users, **columns, "run_id": run_id, "as_of": date(2025, 1, 1)})
+    rows.to_parquet(folder / run_id)
+    return folder / run_id
+
+
+def test_publish_rollback_promote_and_status_move_every_target(spark, tmp_path, url):
+    spark.sql("DROP TABLE IF EXISTS nightly")
+    publish = [
+        {"table": "nightly"},
+        {"table": "nightly", "url": url},
+        {"table": "similar_nightly", "url": url, "rows": "similar_items"},
+    ]
+    shop = tiny_shop(tmp_path / "it's here", publish=publish)
+
+    def assert_all_on(run):
+        counting = "SELECT run_id, count(*) FROM nightly GROUP BY run_id"
+        assert list(map(tuple, spark.sql(counting).collect())) == [(run.id, 120)]
+        assert query(url, counting) == [(run.id, 120)]
+        assert query(url, "SELECT DISTINCT run_id FROM similar_nightly") == [(run.id,)]
+
+    first = shop.run(**night(28)).run
+    assert_all_on(first)
+    second = shop.run(**night(29)).run
+    assert_all_on(second)
+    assert spark.table("nightly").where("predicted_rating IS NULL").count() == 120
+    Publisher(shop.config()).rollback()
+    assert_all_on(first)
+    Publisher(shop.config()).promote()
+    assert_all_on(second)
+    assert Publisher(shop.config()).mend() == []
+    query(url, "DELETE FROM nightly")
+    assert exit_code("status", shop.conf) == 0
+    assert_all_on(second)
+
+
+def test_somebody_elses_table_is_left_alone(spark, tmp_path, url):
+    query(url, "CREATE TABLE orders AS SELECT 1 AS item")
+    spark.sql("CREATE TABLE IF NOT EXISTS orders USING parquet AS SELECT 1 AS item")
+    for target in ({"table": "orders"}, {"table": "orders", "url": url}):
+        with pytest.raises(ConfigError, match="exists, but not as this recommender's"):
+            tiny_shop(tmp_path, publish=[target]).run()
+    assert query(url, "SELECT * FROM orders") == [(1,)] and spark.table("orders").count() == 1
+
+
+def test_text_and_numbers_arrive_exactly_and_a_failed_load_changes_nothing(tmp_path, url):
+    table = DatabaseTable(Target(table="exact", url=url))
+    assert table.follow("one", saved_lists(tmp_path, "one", AWKWARD))
+    broken = saved_lists(tmp_path, "two", ["u"])
+    broken.write_bytes(b"PAR1" + bytes(40) + broken.read_bytes()[44:])
+    with pytest.raises((OSError, ValueError)):
+        table.follow("two", broken)
+    found = query(url, 'SELECT "user", score FROM exact')
+    assert sorted(found) == sorted((user, 0.1 + 0.2) for user in AWKWARD)
+
+
+@pytest.mark.slow
+def test_readers_and_their_views_never_see_half_a_table(tmp_path, postgres):
+    table, users = (
+        DatabaseTable(Target(table="public.big", url=postgres)),
+        list(map(str, range(300_000))),
+    )
+    table.follow("one", saved_lists(tmp_path, "one", users))
+    query(postgres, "CREATE VIEW totals AS SELECT run_id, count(*) FROM big GROUP BY run_id")
+    writer = threading.Thread(
+        target=table.follow, args=["two", saved_lists(tmp_path, "two", users)]
+    )
+    writer.start()
+    seen = []
+    while writer.is_alive():
+        seen.append(query(postgres, "SELECT * FROM totals"))
+    seen.append(query(postgres, "SELECT * FROM totals"))
+    assert set(map(tuple, seen)) == {(("one", 300_000),), (("two", 300_000),)}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:s3cret@127.0.0.1:{}/shop",
+        "postgresql://me@127.0.0.1:{}/shop?password=s3cret",
+        "postgresql://me:a@s3cret@127.0.0.1:{}/shop",
+        "me:s3cret@127.0.0.1:{}",
+    ],
+)
+def test_a_password_is_in_no_message(url):
+    with pytest.raises(CrossloopError, match="lists") as failure:
+        DatabaseTable(Target(table="lists", url=url.format(free_port()))).check()
+    assert "s3cret" not in str(failure.value)
