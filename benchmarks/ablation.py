@@ -10,7 +10,7 @@ from recsys.config.loading import load_config
 from recsys.evaluation.contenders import choose_contenders
 from recsys.evaluation.evaluating import evaluate
 
-PARTS = "trends,profiles,peers,bridge,latest,text,activity,towers,sources,softmax"
+PARTS = "trends,profiles,bridge,latest,text,towers,sources,softmax"
 
 
 def main() -> None:

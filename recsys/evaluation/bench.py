@@ -80,8 +80,9 @@ def open_bench(config: Config, monitor: Monitor) -> Iterator[Bench]:
     with workspace.locked("evaluation"), explaining_failures(workspace.spark_log):
         key = digest(data_fingerprint(config, workspace.spark_log), code_version(*_NOT_IN_FEATURES))
         cache = workspace.folder / "evaluation-cache" / key
-        for other in set(cache.parent.glob("*")) - {cache}:
-            remove_tree(other)
+        for other in list(cache.parent.glob("*")):
+            if other.name != key:
+                remove_tree(other)
         with monitor.stage("Read and check the inputs"):
             spark = start_spark(workspace.spark_log, config.spark_settings)
             if not (cache / "inputs" / COUNTS_FILE).exists():

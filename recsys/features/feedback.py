@@ -9,9 +9,6 @@ from recsys.config.section import unknown_name
 from recsys.errors import ConfigError
 from recsys.features.cutoff import IN_HISTORY
 
-# Decimals add up the same in any order, which floats do not.
-EXACT = "decimal(38,9)"
-
 
 def check_event_types(interactions: DataFrame, feedback: Feedback) -> None:
     """A misspelt type would otherwise silently weigh or predict the wrong thing."""
@@ -31,7 +28,7 @@ def latest_ratings(interactions: DataFrame) -> DataFrame:
         rated.withColumn("newest", newest)
         .where(F.col(TIME) == F.col("newest"))
         .groupBy(USER, ITEM)
-        .agg(F.avg(F.col(RATING).cast(EXACT)).cast("double").alias(RATING), F.max(TIME).alias(TIME))
+        .agg(F.avg(RATING).alias(RATING), F.max(TIME).alias(TIME))
     )
 
 
@@ -62,7 +59,7 @@ def daily_events(interactions: DataFrame, disliked: DataFrame, feedback: Feedbac
         rows.groupBy(USER, ITEM, F.floor(TIME).alias("day"))
         .agg(
             F.max(TIME).alias(TIME),
-            F.sum(weight.cast(EXACT)).cast("double").alias(WEIGHT),
+            F.sum(weight).alias(WEIGHT),
             F.bool_or((weight > 0) & _is_of(feedback.predict)).alias("goal"),
             F.bool_or(_is_of(feedback.had)).alias("had"),
         )

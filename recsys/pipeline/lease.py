@@ -54,11 +54,11 @@ class Lease:
 
     def _has_rivals(self) -> bool:
         now, found = self._file.stat().st_mtime, False
-        for other in set(self._file.parent.iterdir()) - {self._file}:
+        for other in self._file.parent.iterdir():
             with suppress(FileNotFoundError):
                 if now - other.stat().st_mtime > LEASE_SECONDS:
                     other.unlink()
-                else:
+                elif other != self._file:
                     found = True
         return found
 

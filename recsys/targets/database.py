@@ -25,7 +25,9 @@ class DatabaseTable(Table):
         self._engine = _engine(target)
         super().__init__(target, self._engine.url.set(query={}).render_as_string())
         schema, _, name = target.table.rpartition(".")
-        columns = [sa.Column(column, _TYPES[kind]) for column, kind in self.columns.items()]
+        columns: list[sa.Column] = [
+            sa.Column(column, _TYPES[kind]) for column, kind in self.columns.items()
+        ]
         self._table = sa.Table(name, sa.MetaData(), *columns, schema=schema or None)
         if self._engine.name == "postgresql":
             sa.Index(None, columns[0])

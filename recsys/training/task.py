@@ -81,7 +81,7 @@ class Task:
 def _described(
     role: str, name: str, model: Model, validation: dict[str, Comparison], team: Team
 ) -> Trained:
-    facts = {"model": name, "settings": asdict(model.settings)}
+    facts: dict[str, Any] = {"model": name, "settings": asdict(model.settings)}
     facts |= {"device": model.runtime.device, "workers": team.size}
     curves = {f"{role}.{curve}": values for curve, values in model.curves.items()}
     return Trained(validation, {role: facts}, curves)

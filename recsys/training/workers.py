@@ -58,7 +58,7 @@ def _check_cluster(context: SparkContext, training: Training) -> None:
 
 
 def _is_one_machine(context: SparkContext) -> bool:
-    return context.master.partition("[")[0] == "local"
+    return str(context.master).partition("[")[0] == "local"
 
 
 def _task_cpus(context: SparkContext) -> int:

@@ -29,7 +29,7 @@ DATA = planted()
 EXISTING = np.flatnonzero(DATA.users.has_history)
 NEW = np.flatnonzero(DATA.users.has_source & ~DATA.users.has_history)
 QUICK = {"epochs": 2, "cutoffs": 3, "profile_size": 16, "source_size": 16}
-PARTS = ["trends", "profiles", "peers", "text", "repeats", "activity", "towers"]
+PARTS = ["trends", "profiles", "text", "repeats", "towers"]
 
 
 def fit(data, holdout=None, **settings):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from recsys.models.ranking.unified import examples, peers, sparse_rows
+from recsys.models.ranking.unified import examples, sparse_rows
 from recsys.models.ranking.unified.audiences import PRIOR_MASS, RIDGE, Audiences
 from recsys.models.ranking.unified.evidence import Evidence
 from recsys.models.ranking.unified.lessons import MIN_RETURNING, lesson_at, windows
@@ -101,29 +101,6 @@ def test_the_excess_of_adopters_follows_a_ridge_regression_on_profiles():
     excess = adopted @ say / np.sqrt(np.mean(say**2))
     np.testing.assert_allclose(found[:, 5], np.arcsinh(excess), atol=1e-4)
     np.testing.assert_allclose(found[:, 3], excess / (adopted.sum(axis=1) + PRIOR_MASS), atol=1e-4)
-
-
-def test_peer_counts_are_kernel_sums_over_the_other_adopters():
-    events, tastes = DATA.users.events, unit(rng().normal(size=(DATA.n_users, 5)).astype("f"))
-    weight = rng(1).random(len(events))
-    fitted = peers.Peers.fit(DATA, tastes, [weight], rng())
-    found = fitted.counts(tastes[3:4], np.array([3]), every_item(1, DATA.n_items))[0]
-
-    cosines = tastes @ tastes[3]
-    for column, sharpness in enumerate(peers.SHARPNESS):
-        kernel = np.exp(sharpness * cosines / np.sqrt(np.mean(np.delete(cosines, 3) ** 2)))
-        kernel /= np.delete(kernel, 3).mean()
-        kernel[3] = 0
-        literal = np.bincount(events.item, weight * kernel[events.user], DATA.n_items)
-        np.testing.assert_allclose(found[:, column], np.log(literal + peers.PRIOR_COUNT), atol=1e-3)
-
-
-def test_the_latest_adopters_stand_for_all():
-    n_users = 2 * peers.ADOPTERS
-    data = snapshot_of([(user, 0, user) for user in range(n_users)], n_users, 1)
-    fitted = peers.Peers.fit(data, np.ones((n_users, 1), "f"), [data.users.events.weight], rng())
-    assert set(fitted.users[fitted.adopters[0]]) == set(range(peers.ADOPTERS, n_users))
-    assert fitted.weights.sum() == pytest.approx(n_users)
 
 
 def test_trends_set_the_launch_day_apart_and_ignore_low_ratings():

@@ -8,7 +8,6 @@ import numpy as np
 from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified import sparse_rows
 from recsys.models.ranking.unified.audiences import Audiences
-from recsys.models.ranking.unified.peers import Peers
 from recsys.models.ranking.unified.profiles import (
     Projection,
     cross_bridges,
@@ -25,7 +24,6 @@ from recsys.models.ranking.unified.readings import (
 from recsys.models.ranking.unified.trends import ages, decay, item_trends
 from recsys.models.snapshot import TARGET, Counts, Events, Snapshot, Timeline, Users
 
-JUST_NOW_INTERVALS = 0.3
 USUAL_WORDS_USERS = 5000
 NO_FOLD = -1
 Channels = dict[str, np.ndarray]
@@ -41,7 +39,6 @@ class Evidence:
     audiences       one per network
     bridges         from source profiles to tastes
     usual_match     (networks, items), how well the mean user's words match each item's text
-    usual_history   (1,), 1 + the mean number of items in a history
     """
 
     cutoffs: np.ndarray
@@ -50,9 +47,7 @@ class Evidence:
     trends: np.ndarray
     audiences: tuple[Audiences, ...]
     bridges: np.ndarray
-    peers: Peers
     usual_match: np.ndarray
-    usual_history: np.ndarray
 
     @classmethod
     def gather(
@@ -67,12 +62,8 @@ class Evidence:
         sample = random.permutation(len(users))[: team.share_of(USUAL_WORDS_USERS)]
         words = [sparse_rows.unit_rows(rows[sample] @ reader.item_words), *posted]
 
-        age, later = ages(data.timeline, events.time), after_launch_day(data)
-        lately, just_now = (
-            later * decay(age, half) for half in (LATELY_INTERVALS, JUST_NOW_INTERVALS)
-        )
+        lately = after_launch_day(data) * decay(ages(data.timeline, events.time), LATELY_INTERVALS)
         adoptions = [reader.history(users, lately).T, own.T]
-        spans = [interest * span for span in (just_now, lately, ~later, 1.0)]
         has_history, sources = sparse_rows.filled_rows(own), joined_sources(profiles)
         fold = np.where(has_history, fold_of(users), NO_FOLD)
         return cls(
@@ -85,9 +76,7 @@ class Evidence:
                 for each in profiles
             ),
             fit_bridges(sources, profiles[TARGET], fold, team),
-            Peers.fit(data, profiles[TARGET], spans, random),
             np.array([reader.item_words @ sparse_rows.mean_row(each, team) for each in words]),
-            np.array([1 + team.mean(np.diff(own.indptr)[has_history])]),
         )
 
     @cached_property
@@ -116,8 +105,6 @@ class Evidence:
         }
         for side, tastes in self._tastes(readings).items():
             found[f"{side}.profiles"] = self.audiences[TARGET].matches(tastes, items)
-            if side != "latest":
-                found[f"{side}.peers"] = self.peers.counts(tastes, readings.index, items)
         for network, audiences in enumerate(self.audiences):
             words, side = readings.words[network], _side_of(network)
             usual = self.usual_match[network][items] * sparse_rows.filled_rows(words)[:, None]
@@ -128,8 +115,6 @@ class Evidence:
                 found[f"{side}.profiles"] = audiences.matches(profiles, items)
         own = [sparse_rows.cells(rows, items) for rows in (readings.own, readings.own_lately)]
         found["history.repeats"] = np.stack(own, axis=2)
-        activity = np.log((1 + np.diff(readings.own.indptr)) / self.usual_history)
-        found["history.activity"] = np.broadcast_to(activity[:, None, None], (*items.shape, 1))
         return found
 
     def quick_scores(self, readings: Readings, weights: Channels) -> np.ndarray:
@@ -138,7 +123,7 @@ class Evidence:
         Those are the trends, text and repeats, and the first four of each taste's profile columns.
         """
         audiences = self.audiences[TARGET]
-        query = np.zeros((len(readings.index), *audiences.means.shape[1:]), np.float32)
+        query = np.zeros((len(readings.fold), *audiences.means.shape[1:]), np.float32)
         for side, tastes in self._tastes(readings).items():
             query += weights[f"{side}.profiles"][:4].reshape(2, 2).T @ audiences.directions(tastes)
         means = audiences.means.reshape(len(self.trends), -1)

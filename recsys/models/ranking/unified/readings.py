@@ -36,7 +36,6 @@ class Readings:
     topics     (users, networks, intervals, topics), the input of the towers
     """
 
-    index: np.ndarray
     fold: np.ndarray
     words: list[sparse.csr_array]
     profiles: list[np.ndarray]
@@ -60,7 +59,6 @@ class Readings:
 
     def select(self, rows: np.ndarray) -> "Readings":
         return Readings(
-            self.index[rows],
             self.fold[rows],
             [words[rows] for words in self.words],
             [profiles[rows] for profiles in self.profiles],
@@ -142,7 +140,6 @@ class Reader:
             words.append(posted)
             profiles.append(source.profiles(posted))
         return Readings(
-            users.index,
             fold_of(users),
             words,
             profiles,

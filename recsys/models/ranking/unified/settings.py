@@ -28,12 +28,10 @@ class UnifiedSettings(TowerSettings):
     sources: bool = True
     trends: bool = True
     profiles: bool = True
-    peers: bool = True
     bridge: bool = True
     latest: bool = True
     text: bool = True
     repeats: bool = True
-    activity: bool = True
     towers: bool = True
 
     def __post_init__(self) -> None:
