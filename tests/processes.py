@@ -88,7 +88,7 @@ def submit(script, conf, *arguments, spark=()):
 def finished(starting):
     """The exit code and the output."""
     with starting as process:
-        output, _ = process.communicate(timeout=900)
+        output, _ = process.communicate(timeout=600)
     return process.returncode, output
 
 

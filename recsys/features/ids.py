@@ -55,13 +55,15 @@ def build_index(visible: Visible, config: Config, as_of: date) -> Index:
     timeline = Timeline.untimed()
     if config.timed:
         timeline = timeline_back_from(as_of, config.interval, np.nanmin(users[TIME].to_numpy()))
+    items = _catalogue(visible, config, as_of).toArrow()
+    _check_item_ids(items)
     return Index(
         as_of,
         timeline,
         config.timezone,
         list(config.inputs.sources),
         _number(users.drop_columns([TIME, "rows"]), USER),
-        _number(_catalogue(visible, config, as_of).toArrow(), ITEM),
+        _number(items.drop_columns(["listed", "chosen"]), ITEM),
         [(match.user, match.item) for match in config.rules.match],
         config.rules.cap,
     )
@@ -108,7 +110,20 @@ def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
         launch.cast("double").alias("launch"),
         (F.col(LISTABLE) & is_available).alias(LISTABLE),
         *_attributes(config.rules.item_attributes),
+        "listed",
+        first.isNotNull().alias("chosen"),
     )
+
+
+def _check_item_ids(items: pa.Table) -> None:
+    """Ids such as 7 and 7.0 would otherwise split every item in two."""
+    listed, chosen = (items.filter(pc.field(name)) for name in ("listed", "chosen"))
+    if len(listed) and not len(listed.filter(pc.field("chosen"))):
+        theirs, ours = (pc.min(rows[ITEM]).as_py() for rows in (listed, chosen))
+        raise InputError(
+            f"inputs.items has none of the items of inputs.interactions: its ids are like "
+            f"'{theirs}', and those are like '{ours}'. Check both `columns.item`."
+        )
 
 
 def _attributes(names: list[str]) -> list[Column]:

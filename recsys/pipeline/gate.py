@@ -40,6 +40,11 @@ def judge(run: Record, live: Record | None) -> Verdict:
     broken = list(broken_output(run))
     doubts = [doubt for name, now in run.networks.items() for doubt in _freshness(name, now)]
     if live is None:
+        doubts += [
+            f"{name} shares no user with the interactions. Check its ids, or give a `user_map`."
+            for name, now in run.networks.items()
+            if now.overlap == 0
+        ]
         return Verdict(broken, doubts + list(_validation(run, {})))
     doubts += [*_changed_inputs(run, live), *_changed_lists(run, live)]
     return Verdict(broken + doubts + list(_validation(run, live.validation)), [])

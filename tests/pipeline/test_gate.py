@@ -90,3 +90,8 @@ def test_weekends_and_noise_are_not_refused():
     for tonight in range(100):
         noisy = night(days[tonight : tonight + 300], lead=random.normal(0.06, 0.01))
         assert judge(noisy, night()).refusals == []
+
+
+def test_a_first_run_warns_of_a_source_whose_ids_match_nobody():
+    verdict = judge(night(overlap=0), None)
+    assert not verdict.refusals and "sources.forum shares no user" in verdict.warnings[0]

@@ -117,3 +117,9 @@ def test_a_source_without_text_serves_new_users(shop, tmp_path):
     assert not result.run.table("item_topics").exists()
     assert result.run.record.lists.by_basis["source"] > 10
     assert result.run.record.validation["ndcg_new"].difference.mean > 0
+
+
+def test_item_ids_that_match_no_interaction_are_refused(spark, tmp_path):
+    (tmp_path / "items.csv").write_text("item\ni1.0\ni2.0\n")
+    with pytest.raises(InputError, match=r"ids are like 'i1\.0', and those are like 'i0'"):
+        tiny_shop(tmp_path).run("inputs.items={path: items.csv, columns: {item: item}}")

@@ -128,7 +128,16 @@ def test_two_whole_nights(port, tmp_path, monkeypatch):
     ]
     server = ["rclone", "serve", "s3", bucket.parent, "--addr", f"127.0.0.1:{port}"]
     with serving(
-        [*server, "--dir-cache-time", "0", "--auth-key", "testing,testing"], port, tmp_path
+        [
+            *server,
+            "--dir-cache-time=1ms",
+            "--no-cleanup",
+            "--etag-hash=",
+            "--auth-key",
+            "testing,testing",
+        ],
+        port,
+        tmp_path,
     ):
         for as_of in (AS_OF - timedelta(days=1), AS_OF):
             code, output = finished(
