@@ -67,7 +67,7 @@ def _as_spark_text(value: Any) -> Any:
 
 
 class Config(Section):
-    name: str = Field(pattern=r"^\w[\w.\- ]{0,99}$")
+    name: str
     workspace: PathOrUri
     timezone: str = "UTC"
     interval: PeriodText = Period(14, "d")
@@ -137,6 +137,13 @@ class Config(Section):
     def rater(self) -> str | None:
         name = self.rating.model or ("rlt" if self.rated else NO_MODEL)
         return None if name == NO_MODEL else name
+
+    @field_validator("name")
+    @classmethod
+    def _plain_name(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w.\- ]{0,99}", name):
+            raise ValueError("use up to 100 letters, digits, spaces, dots, hyphens and underscores")
+        return name
 
     @field_validator("timezone")
     @classmethod

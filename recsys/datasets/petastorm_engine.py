@@ -3,8 +3,10 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
+from pyarrow.filesystem import DaskFileSystem
 from pyspark.sql import SparkSession
 
 from recsys.storage import Place, is_local, located, url_of
@@ -16,6 +18,22 @@ warnings.filterwarnings("ignore", category=FutureWarning, module="petastorm")
 warnings.filterwarnings("ignore", category=UserWarning, message="pkg_resources is deprecated")
 
 
+class _OldStyleFileSystem(DaskFileSystem):
+    """Petastorm needs pyarrow's old datasets, which only come with this kind of file system."""
+
+    def __init__(self, place: Place) -> None:
+        self.fs = located(place)[0]
+
+    def isdir(self, path: str) -> bool:
+        return self.fs.isdir(path)
+
+    def isfile(self, path: str) -> bool:
+        return self.fs.isfile(path)
+
+    def _isfilestore(self) -> bool:
+        return False
+
+
 @contextmanager
 def materializing(spark: SparkSession, folder: Place, types: Mapping[str, str]) -> Iterator[None]:
     """Parquet written to `folder` inside this context becomes a Petastorm dataset."""
@@ -23,8 +41,8 @@ def materializing(spark: SparkSession, folder: Place, types: Mapping[str, str]) 
     from petastorm.unischema import Unischema, UnischemaField
 
     columns = [UnischemaField(name, np.dtype(kind).type, ()) for name, kind in types.items()]
-    schema, (filesystem, _) = Unischema("Rows", columns), located(folder)
-    factory = None if is_local(folder) else lambda: filesystem
+    schema = Unischema("Rows", columns)
+    factory = None if is_local(folder) else partial(_OldStyleFileSystem, folder)
     with materialize_dataset(spark, url_of(folder), schema, ROW_GROUP_MB, False, factory):
         yield
 
@@ -38,7 +56,7 @@ def read_batches(files: list[Place], columns: list[str]) -> Iterator[Mapping[str
         schema_fields=columns,
         reader_pool_type="dummy",
         shuffle_row_groups=False,
-        filesystem=None if is_local(files[0]) else located(files[0])[0],
+        filesystem=None if is_local(files[0]) else _OldStyleFileSystem(files[0]),
     ) as reader:
         for batch in reader:
             yield batch._asdict()

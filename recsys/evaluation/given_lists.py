@@ -1,5 +1,6 @@
 """The lists of a system that the team already runs, read from a file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -7,10 +8,15 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys.columns import AS_OF, ITEM, RANK, SCORE, USER
 from recsys.errors import InputError
 from recsys.inputs import read_pairs
+from recsys.inputs.names import matches
+from recsys.inputs.times import TimeParser
+from recsys.inputs.values import AmbiguousError, Parsed, parse_numbers
 from recsys.recommender.index import Index
 
 
@@ -23,13 +29,15 @@ class GivenLists:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        rows = read_pairs(path).to_pandas().rename(columns=lambda name: name.strip().lower())
+        table = read_pairs(path)
+        rows = table.select([USER, ITEM]).to_pandas()
+        for name, parse in _PARSERS.items():
+            if found := matches(name, table.column_names):
+                rows[name] = _parsed(path, name, table.column(found[0]).combine_chunks(), parse)
         if order := next((name for name in (RANK, SCORE) if name in rows), None):
-            rows[order] = _parsed(path, rows[order], pd.to_numeric(rows[order], errors="coerce"))
             rows = rows.sort_values(order, ascending=order == RANK, kind="stable")
         if AS_OF in rows:
-            days = pd.to_datetime(rows[AS_OF].str[:10], format="%Y-%m-%d", errors="coerce")
-            rows[AS_OF] = _parsed(path, rows[AS_OF], days).dt.date
+            rows[AS_OF] = pd.to_datetime(rows[AS_OF], unit="us").dt.date
         return cls(path, rows)
 
     @property
@@ -60,10 +68,30 @@ def scores_from(lists: pd.DataFrame, users: np.ndarray, n_items: int) -> np.ndar
     return scores
 
 
-def _parsed(path: Path, texts: pd.Series, values: pd.Series) -> pd.Series:
-    if values.isna().any():
-        expected = "a date such as 2025-01-31" if texts.name == AS_OF else "a number such as 2.5"
-        raise InputError(
-            f"{path}: {texts.name} '{texts[values.isna()].iloc[0]}' is not {expected}."
-        )
-    return values
+def _numbers(cells: pa.Array) -> Parsed:
+    return parse_numbers(cells, None, point_is_decimal=True)
+
+
+def _days(cells: pa.Array) -> Parsed:
+    """An ISO time keeps the day that it was written with, whatever its zone."""
+    dates = pc.replace_substring_regex(cells, r"^(\d{4}-\d\d-\d\d)[T ].*", r"\1")
+    return TimeParser(None, "UTC").parse(dates)
+
+
+_PARSERS = {RANK: _numbers, SCORE: _numbers, AS_OF: _days}
+
+
+def _parsed(
+    path: Path, name: str, cells: pa.Array, parse: Callable[[pa.Array], Parsed]
+) -> np.ndarray:
+    try:
+        parsed = parse(cells)
+        wrong = cells.filter(
+            pc.or_(parsed.values.is_null(), parsed.problems.is_valid())
+        ).to_pylist()
+    except AmbiguousError as error:
+        wrong = [error.value]
+    if wrong:
+        expected = "a date such as 2025-01-31" if name == AS_OF else "a number such as 2.5"
+        raise InputError(f"{path}: {name} '{wrong[0]}' is not {expected}.")
+    return parsed.values.to_numpy()

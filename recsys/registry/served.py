@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from mlflow.exceptions import MlflowException
 
 from recsys import columns as c
-from recsys.errors import InputError
+from recsys.errors import ConfigError, InputError
 from recsys.recommender.fresh_activity import Request
 from recsys.recommender.recommender import ROW, Recommender
 
@@ -29,7 +30,13 @@ class ServedModel:
         self, model_input: pd.DataFrame, params: dict[str, Any] | None = None
     ) -> pd.DataFrame:
         """A row with an `item` gets that pair's rating; any other row gets a list."""
-        top_n = (params or {}).get("top_n")
+        try:
+            return self._answer(model_input, (params or {}).get("top_n"))
+        except (InputError, ConfigError) as error:
+            # MLflow's server passes on the message of its own exceptions only.
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+
+    def _answer(self, model_input: pd.DataFrame, top_n: int | None) -> pd.DataFrame:
         rows = [_given(row) for row in model_input.to_dict("records")]
         if any(c.USER not in row for row in rows):
             raise InputError("Every row needs a user.")

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from pyspark.sql import functions as F
 
-from recsys.errors import InputError
 from recsys.generator.themes import THEME_WORDS
 from recsys.registry.tracker import tracking_uri
 from tests.processes import BIN, free_port, serving
@@ -94,13 +93,14 @@ def test_through_mlflow_models_serve(shop, tmp_path):
         return json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
 
     with serving(command, port, tmp_path, MLFLOW_TRACKING_URI=tracking_uri(shop.config())):
-        known, poster, shopper, pair = answers = ask(asked)
+        answers = ask([{"posts": [], "recent_items": None} | record for record in asked])
         assert [ask([record])[0]["items"] for record in asked] == [
             each["items"] for each in answers
         ]
         with pytest.raises(HTTPError, match="400") as refusal:
             ask([{"user": "a", "posts": ["x"], "source": "foum"}])
         assert "did you mean 'forum'" in refusal.value.read().decode()
+    known, poster, shopper, pair = answers
     assert known["items"] == batch_lists(shop).loc["007", "item"]
     assert (poster["basis"], shopper["basis"]) == ("source", "history")
     assert pair["predicted_ratings"] == pytest.approx([row["predicted_rating"]])
@@ -133,9 +133,9 @@ def test_pairs_get_ratings(shop, model):
 
 
 def test_bad_requests_are_refused(model):
-    with pytest.raises(InputError, match="top_n must be from 1 to 1000"):
+    with pytest.raises(mlflow.MlflowException, match="top_n must be from 1 to 1000"):
         model.predict(pd.DataFrame({"user": ["a"]}), params={"top_n": 10**9})
-    with pytest.raises(InputError, match="did you mean 'forum'"):
+    with pytest.raises(mlflow.MlflowException, match="did you mean 'forum'"):
         model.predict(pd.DataFrame({"user": ["a"], "posts": [["x"]], "source": ["foum"]}))
 
 
