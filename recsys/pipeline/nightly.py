@@ -34,7 +34,7 @@ from recsys.pipeline.pruning import prune
 from recsys.pipeline.publishing import Outcome, Publisher
 from recsys.pipeline.run import Run
 from recsys.pipeline.starting_point import run_to_resume, run_to_start_from
-from recsys.spark import start_spark
+from recsys.spark import release_memory, start_spark
 from recsys.spark.failures import explaining_failures
 from recsys.storage import spark_url
 from recsys.training.artifact import train_and_save
@@ -144,6 +144,7 @@ class _Night:
         record = self.run.record
         start = self.publisher.workspace.find(record.started_from)
         task = Task(self.config, self.store.folder, self.run.model, start.model if start else None)
+        release_memory()
         trained = train_and_save(task, self.runtime, lambda: self.spark)
         record.validation, record.curves = trained.validation, trained.curves
         record.parameters = {"engine": ENGINE, **trained.parameters}

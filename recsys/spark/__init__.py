@@ -61,6 +61,13 @@ def start_spark(log_file: Path, settings: Mapping[str, str] | None = None) -> Sp
     return session
 
 
+def release_memory() -> None:
+    """The JVM keeps the heap that it once needed, which training in this process could use."""
+    if session := SparkSession.getActiveSession():
+        jvm: Any = session._jvm
+        jvm.System.gc()
+
+
 def quieten_spark_submit() -> None:
     """Its JVM would end with lines of its own, after a command that never started a session."""
     if "PYSPARK_GATEWAY_PORT" in os.environ:
