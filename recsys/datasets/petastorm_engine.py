@@ -30,9 +30,6 @@ class _OldStyleFileSystem(DaskFileSystem):
     def isfile(self, path: str) -> bool:
         return self.fs.isfile(path)
 
-    def _isfilestore(self) -> bool:
-        return False
-
 
 @contextmanager
 def materializing(spark: SparkSession, folder: Place, types: Mapping[str, str]) -> Iterator[None]:
