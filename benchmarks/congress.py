@@ -28,7 +28,8 @@ class Congress:
     def config(self, workspace: str, *overrides: str) -> Config:
         paths = [f"inputs.{key}.path={self.folder / name}" for key, name in FILES.items()]
         paths.append(f"inputs.interactions.path={self.scratch / 'sponsorships.csv'}")
-        return load_config(CONF, [f"workspace={self.scratch / workspace}", *paths, *overrides])
+        place = f"workspace={self.scratch / workspace}"
+        return load_config(CONF, [place, "inputs.users=null", *paths, *overrides])
 
     def ndcg(self, model: Place, as_of: date) -> dict[str, float]:
         """By cohort, on the next 14 days. What a new member had signed is dropped from the list."""

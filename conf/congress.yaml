@@ -11,6 +11,9 @@ inputs:
   items: # a bill's title gives it topics, and its date keeps it out of earlier lists
     path: ../data/congress/bills.csv.gz
     columns: { item: bill_id, title: title, text: title, available_from: introduced }
+  users: # everyone here gets a list, even with no signature and no tweet
+    path: ../data/congress/members.csv
+    columns: { user: member_id }
   sources:
     twitter:
       path: ../data/congress/tweets.csv.gz

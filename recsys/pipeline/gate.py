@@ -21,6 +21,7 @@ VOLUME_DAYS = (3, 7, 14)
 VOLUME_BASELINE_DAYS = 56
 VOLUME_LOST_BELOW = 0.2
 MIN_USUAL_VOLUME = 50
+STEADY_WITHIN = 3
 OVERLAP_LOST_BELOW = 0.5
 SAME_LISTS_ABOVE = 0.9
 VARIED_LISTS_BELOW = 0.7
@@ -78,8 +79,11 @@ def _freshness(name: str, network: NetworkHealth) -> Iterator[str]:
     if len(past) < VOLUME_BASELINE_DAYS:
         return
     for days in VOLUME_DAYS:
-        lowest, recent = np.convolve(past, np.ones(days, int), "valid").min(), daily[:days].sum()
-        if lowest >= MIN_USUAL_VOLUME and recent < VOLUME_LOST_BELOW * lowest:
+        stretches, recent = np.convolve(past, np.ones(days, int), "valid"), daily[:days].sum()
+        lowest = stretches.min()
+        # An input that has had deep lulls can have deeper ones.
+        steadiness = min(1, STEADY_WITHIN * lowest / max(np.median(stretches), 1))
+        if lowest >= MIN_USUAL_VOLUME and recent < VOLUME_LOST_BELOW * steadiness * lowest:
             yield (
                 f"{name} lost its usual volume: {recent:,} rows in the last {days} days, "
                 f"where its quietest {days} days had {lowest:,}."

@@ -95,3 +95,9 @@ def test_weekends_and_noise_are_not_refused():
 def test_a_first_run_warns_of_a_source_whose_ids_match_nobody():
     verdict = judge(night(overlap=0), None)
     assert not verdict.refusals and "sources.forum shares no user" in verdict.warnings[0]
+
+
+def test_a_holiday_is_no_alarm_for_an_input_that_has_had_deep_lulls():
+    with_lulls = ([300] * 50 + [35] * 14) * 4
+    assert not judge(night(daily=[5] * 7 + with_lulls), night()).refusals
+    assert judge(night(daily=[1] * 7 + with_lulls), night()).refusals
