@@ -68,7 +68,10 @@ def rater(folder: Path, scratch: Path, seeds: int) -> Iterator[dict]:
         return {"rmse": np.sqrt(np.mean(errors**2))}
 
     return trainings(
-        lambda *more: load_config(conf, [*own, "ranking.model=none", *more]), None, seeds, quality
+        lambda *more: load_config(conf, [*own, "ranking.model=none", "rating.model=rlt", *more]),
+        None,
+        seeds,
+        quality,
     )
 
 
@@ -76,9 +79,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds congress/ and ml-100k/")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", choices=["rater", "ranker"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for model in (rater, ranker):
+            if options.only not in (None, model.__name__):
+                continue
             rows = pd.DataFrame(model(options.folder, Path(scratch), options.seeds))
             print(
                 rows.groupby("workers").agg(["mean", "min", "max"]).round(4).to_string(), flush=True

@@ -54,7 +54,7 @@ def test_what_is_mapped_decides_what_runs(conf, overrides, models):
         ("interval=14", "interval: '14' is not a period"),
         ("timezone=CEST", "timezone: unknown time zone"),
         ("workspace=a[1]", "workspace: .* contains '\\['"),
-        ("workspace=s3://bucket/a", "workspace: .* not a URI"),
+        ("workspace=viewfs://all/a", "workspace: unknown file system"),
         ("rating.model=rlt", "rating.model needs inputs.interactions.columns.rating"),
         ("history=1y", "history needs inputs.interactions.columns.time"),
         ("ranking.model=none", "nothing would run"),
