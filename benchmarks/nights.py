@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="the Congress files")
     parser.add_argument("--first", type=date.fromisoformat, default=date(2021, 10, 11))
     parser.add_argument("--nights", type=int, default=14)
-    parser.add_argument("--compare", type=int, nargs="*", default=[7], help="nights, from 1")
+    parser.add_argument("--compare", type=int, nargs="*", default=[7, 14], help="nights, from 1")
     parser.add_argument("--seeds", type=int, default=3)
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:

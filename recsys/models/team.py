@@ -4,6 +4,7 @@ Every worker must make the same calls in the same order, so a choice that depend
 made from a total, never from one worker's share.
 """
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -14,10 +15,12 @@ if TYPE_CHECKING:
 ValuesT = TypeVar("ValuesT", np.ndarray, "Tensor")
 
 
+@dataclass(frozen=True)
 class Team:
     """One worker on its own. `TorchTeam` is several."""
 
-    rank, size = 0, 1
+    rank: int = 0
+    size: int = 1
 
     @property
     def leads(self) -> bool:

@@ -11,7 +11,7 @@ from recsys.models.team import Team, ValuesT
 
 class TorchTeam(Team):
     def __init__(self, device: str) -> None:
-        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+        super().__init__(distributed.get_rank(), distributed.get_world_size())
         self._device = device
 
     def sum(self, values: ValuesT) -> ValuesT:

@@ -161,7 +161,7 @@ def test_stops_when_validation_stops_improving_and_then_takes_it_in():
 def test_retrieval_keeps_within_what_is_allowed_and_its_recall_is_measured():
     narrow, users = fitted(candidates=12), DATA.users.select(EXISTING)
     assert fitted().curves["retrieval_recall"] == [1]
-    assert 0.5 < narrow.curves["retrieval_recall"][0] < 1
+    assert 0.4 < fitted(candidates=5).curves["retrieval_recall"][0] <= 0.5
     allowed = np.zeros((len(users), DATA.n_items), bool)
     allowed[:, 50:60] = True
     np.testing.assert_allclose(
