@@ -52,6 +52,12 @@ def remove_tree(folder: Place) -> None:
         folder.fs.rm(folder.path, recursive=True)
 
 
+def children(folder: Place) -> list[Place]:
+    """By name; none if there is no such folder."""
+    names = sorted(child.name for child in folder.iterdir()) if folder.exists() else []
+    return [folder / name for name in names]
+
+
 def file_sizes(folder: Place) -> dict[str, int]:
     """Every file under the folder, by relative path, without checksums and writers' markers."""
     filesystem, root = located(folder)

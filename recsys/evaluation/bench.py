@@ -24,6 +24,7 @@ from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
 from recsys.storage import (
     Place,
+    children,
     remove_tree,
     spark_url,
 )
@@ -80,7 +81,7 @@ def open_bench(config: Config, monitor: Monitor) -> Iterator[Bench]:
     with workspace.locked("evaluation"), explaining_failures(workspace.spark_log):
         key = digest(data_fingerprint(config, workspace.spark_log), code_version(*_NOT_IN_FEATURES))
         cache = workspace.folder / "evaluation-cache" / key
-        for other in list(cache.parent.glob("*")):
+        for other in children(cache.parent):
             if other.name != key:
                 remove_tree(other)
         with monitor.stage("Read and check the inputs"):

@@ -15,7 +15,7 @@ from recsys.errors import BusyError, ConfigError, InputError, require_format
 from recsys.pipeline.lease import Lease
 from recsys.pipeline.record import Record
 from recsys.pipeline.run import RECORD, Run
-from recsys.storage import Place, remove_tree, write_atomically
+from recsys.storage import children, remove_tree, write_atomically
 
 FORMAT = 1
 RUN_ID = re.compile(r"\d{8}-\d{6}-\w{5}")
@@ -68,14 +68,16 @@ class Workspace:
 
     def runs(self) -> list[Run]:
         """Oldest first."""
-        return [Run.open(each) for each in self._run_folders() if (each / RECORD).exists()]
+        return [
+            Run.open(each) for each in children(self.folder / "runs") if (each / RECORD).exists()
+        ]
 
     def delete(self, runs: list[Run]) -> None:
         """Records go first, so that a half-deleted run is never taken for a whole one."""
         self._confirm_lease()
         for run in runs:
             (run.folder / RECORD).unlink()
-        for folder in self._run_folders():
+        for folder in children(self.folder / "runs"):
             if RUN_ID.fullmatch(folder.name) and not (folder / RECORD).exists():
                 remove_tree(folder)
 
@@ -115,10 +117,6 @@ class Workspace:
         if live := self.live():
             return live
         raise InputError(f"Nothing is published in {self.folder} yet. Start with `recsys run`.")
-
-    def _run_folders(self) -> list[Place]:
-        runs = self.folder / "runs"
-        return sorted(runs.iterdir(), key=str) if runs.exists() else []
 
     def _confirm_lease(self) -> None:
         if self._lease:
