@@ -4,6 +4,8 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.11
   - openjdk=17
+  # The builds without ICU. ICU needs a newer libstdc++ than the system's, which pip's wheels load first.
+  - libsqlite=*=*_10*
   - conda-pack
   - pip
   - pip:
