@@ -28,7 +28,7 @@ test-slow: install
 
 # The demo from a wheel, outside the checkout, without Petastorm, on the newest of everything.
 test-wheel: java
-	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder" build' EXIT; \
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder" "$(CURDIR)/build"' EXIT; \
 	$(PYTHON) -m venv "$$folder/venv"; PATH="$$folder/venv/bin:$$PATH"; $(call install_torch,pip); \
 	pip wheel -q --no-deps -w "$$folder" .; pip install -q "$$folder"/crossloop-*.whl; \
 	cd "$$folder"; pip list 2>/dev/null | grep -E '^(numpy|pyarrow|pyspark) '; recsys demo
