@@ -41,6 +41,9 @@ class Team:
         """Every worker's rows, one after the other."""
         return rows
 
+    def min(self, values: np.ndarray) -> np.ndarray:
+        return -self.max(-values)
+
     def total(self, number: float | np.number) -> float:
         return float(self.sum(np.array([number], np.float64))[0])
 

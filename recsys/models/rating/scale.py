@@ -26,9 +26,9 @@ class Scale:
 
     @classmethod
     def of(cls, ratings: Ratings, team: Team) -> "Scale":
-        ends = [(sign * ratings.rating).max(initial=-np.inf) for sign in (-1, 1)]
-        minus_low, high = team.max(np.array(ends, np.float64)).tolist()
-        return cls(-minus_low, high)
+        low = team.min(ratings.rating.min(initial=np.inf, keepdims=True))
+        high = team.max(ratings.rating.max(initial=-np.inf, keepdims=True))
+        return cls(low.item(), high.item())
 
     @property
     def star(self) -> float:

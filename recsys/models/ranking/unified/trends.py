@@ -63,12 +63,12 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
     item_age = np.where(np.isfinite(launch), ages(data.timeline, launch), data.timeline.n_intervals)
     idle = item_age.copy()
     np.minimum.at(idle, events.item, age)
-    idle = -team.max(-idle)
-    liked = total(events.weight > 0)
+    idle = team.min(idle)
+    liked, ever = total(events.weight > 0), total(interest)
     columns = [
         *(total(interest * later * decay(age, half)) for half in HALF_LIVES.values()),
         *(over_days(daily * decay(daily_age, HALF_LIVES[name])) for name in STEADY),
-        total(interest),
+        ever,
         total(interest * ~later),
         over_days(daily > 0),
         item_age + 0.1,
@@ -80,7 +80,7 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
     activity -= team.mean(activity[activity > 0])
     of_adopters = total(interest * activity[events.user]) - PRIOR_COUNT
     logs = np.log(np.column_stack(columns))
-    return np.column_stack([logs, of_adopters / (total(interest) + 1)]).astype(np.float32)
+    return np.column_stack([logs, of_adopters / (ever + 1)]).astype(np.float32)
 
 
 def _summed_by(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

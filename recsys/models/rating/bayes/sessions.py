@@ -69,9 +69,8 @@ class Clock(NamedTuple):
     def of(cls, ratings: Ratings, team: Team = ALONE) -> "Clock":
         sessions = Sessions.of(ratings, timed=True)
         features, share = sessions.own_features(), sessions.size / team.count(len(ratings))
-        low, high = (
-            sign * team.max((sign * features).max(axis=0, initial=-np.inf)) for sign in (-1, 1)
-        )
+        low = team.min(features.min(axis=0, initial=np.inf))
+        high = team.max(features.max(axis=0, initial=-np.inf))
         centre = team.sum(share @ features)
         variance = team.sum(share @ (features - centre) ** 2)
         return cls(low, high, centre, np.where(high > low, np.sqrt(variance), 1))
