@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from recsys.models.snapshot import Snapshot
+from recsys.models.snapshot import Events, Snapshot
 
 MIN_USERS = 100
 MAX_USERS = 2000
@@ -35,11 +35,16 @@ def hold_out(data: Snapshot, seed: int) -> Holdout | None:
 
 def choices_after(data: Snapshot, past: Snapshot, later: np.ndarray) -> sparse.csr_array:
     """(users, items): the goal events in the mask `later` that a list made at `past` can hit."""
-    events = data.users.events
+    events, earlier = data.users.events, past.users.events
     available = past.catalogue.available(past.timeline.as_of)
-    chosen = data.users.matrix(data.n_items, later & events.goal & available[events.item]) > 0
-    had = past.users.matrix(data.n_items, past.users.events.had) > 0
-    return sparse.csr_array(chosen > had)
+
+    def pairs(rows: Events, kept: np.ndarray) -> sparse.csr_array:
+        cells = (rows.user[kept], rows.item[kept])
+        return sparse.csr_array((kept[kept], cells), (data.n_users, data.n_items))
+
+    chosen = pairs(events, later & events.goal & available[events.item])
+    chose = np.diff(chosen.indptr) > 0
+    return sparse.csr_array(chosen > pairs(earlier, earlier.had & chose[earlier.user]))
 
 
 def next_choices(data: Snapshot, past: Snapshot, later: np.ndarray) -> Holdout:

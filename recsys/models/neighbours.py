@@ -76,21 +76,28 @@ def _best_in_panel(
     items, neighbours = np.empty(capacity, np.int32), np.empty(capacity, np.int32)
     similarities, counts = np.empty(capacity, np.float32), np.empty(capacity, np.int32)
     shared, touched = np.zeros(len(sizes), np.int32), np.empty(len(sizes) + 1, np.uint32)
-    used = 0
+    # Ranked at the stored precision, so that merging panels gives the same order.
+    jaccard, keys = np.empty(len(sizes), np.float32), np.empty(len(sizes), np.int64)
+    bits, used = jaccard.view(np.int32), 0
     for item in range(len(item_starts) - 1):
-        users, n_touched = item_users[item_starts[item] : item_starts[item + 1]], 0
+        users, n_touched, n_found = item_users[item_starts[item] : item_starts[item + 1]], 0, 0
         for user in users:
             for other in user_items[user_starts[user] : user_starts[user + 1]]:
                 touched[n_touched] = other
                 n_touched += shared[other] == 0
                 shared[other] += 1
-        found = np.sort(touched[:n_touched])
-        found = found[(shared[found] >= min_shared) & (found != item + own_offset)]
-        # Ranked at the stored precision, so that merging panels gives the same order.
-        jaccard = (shared[found] / (len(users) + sizes[found] - shared[found])).astype(np.float32)
-        for place in np.argsort(-jaccard, kind="mergesort")[:keep]:
-            items[used], neighbours[used] = item, found[place]
-            similarities[used], counts[used] = jaccard[place], shared[found[place]]
+        for other in touched[:n_touched]:
+            if shared[other] >= min_shared and other != item + own_offset:
+                jaccard[other] = shared[other] / (len(users) + sizes[other] - shared[other])
+                # A positive float's bits sort as it does, so one number orders by both.
+                keys[n_found] = other - (np.int64(bits[other]) << 32)
+                n_found += 1
+        keys[:n_found].sort()
+        for key in keys[: min(n_found, keep)]:
+            neighbour = key & 0xFFFFFFFF
+            items[used], neighbours[used] = item, neighbour
+            similarities[used], counts[used] = jaccard[neighbour], shared[neighbour]
             used += 1
-        shared[touched[:n_touched]] = 0
+        for other in touched[:n_touched]:
+            shared[other] = 0
     return items[:used], neighbours[:used], similarities[:used], counts[:used]

@@ -101,13 +101,6 @@ def test_a_gpu_trains_the_same_model():
     assert np.array_equal(gpu, again)
 
 
-def test_torchs_thread_count_is_put_back():
-    before = torch.get_num_threads()
-    with chain.torch_threads_for(100):
-        assert torch.get_num_threads() == 1
-    assert torch.get_num_threads() == before
-
-
 def test_prediction_does_not_need_torch():
     code = "import sys, recsys.models.rating.rlt; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

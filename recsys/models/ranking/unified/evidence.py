@@ -21,7 +21,7 @@ from recsys.models.ranking.unified.readings import (
     Readings,
     joined_sources,
 )
-from recsys.models.ranking.unified.trends import ages, decay, item_trends
+from recsys.models.ranking.unified.trends import TRENDS, ages, decay, item_trends
 from recsys.models.snapshot import TARGET, Counts, Events, Snapshot, Timeline, Users
 
 USUAL_WORDS_USERS = 5000
@@ -90,6 +90,10 @@ class Evidence:
             layout[name] = slice(start, start + channel.shape[2])
             start += channel.shape[2]
         return layout
+
+    @cached_property
+    def by_popularity(self) -> np.ndarray:
+        return np.argsort(-self.trends[:, TRENDS.index("count_long")], kind="stable")
 
     def read(self, users: Users) -> Readings:
         return self.reader.read(users, Timeline(self.cutoffs), self.taste)

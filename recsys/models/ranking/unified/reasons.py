@@ -25,8 +25,9 @@ def reasons_for(scorer: Scorer, readings: Readings, items: np.ndarray) -> list[l
     """A reason for each of `items` (users, n)."""
     evidence, networks = scorer.evidence, range(len(readings.words))
     # Only differences within a list mean anything, so scores are taken against popular items.
-    popular = np.argsort(-evidence.trends[:, TRENDS.index("count_long")], kind="stable")
-    compared = np.hstack([items, np.tile(popular[:REFERENCE_ITEMS], (len(items), 1))])
+    compared = np.hstack(
+        [items, np.tile(evidence.by_popularity[:REFERENCE_ITEMS], (len(items), 1))]
+    )
 
     def standing(seen: Readings) -> np.ndarray:
         scores, reference = np.hsplit(scorer.full(seen, compared), [items.shape[1]])
@@ -42,17 +43,16 @@ def reasons_for(scorer: Scorer, readings: Readings, items: np.ndarray) -> list[l
 
     near, rising = _nearest_own(scorer, readings, items), _is_rising(evidence.trends[items])
     topics = _shared_topics(evidence, readings, needed, items)
+    facts = (part.tolist() for part in (personal, needed, topics, near, rising))
+    return [list(map(_reason, *of_user)) for of_user in zip(*facts, strict=True)]
 
-    def reason(user: int, place: int) -> Reason:
-        network, topic = int(needed[user, place]), int(topics[user, place])
-        own = tuple(item for item in near[user, place].tolist() if item != NONE)
-        if personal[user, place] and network != TARGET:
-            return SourceActivity(network, None if topic == NONE else topic)
-        if personal[user, place] and own:
-            return NearItems(own)
-        return Rising() if rising[user, place] else Popular()
 
-    return [[reason(user, place) for place in range(items.shape[1])] for user in range(len(items))]
+def _reason(personal: bool, network: int, topic: int, near: list[int], rising: bool) -> Reason:
+    if personal and network != TARGET:
+        return SourceActivity(network, None if topic == NONE else topic)
+    if personal and (own := tuple(item for item in near if item != NONE)):
+        return NearItems(own)
+    return Rising() if rising else Popular()
 
 
 def _is_rising(trends: np.ndarray) -> np.ndarray:

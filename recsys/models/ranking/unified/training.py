@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recsys.models.adamw import AdamW
 from recsys.models.ranking.losses import attention_loss
 from recsys.models.ranking.unified.examples import Examples
 from recsys.models.ranking.unified.network import Network
 from recsys.models.ranking.unified.scorer import LIST_LENGTH
 from recsys.models.ranking.unified.settings import LOSSES, UnifiedSettings
 from recsys.models.team import Team
+from recsys.models.threads import torch_threads
 
 BATCH = 64
 MIN_BATCH = 8
@@ -33,12 +35,7 @@ class Trainer:
     ) -> None:
         self.network, self.settings, self.device, self.team = network, settings, device, team
         self.item_topics = torch.tensor(item_topics, dtype=torch.float32, device=device)
-        self.optimiser = torch.optim.AdamW(
-            network.parameters(),
-            settings.learning_rate,
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
+        self.optimiser = AdamW(network.parameters(), settings.learning_rate, settings.weight_decay)
         self.average = deepcopy(network).eval()
 
     def calibrate(self, examples: Examples, random: np.random.Generator) -> None:
@@ -51,6 +48,7 @@ class Trainer:
                 head.calibrate(self._tensor(sample).flatten(0, 1).float())
         self.average = deepcopy(self.network).eval()
 
+    @torch_threads(1)
     def epoch(self, examples: Examples, random: np.random.Generator) -> float:
         """One pass. Returns its mean loss."""
         total, order, summed_loss = (
@@ -63,7 +61,6 @@ class Trainer:
         for start in range(0, total, size):
             end = min(start + size, total)
             rows = order[start * len(order) // total : end * len(order) // total]
-            self.optimiser.zero_grad()
             if len(rows):
                 full, helping = self._losses(self.network, examples, rows)
                 ((full + helping) / size).backward()
@@ -77,6 +74,7 @@ class Trainer:
         return self.team.total(summed_loss) / total
 
     @torch.no_grad()
+    @torch_threads(1)
     def validation_loss(self, examples: Examples) -> float:
         team = self.team
         self.average.centre_on(team.gather(examples.topics), team.gather(examples.has_history))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from recsys.models.ranking.popularity import after_launch_day
+from recsys.models.ranking.unified.sparse_rows import row_numbers, summed
 from recsys.models.snapshot import Snapshot, Timeline
 from recsys.models.team import totals_by
 
@@ -22,6 +23,7 @@ TRENDS = (
 )
 PRIOR_COUNT = 0.3
 LONE_INTERVAL_DAYS = 14
+MAX_HALVINGS = 30
 
 
 def ages(timeline: Timeline, time: np.ndarray) -> np.ndarray:
@@ -34,7 +36,7 @@ def ages(timeline: Timeline, time: np.ndarray) -> np.ndarray:
 def decay(age: np.ndarray, half_life: float) -> np.ndarray:
     # Cut to 0 because arithmetic on tiny floats is very slow.
     halvings = (age / half_life).astype(np.float32)
-    return np.exp2(-np.minimum(halvings, 30)) * (halvings < 30)
+    return np.exp2(-np.minimum(halvings, MAX_HALVINGS)) * (halvings < MAX_HALVINGS)
 
 
 def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
@@ -44,29 +46,33 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
     square root of each day's sum, so that many small days outweigh one burst.
     """
     events, later, team = data.users.events, after_launch_day(data), data.team
-    age = ages(data.timeline, events.time)
+    age, item = ages(data.timeline, events.time), events.item.astype(np.intp)
 
-    def total(values: np.ndarray) -> np.ndarray:
-        return team.sum(totals_by(events.item, values, data.n_items)) + PRIOR_COUNT
+    def total(values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return team.sum(totals_by(item[rows], values, data.n_items)) + PRIOR_COUNT
 
     def over_days(values: np.ndarray) -> np.ndarray:
         return totals_by(daily_item, values, data.n_items) + PRIOR_COUNT
 
-    day = np.floor(events.time).astype(np.int64)
-    own_days = _summed_by(day * data.n_items + events.item, interest * later)
-    item_days, daily = _summed_by(*map(team.gather, own_days))
-    daily = np.sqrt(daily)
-    daily_age, daily_item = ages(data.timeline, item_days // data.n_items), item_days % data.n_items
+    def decayed(half_life: float) -> np.ndarray:
+        rows = np.flatnonzero(later & (age < half_life * MAX_HALVINGS))
+        return total(interest[rows] * decay(age[rows], half_life), rows)
+
+    by_day = _daily_sums(data.n_items, np.floor(events.time), events.item, interest * later)
+    if team.size > 1:
+        by_day = _daily_sums(data.n_items, *map(team.gather, by_day))
+    day, daily_item, sums = by_day
+    daily, daily_age = np.sqrt(sums, dtype=np.float64), ages(data.timeline, day)
 
     # With neither a date nor an event, an item has gone unnoticed for as long as there are records.
     launch = data.catalogue.launch
     item_age = np.where(np.isfinite(launch), ages(data.timeline, launch), data.timeline.n_intervals)
     idle = item_age.copy()
-    np.minimum.at(idle, events.item, age)
+    np.minimum.at(idle, item, age)
     idle = team.min(idle)
     liked, ever = total(events.weight > 0), total(interest)
     columns = [
-        *(total(interest * later * decay(age, half)) for half in HALF_LIVES.values()),
+        *map(decayed, HALF_LIVES.values()),
         *(over_days(daily * decay(daily_age, HALF_LIVES[name])) for name in STEADY),
         ever,
         total(interest * ~later),
@@ -83,6 +89,14 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
     return np.column_stack([logs, of_adopters / (ever + 1)]).astype(np.float32)
 
 
-def _summed_by(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    distinct, group = np.unique(keys, return_inverse=True)
-    return distinct, totals_by(group, values, len(distinct))
+def _daily_sums(
+    n_items: int, day: np.ndarray, item: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same columns, with one row per day and item whose sum is positive."""
+    first, last = (day.min(), day.max()) if len(day) else (0, 0)
+    n_days = int(last - first) + 1
+    # NumPy sorts narrow integers in linear time.
+    offset = (day - first).astype(np.min_scalar_type(n_days))
+    order = np.argsort(offset, kind="stable")
+    sums = summed(offset[order], item[order], values[order], (n_days, n_items))
+    return np.float64(first) + row_numbers(sums), sums.indices.astype(np.int32), sums.data

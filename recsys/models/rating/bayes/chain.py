@@ -5,8 +5,6 @@ Ratings are standardised, and are normal around the estimate of `posterior` with
 session's offset has the prior N(0, 1 / (τ α g_u)). The vectors have the prior of `prior`.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import ModuleType
 
 import numpy as np
@@ -21,6 +19,7 @@ from recsys.models.rating.bayes.layout import Given, Layout
 from recsys.models.rating.bayes.posterior import Posterior
 from recsys.models.rating.bayes.prior import NeighbourhoodPrior
 from recsys.models.rating.bayes.sessions import Clock, Sessions
+from recsys.models.threads import torch_threads
 
 START_SPREAD = 0.1
 START_NOISE_PRECISION = 1.5
@@ -38,17 +37,6 @@ PLAIN_SWEEPS = 3
 
 def backend_for(device: torch.device) -> ModuleType:
     return compiled if device.type == "cpu" else batched
-
-
-@contextmanager
-def torch_threads_for(n_ratings: int) -> Iterator[None]:
-    """Torch's threads spin between short operations, which stalls a sweep on a busy machine."""
-    available = torch.get_num_threads()
-    torch.set_num_threads(min(available, 1 + n_ratings // RATINGS_PER_TORCH_THREAD))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(available)
 
 
 class Side:
@@ -135,7 +123,7 @@ class Chain:
 
     def sweep(self, keep: bool) -> float:
         """Draw everything once and return the sample's training RMSE. `keep` averages it in."""
-        with torch_threads_for(len(self.rating)):
+        with torch_threads(1 + len(self.rating) // RATINGS_PER_TORCH_THREAD):
             return self._sweep(keep)
 
     def _sweep(self, keep: bool) -> float:
