@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from watching import watching
+from watching import Usage, watching
 
 from recsys.config.loading import load_config
 from recsys.metrics import accuracy
@@ -18,20 +18,22 @@ from recsys.metrics.statistics import compare
 from recsys.pipeline.workspace import Workspace
 
 ROOT, AS_OF = Path(__file__).parents[1], "2002-06-01"
+COLUMNS = ["user", "item", "rating", "time"]
+SAMPLE_SECONDS = 3  # sampling memory slows the job
 SUBMIT = ["spark-submit", "--driver-memory", "4g"]
 LOCAL = ["spark.driver.host=127.0.0.1", "spark.ui.enabled=false", "spark.sql.shuffle.partitions=4"]
 
 
-def timed(*arguments: object) -> tuple[float, str]:
+def timed(*arguments: object) -> Usage:
     settings = [part for setting in LOCAL for part in ("--conf", setting)]
     job = subprocess.Popen(
         [*SUBMIT, *settings, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
-    with watching(job.pid) as usage:
+    with watching(job.pid, every=SAMPLE_SECONDS) as usage:
         output = job.communicate()[0].decode()
     if job.returncode:
         raise SystemExit(output[-2000:])
-    return usage.seconds, str(usage)
+    return usage
 
 
 def ndcg(table: Path, liked: pd.Series) -> np.ndarray:
@@ -41,37 +43,46 @@ def ndcg(table: Path, liked: pd.Series) -> np.ndarray:
     return accuracy.ndcg(np.array(hits), liked.map(len).to_numpy())
 
 
+def crossloop(file: Path, folder: Path, settings: list[str]) -> tuple[Usage, Path]:
+    """A first night in a new workspace, up to the published table and the registered model."""
+    conf = ROOT / "conf" / "ml-1m.yaml"
+    overrides = [f"workspace={folder}", f"inputs.interactions.path={file}"]
+    overrides += ["inputs.items=null", "rating.model=none", *settings]
+    options = [f"--as-of={AS_OF}", *(f"--set={each}" for each in overrides)]
+    usage = timed(ROOT / "jobs" / "nightly.py", conf, *options)
+    live = Workspace(load_config(conf, overrides)).require_live()
+    stages = ", ".join(f"{name} {taken:.1f}" for name, taken in live.record.seconds.items())
+    print(f"Crossloop: {usage}; stages: {stages}", flush=True)
+    return usage, Path(live.table("recommendations"))
+
+
+def spark_als(file: Path, folder: Path) -> tuple[Usage, Path]:
+    usage = timed(ROOT / "benchmarks" / "peers" / "spark_als_job.py", file, folder)
+    print(f"Spark ALS: {usage}", flush=True)
+    return usage, folder
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds ml-1m/")
+    parser.add_argument("--rounds", type=int, default=3, help="each runs both, in turn")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     lines = pd.Series((options.folder / "ml-1m" / "ratings.dat").read_text().splitlines())
-    ratings = (
-        lines.str.split("::", expand=True)
-        .astype(int)
-        .set_axis(["user", "item", "rating", "time"], axis=1)
-    )
+    ratings = lines.str.split("::", expand=True).astype(int).set_axis(COLUMNS, axis=1)
     before = ratings["time"] < pd.Timestamp(AS_OF).timestamp()
     known = ratings[["user", "item"]].isin(ratings[before].to_dict("list")).all(axis=1)
     liked = ratings[~before & known].query("rating >= 3").groupby("user")["item"].agg(list)
     with tempfile.TemporaryDirectory() as folder:
-        file, conf = Path(folder, "ratings.dat"), ROOT / "conf" / "ml-1m.yaml"
+        file, ratios = Path(folder, "ratings.dat"), []
         file.write_text("\n".join(lines[before]))
-        overrides = [f"workspace={folder}/workspace", f"inputs.interactions.path={file}"]
-        overrides += ["inputs.items=null", "rating.model=none", *options.set]
-        ours = timed(ROOT / "jobs" / "nightly.py", conf, *(f"--set={each}" for each in overrides))
-        theirs = timed(ROOT / "benchmarks" / "peers" / "spark_als_job.py", file, f"{folder}/als")
-        live = Workspace(load_config(conf, overrides)).require_live()
-        found = [
-            ndcg(Path(table), liked) for table in (live.table("recommendations"), f"{folder}/als")
-        ]
-    print(
-        f"Crossloop: {ours[1]}\n  by stage:",
-        {name: round(taken, 1) for name, taken in live.record.seconds.items()},
-    )
-    print(f"Spark ALS: {theirs[1]}\nSpark ALS takes × {theirs[0] / ours[0]:.2f}")
-    print("NDCG@10:", compare(found[0], found[1], liked.index.to_numpy()))
+        for number in range(options.rounds):
+            ours, our_lists = crossloop(file, Path(folder, f"ours-{number}"), options.set)
+            theirs, their_lists = spark_als(file, Path(folder, f"als-{number}"))
+            ratios.append(theirs.seconds / ours.seconds)
+        found = compare(ndcg(our_lists, liked), ndcg(their_lists, liked), liked.index.to_numpy())
+    print(f"Spark ALS takes × {np.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+    print("NDCG@10:", found)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 
 import psutil
 
-SAMPLE_SECONDS = 0.5
-
 
 @dataclass
 class Usage:
@@ -25,7 +23,9 @@ class Usage:
 
 
 @contextmanager
-def watching(pid: int | None = None, phase: Callable[[], str] = str) -> Iterator[Usage]:
+def watching(
+    pid: int | None = None, phase: Callable[[], str] = str, every: float = 0.5
+) -> Iterator[Usage]:
     """That process, by default this one, and its descendants. `phase` labels the driver's peak."""
     usage, done, root = Usage(), threading.Event(), psutil.Process(pid)
 
@@ -39,7 +39,7 @@ def watching(pid: int | None = None, phase: Callable[[], str] = str) -> Iterator
         usage.peaks["all"] = max(usage.peaks["all"], total)
 
     def watch() -> None:
-        while not done.wait(SAMPLE_SECONDS):
+        while not done.wait(every):
             with suppress(psutil.Error):
                 sample()
 

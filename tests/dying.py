@@ -13,7 +13,8 @@ from datetime import date
 
 from recsys.config.loading import load_config
 from recsys.pipeline.monitor import Monitor
-from recsys.pipeline.nightly import STAGES, run_nightly
+from recsys.pipeline.nightly import run_nightly
+from recsys.pipeline.steps import STAGES
 from recsys.pipeline.workspace import Workspace
 
 

@@ -9,8 +9,8 @@ from datetime import timedelta
 import pytest
 
 from recsys.errors import CrossloopError, RefusedError
-from recsys.pipeline.nightly import STAGES
 from recsys.pipeline.publishing import Publisher
+from recsys.pipeline.steps import STAGES
 from recsys.pipeline.workspace import Workspace
 from recsys.registry.tracker import Tracker
 from tests.processes import ROOT, finished, free_port, mlflow_server, started

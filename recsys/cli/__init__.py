@@ -1,5 +1,7 @@
 """The `recsys` command, and the entry points of the spark-submit scripts."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 
@@ -9,6 +11,7 @@ from recsys.cli import comparing, operating, reading, running, starting
 from recsys.cli.display import say
 from recsys.errors import CrossloopError, without_passwords
 
+NEW_OBJECTS_PER_COLLECTION = 50_000
 COMMANDS: list[Callable[..., None]] = [
     running.demo,
     starting.init,
@@ -39,6 +42,9 @@ def job(stage: str | None = None) -> None:
 
 
 def _invoke(commands: Sequence[Callable[..., None]], arguments: list[str] | None) -> None:
+    # Torch and MLflow bring a million objects, and walking them often, and at exit, costs seconds.
+    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     app = typer.Typer(
         help="Crossloop: a nightly batch recommender.",
         no_args_is_help=True,

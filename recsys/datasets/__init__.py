@@ -11,10 +11,9 @@ from importlib.util import find_spec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys.columns import USER
 from recsys.errors import CrossloopError
 from recsys.recommender.state import BUCKET, join_parts
 from recsys.storage import Place, file_sizes, read_table, remove_tree, spark_url
@@ -31,17 +30,16 @@ def write_dataset(
     rows: DataFrame,
     folder: Place,
     types: Mapping[str, str],
-    n_buckets: int | None = None,
+    bucket: Column | None = None,
     order: Sequence[str] = (),
 ) -> int:
-    """Returns the row count. With `n_buckets`, a bucket of users is one file, sorted by `order`."""
+    """Returns the row count. A partition writes one file per `bucket`, sorted by `order`."""
     remove_tree(folder)
     rows = rows.select(*(F.col(name).cast(_SPARK_TYPES[kind]) for name, kind in types.items()))
     writer = rows.write
-    if n_buckets:
-        bucketed = rows.withColumn(BUCKET, F.col(USER) % n_buckets)
-        in_order = bucketed.repartition(BUCKET)
-        writer = in_order.sortWithinPartitions(BUCKET, *order).write.partitionBy(BUCKET)
+    if bucket is not None:
+        in_order = rows.withColumn(BUCKET, bucket).sortWithinPartitions(BUCKET, *order)
+        writer = in_order.write.partitionBy(BUCKET)
     describing: AbstractContextManager[None] = nullcontext()
     if ENGINE == "petastorm":
         from recsys.datasets.petastorm_engine import materializing

@@ -6,16 +6,20 @@ from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
-from pyarrow.filesystem import DaskFileSystem
+from pyarrow.filesystem import DaskFileSystem, LocalFileSystem
 from pyspark.sql import SparkSession
 
 from recsys.storage import Place, is_local, located, url_of
+
+with warnings.catch_warnings(action="ignore"):
+    from petastorm import make_batch_reader
+    from petastorm.etl.dataset_metadata import materialize_dataset
+    from petastorm.unischema import Unischema, UnischemaField
 
 ROW_GROUP_MB = 32
 
 # Petastorm calls pyarrow's older API throughout, which users can do nothing about.
 warnings.filterwarnings("ignore", category=FutureWarning, module="petastorm")
-warnings.filterwarnings("ignore", category=UserWarning, message="pkg_resources is deprecated")
 
 
 class _OldStyleFileSystem(DaskFileSystem):
@@ -34,19 +38,15 @@ class _OldStyleFileSystem(DaskFileSystem):
 @contextmanager
 def materializing(spark: SparkSession, folder: Place, types: Mapping[str, str]) -> Iterator[None]:
     """Parquet written to `folder` inside this context becomes a Petastorm dataset."""
-    from petastorm.etl.dataset_metadata import materialize_dataset
-    from petastorm.unischema import Unischema, UnischemaField
-
     columns = [UnischemaField(name, np.dtype(kind).type, ()) for name, kind in types.items()]
     schema = Unischema("Rows", columns)
-    factory = None if is_local(folder) else partial(_OldStyleFileSystem, folder)
+    # With Petastorm's default for local files, each task would spend a second importing it.
+    factory = LocalFileSystem if is_local(folder) else partial(_OldStyleFileSystem, folder)
     with materialize_dataset(spark, url_of(folder), schema, ROW_GROUP_MB, False, factory):
         yield
 
 
 def read_batches(files: list[Place], columns: list[str]) -> Iterator[Mapping[str, np.ndarray]]:
-    from petastorm import make_batch_reader
-
     # The thread pool can end early without an error, so read on this thread.
     with make_batch_reader(
         [url_of(file) for file in files],

@@ -25,7 +25,6 @@ from recsys.models.snapshot import Snapshot
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.monitor import Monitor
 from recsys.recommender.index import NUMBER
-from recsys.recommender.state import RATINGS
 from recsys.storage import (
     Place,
     remove_tree,
@@ -51,8 +50,8 @@ class Fold:
         return isinstance(self.split, Window)
 
     def prepare(self, for_ratings: bool) -> None:
-        own = ["neighbourhoods"] if for_ratings else ["topics", "intervals"]
-        self._build("index", "ratings", *own)
+        own = ["ratings", "neighbourhoods"] if for_ratings else ["topics", "intervals"]
+        self._build("index", *own)
 
     @cached_property
     def store(self) -> FeatureStore:
@@ -75,7 +74,7 @@ class Fold:
         `chosen` is true for a goal event among the test rows, and false for an item that the
         user had in a row that is hidden from the models.
         """
-        self._build("index", "ratings")
+        self._build("index")
         return self._numbered(self._kept("choices", self._choices)).query("user >= 0 and item >= 0")
 
     @cached_property
@@ -122,16 +121,13 @@ class Fold:
 
     def _choices(self) -> DataFrame:
         rows, rules = self._marked(), self.config.feedback
-        learned = self.store.frame(rows.sparkSession, RATINGS)
-        lowest = feedback.lowest_like(learned, rules) if self.config.rated else None
         tested = rows.where("tested")
-        disliked = feedback.disliked_pairs(feedback.latest_ratings(tested), lowest)
-        chosen = feedback.daily_events(tested, disliked, rules).where("goal")
+        chosen = feedback.daily_events(tested, rules, self._stages.lowest_like).where("goal")
         earlier = rows.where("NOT tested")
         unseen = earlier.join(self._hidden, USER, "semi").unionByName(
             earlier.where(self._is_new_item)
         )
-        had = feedback.daily_events(unseen, disliked.limit(0), rules).where("had")
+        had = feedback.daily_events(unseen, rules, None).where("had")
         return chosen.select(USER, ITEM, F.lit(True).alias("chosen")).union(
             had.select(USER, ITEM, F.lit(False))
         )

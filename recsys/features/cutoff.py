@@ -29,7 +29,8 @@ class Visible:
 
 
 def local_days(column: str, timezone: str) -> Column:
-    return F.unix_micros(F.from_utc_timestamp(column, timezone)) / MICROSECONDS_PER_DAY
+    local = F.col(column) if timezone == "UTC" else F.from_utc_timestamp(column, timezone)
+    return F.unix_micros(local) / MICROSECONDS_PER_DAY
 
 
 def day_after_newest(interactions: DataFrame, config: Config) -> date:

@@ -47,7 +47,8 @@ def build_index(visible: Visible, config: Config, as_of: date) -> Index:
             f"The user '{row[USER]}' has {row['rows']:,} rows, over the limit of "
             f"{MAX_ROWS_PER_USER:,}. If it is a bot or all guests, leave it out with `where`."
         )
-    if visible.interactions.where(IN_HISTORY).isEmpty():
+    items = _catalogue(visible, config, as_of).toArrow()
+    if not pc.any(items[IN_HISTORY]).as_py():
         raise InputError(
             f"inputs.interactions has no row before {as_of}"
             + (f" and within history: {config.history}." if config.history else ".")
@@ -55,7 +56,6 @@ def build_index(visible: Visible, config: Config, as_of: date) -> Index:
     timeline = Timeline.untimed()
     if config.timed:
         timeline = timeline_back_from(as_of, config.interval, np.nanmin(users[TIME].to_numpy()))
-    items = _catalogue(visible, config, as_of).toArrow()
     _check_item_ids(items)
     return Index(
         as_of,
@@ -63,7 +63,7 @@ def build_index(visible: Visible, config: Config, as_of: date) -> Index:
         config.timezone,
         list(config.inputs.sources),
         _number(users.drop_columns([TIME, "rows"]), USER),
-        _number(items.drop_columns(["listed", "chosen"]), ITEM),
+        _number(items.drop_columns(["listed", "chosen", IN_HISTORY]), ITEM),
         [(match.user, match.item) for match in config.rules.match],
         config.rules.cap,
     )
@@ -87,7 +87,9 @@ def with_network_numbers(posts: DataFrame, sources: list[str]) -> DataFrame:
 def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
     today, stated, first = day_number(as_of), F.col(AVAILABLE_FROM), F.col("first")
     events = visible.interactions.groupBy(ITEM).agg(
-        F.floor(F.min(TIME)).alias("first"), F.max(TIME).alias("last")
+        F.floor(F.min(TIME)).alias("first"),
+        F.max(TIME).alias("last"),
+        F.bool_or(IN_HISTORY).alias(IN_HISTORY),
     )
     items = visible.items.withColumn("listed", F.lit(True)).join(events, ITEM, "full")
     start = F.coalesce(stated, F.when(F.col("listed"), -inf), first)
@@ -112,6 +114,7 @@ def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
         *_attributes(config.rules.item_attributes),
         "listed",
         first.isNotNull().alias("chosen"),
+        IN_HISTORY,
     )
 
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 from scipy import sparse
 
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, SIMILARITY, TIME, USER
@@ -67,9 +69,16 @@ class FeatureStore:
     def dataset(self, name: str) -> Place:
         return self.folder / "datasets" / name
 
-    def write(self, name: str, rows: DataFrame) -> None:
-        n_buckets = self.index.n_buckets if name in _USER_ORDER else None
-        write_dataset(rows, self.dataset(name), _TYPES[name], n_buckets, _USER_ORDER.get(name, ()))
+    @property
+    def bucket(self) -> Column:
+        return F.col(USER) % self.index.n_buckets
+
+    def write(self, name: str, rows: DataFrame, in_buckets: bool = False) -> None:
+        """`in_buckets`: the rows are partitioned by `bucket` already, which spares a shuffle."""
+        bucket = self.bucket if name in _USER_ORDER else None
+        if bucket is not None and not in_buckets:
+            rows = rows.repartition(bucket)
+        write_dataset(rows, self.dataset(name), _TYPES[name], bucket, _USER_ORDER.get(name, ()))
 
     def frame(self, spark: SparkSession, name: str) -> DataFrame:
         return open_dataset(spark, self.dataset(name), _TYPES[name])
@@ -81,7 +90,8 @@ class FeatureStore:
         return spark.read.schema(_DAILY_SCHEMAS[name]).parquet(spark_url(self.folder / name))
 
     def items(self, spark: SparkSession) -> DataFrame:
-        return spark.read.parquet(spark_url(self.folder / ITEMS_FILE))
+        schema = from_arrow_schema(self.index.items.schema)  # inferring it would take a Spark job
+        return spark.read.schema(schema).parquet(spark_url(self.folder / ITEMS_FILE))
 
     def snapshot(self, team: Team = ALONE) -> Snapshot:
         """With this worker's share of the users."""

@@ -57,7 +57,7 @@ def in_chunks(rows: Iterable[Row | BrokenRow], positions: Mapping[Column, int]) 
         else:
             numbers.append(row[0])
             characters += row[1]
-            cells.append(row[2])
+            cells.append(tuple(row[2]))  # the garbage collector would keep walking lists
         if len(numbers) == CHUNK_ROWS or characters > CHUNK_CHARACTERS:
             yield chunk()
             cells, numbers, broken, characters = [], [], [], 0

@@ -46,6 +46,12 @@ class FeatureStages:
             self._numbered(self.visible.items, ITEM),
         )
 
+    @cached_property
+    def lowest_like(self) -> float | None:
+        if not self.config.rated:
+            return None
+        return feedback.lowest_like(self.visible.interactions, self.config.feedback)
+
     def index(self) -> None:
         ids.build_index(self.visible, self.config, self.as_of).save(self.store.folder)
 
@@ -74,13 +80,14 @@ class FeatureStages:
         store.write_daily(DAILY_COUNTS, counts.unionByName(kept) if earlier else counts)
 
     def ratings(self) -> None:
-        if self.config.rated:
-            interactions = self._numbered(self.visible.interactions, USER, ITEM)
-            self.store.write(RATINGS, feedback.latest_ratings(interactions))
+        ratings = feedback.latest_ratings(self._interactions, self.store.bucket)
+        self.store.write(RATINGS, ratings, in_buckets=True)
 
     def intervals(self) -> None:
-        """Write the events per day, which need the ratings, and the counts per interval."""
-        self._write_events()
+        """Write the events per day, and the counts per interval."""
+        rules, bucket = self.config.feedback, self.store.bucket
+        events = feedback.daily_events(self._interactions, rules, self.lowest_like, bucket)
+        self.store.write(EVENTS, events, in_buckets=True)
         if not self.store.text_model.terms:
             return
         spark, timeline = self.inputs.interactions.sparkSession, self.store.index.timeline
@@ -99,18 +106,14 @@ class FeatureStages:
         keep = max(NEIGHBOURS_FOR_SIMILAR_ITEMS, self.config.top_n)
         keep = settings.keep or (NEIGHBOURS_FOR_RATINGS if self.for_ratings else keep)
         min_shared = 1 if self.for_ratings else settings.min_shared_users
-        pairs = self._numbered(self.visible.interactions.where(IN_HISTORY), USER, ITEM)
+        pairs = self._interactions.where(IN_HISTORY)
         shape, scratch = (len(index.users), len(index.items)), self.store.folder / "pairs"
         self.store.write(NEIGHBOURS, top_neighbours(pairs, shape, keep, min_shared, scratch))
         remove_tree(scratch)
 
-    def _write_events(self) -> None:
-        rules = self.config.feedback
-        interactions = self._numbered(self.visible.interactions, USER, ITEM)
-        ratings = self.store.frame(interactions.sparkSession, RATINGS)
-        lowest = feedback.lowest_like(ratings, rules) if self.config.rated else None
-        disliked = feedback.disliked_pairs(ratings, lowest)
-        self.store.write(EVENTS, feedback.daily_events(interactions, disliked, rules))
+    @cached_property
+    def _interactions(self) -> DataFrame:
+        return self._numbered(self.visible.interactions, USER, ITEM)
 
     def _numbered(self, rows: DataFrame, *columns: str) -> DataFrame:
         return ids.with_numbers(rows, self.store.folder, *columns)

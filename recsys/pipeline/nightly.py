@@ -9,11 +9,12 @@ Between refits, topics and training start from the live run.
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys import columns as c
@@ -34,22 +35,14 @@ from recsys.pipeline.pruning import prune
 from recsys.pipeline.publishing import Outcome, Publisher
 from recsys.pipeline.run import Run
 from recsys.pipeline.starting_point import run_to_resume, run_to_start_from
+from recsys.pipeline.steps import STAGES, unfinished_steps
 from recsys.spark import release_memory, start_spark
+from recsys.spark.background import in_background
 from recsys.spark.failures import explaining_failures
 from recsys.storage import spark_url
 from recsys.training.artifact import train_and_save
 from recsys.training.setup import check_models, runtime_for
 from recsys.training.task import Task
-
-STAGES = {
-    "ingest": "Read and check the inputs",
-    "topics": "Fit and infer topics",
-    "intervals": "Bucket activity into intervals",
-    "neighbourhoods": "Find Jaccard neighbourhoods",
-    "train": "Train and validate",
-    "score": "Make the lists",
-    "publish": "Check and register the model",
-}
 
 
 @dataclass(frozen=True)
@@ -75,14 +68,17 @@ def run_nightly(
     as_of = as_of or (None if config.timed else config.today)
     with workspace.locked():
         key = run_key(config, as_of, workspace.spark_log)
+        run = None if full else run_to_resume(workspace, key)
+        if run is None:
+            with monitor.stage("Start Spark and MLflow"):
+                _start_spark_and_mlflow(config, publisher)
         publisher.prepare()
-        run = (None if full else run_to_resume(workspace, key)) or workspace.new_run(key, full)
+        run = run or workspace.new_run(key, full)
         prune(workspace, publisher.tracker, config.keep_runs, run)
         night = _Night(config, publisher, run, as_of, runtime)
-        for name in list(STAGES)[: list(STAGES).index(until) + 1]:
-            if name not in run.record.seconds:
-                with monitor.stage(STAGES[name]):
-                    night.do(name)
+        for stages in unfinished_steps(config, run, until):
+            with monitor.stage("; ".join(STAGES[name] for name in stages)):
+                night.do(*stages)
         if until != "publish":
             return Result(run, Outcome.PARTIAL)
         try:
@@ -90,6 +86,15 @@ def run_nightly(
             return Result(Run.open(run.folder), outcome)
         finally:
             prune(workspace, publisher.tracker, config.keep_runs, run)
+
+
+def _start_spark_and_mlflow(config: Config, publisher: Publisher) -> None:
+    """Each takes seconds, one in the JVM and one in Python."""
+    log = publisher.workspace.spark_log
+    with ThreadPoolExecutor(1) as pool, explaining_failures(log):
+        connecting = pool.submit(lambda: publisher.tracker)
+        start_spark(log, config.spark_settings)
+        connecting.result()
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,19 @@ class _Night:
     as_of: date | None
     runtime: Runtime
 
-    def do(self, stage: str) -> None:
+    def do(self, stage: str, beside: str | None = None) -> None:
+        """Neither stage counts as finished until both are, since both write to the run's folder."""
+        if beside:
+            with in_background(self.spark, partial(self._timed, beside)) as other:
+                own = self._timed(stage)
+            seconds = {beside: other.result(), stage: own}
+        else:
+            seconds = {stage: self._timed(stage)}
+        self.run.take_inventory()
+        self.run.record.seconds.update(seconds)
+        self.run.save()
+
+    def _timed(self, stage: str) -> float:
         action: Callable[[], None] = getattr(self, stage)
         started, record = time.monotonic(), self.run.record
         try:
@@ -109,9 +126,7 @@ class _Night:
                     action()
         except TrainingError as error:
             record.failure = str(error)
-        self.run.take_inventory()
-        record.seconds[stage] = time.monotonic() - started
-        self.run.save()
+        return time.monotonic() - started
 
     def ingest(self) -> None:
         config, record = self.config, self.run.record
@@ -134,11 +149,16 @@ class _Night:
         self.features.topics(FeatureStore(start.features) if start else None)
 
     def intervals(self) -> None:
-        self.features.ratings()
+        if self.config.rater:
+            self.features.ratings()
         self.features.intervals()
 
     def neighbourhoods(self) -> None:
         self.features.neighbourhoods()
+        top_n, min_shared = self.config.top_n, self.config.neighbourhoods.min_shared_users
+        self._write(
+            c.SIMILAR_ITEMS, scoring.similar_items(self.spark, self.store, top_n, min_shared)
+        )
 
     def train(self) -> None:
         record = self.run.record
@@ -151,21 +171,21 @@ class _Night:
 
     def score(self) -> None:
         config, spark, store, run = self.config, self.spark, self.store, self.run
-        min_shared = config.neighbourhoods.min_shared_users
-        tables = {c.SIMILAR_ITEMS: scoring.similar_items(spark, store, config.top_n, min_shared)}
         if store.text_model.n_topics:
-            tables[c.ITEM_TOPICS] = scoring.item_topics(spark, store)
+            self._write(c.ITEM_TOPICS, scoring.item_topics(spark, store))
         if config.ranker:
-            tables[c.RECOMMENDATIONS] = scoring.recommendations(spark, run.model)
-        stamp = {c.RUN_ID: F.lit(run.id), c.AS_OF: F.lit(run.record.as_of)}
-        for name, rows in tables.items():
-            rows.withColumns(stamp).write.mode("overwrite").parquet(spark_url(run.table(name)))
-        if config.ranker:
-            lists = spark.read.parquet(spark_url(run.table(c.RECOMMENDATIONS)))
+            lists = self._write(c.RECOMMENDATIONS, scoring.recommendations(spark, run.model))
             run.record.lists = health.list_health(lists, run.model, config.top_n)
 
     def publish(self) -> None:
         self.publisher.check_and_register(self.run)
+
+    def _write(self, table: str, rows: DataFrame) -> DataFrame:
+        """Returns the table as written."""
+        url, record = spark_url(self.run.table(table)), self.run.record
+        rows = rows.withColumns({c.RUN_ID: F.lit(record.run_id), c.AS_OF: F.lit(record.as_of)})
+        rows.write.mode("overwrite").parquet(url)
+        return self.spark.read.schema(rows.schema).parquet(url)
 
     @cached_property
     def spark(self) -> SparkSession:

@@ -1,14 +1,18 @@
 """Delete old runs and logs."""
 
+from typing import TYPE_CHECKING
+
 from recsys.pipeline.run import Run
 from recsys.pipeline.workspace import Workspace
-from recsys.registry.tracker import Tracker
+
+if TYPE_CHECKING:
+    from recsys.registry.tracker import Tracker
 
 KEPT_UNFINISHED = 2
 KEPT_LOGS = 30
 
 
-def prune(workspace: Workspace, tracker: Tracker, keep_runs: int, tonight: Run) -> None:
+def prune(workspace: Workspace, tracker: "Tracker", keep_runs: int, tonight: Run) -> None:
     """Keeps the newest finished runs, the live one, the one before it, and any to be resumed."""
     runs, pointer = workspace.runs(), workspace.pointer()
     finished = [run.id for run in runs if run.record.mlflow_run]

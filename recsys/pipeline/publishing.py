@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from recsys import targets
 from recsys.config.job import Config
@@ -12,7 +13,9 @@ from recsys.pipeline.gate import broken_output, judge
 from recsys.pipeline.registering import register
 from recsys.pipeline.run import OUTPUTS, Run
 from recsys.pipeline.workspace import Pointer, Workspace
-from recsys.registry.tracker import Tracker
+
+if TYPE_CHECKING:
+    from recsys.registry.tracker import Tracker
 
 
 class Outcome(StrEnum):
@@ -31,7 +34,9 @@ class Publisher:
         self.config, self.workspace = config, Workspace(config)
 
     @cached_property
-    def tracker(self) -> Tracker:
+    def tracker(self) -> "Tracker":
+        from recsys.registry.tracker import Tracker  # slow to import; see the nightly job
+
         return Tracker(self.config)
 
     def check_and_register(self, run: Run) -> None:

@@ -1,15 +1,19 @@
 """Write a finished run's report, and log the run and its model to MLflow."""
 
+from typing import TYPE_CHECKING
+
 from recsys.config.job import Config
 from recsys.pipeline.gate import broken_output
 from recsys.pipeline.run import Run
 from recsys.pipeline.tables import sample_lists
 from recsys.recommender.text_model import TextModel
-from recsys.registry.tracker import Tracker
 from recsys.report.pages import write_run_report
 
+if TYPE_CHECKING:
+    from recsys.registry.tracker import Tracker
 
-def register(config: Config, run: Run, tracker: Tracker) -> None:
+
+def register(config: Config, run: Run, tracker: "Tracker") -> None:
     """A doubted run gets a model version too, so that it can be promoted. A broken one does not."""
     record = run.record
     topics = TextModel.load(run.model).top_words

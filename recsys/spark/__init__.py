@@ -27,6 +27,8 @@ DEFAULTS = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
     "spark.driver.maxResultSize": "0",
+    # Otherwise every column expression walks the Python stack, to name its line in errors.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
     # Wait two minutes, not ten, for enough executors to hold all training workers.
     "spark.scheduler.barrier.maxConcurrentTasksCheck.maxFailures": "8",
 }
@@ -39,6 +41,8 @@ LOCAL_DEFAULTS = {
 # Numba keeps compiled kernels here, and an executor's home may not be writable.
 CLUSTER_DEFAULTS = {"spark.executorEnv.XDG_CACHE_HOME": ".cache"}
 OWN_JVM_DEFAULTS = {"spark.driver.memory": "4g"}
+# Growing the heap again takes seconds.
+HEAP_WORTH_RELEASING = 2 * 2**30
 
 
 def start_spark(log_file: Path, settings: Mapping[str, str] | None = None) -> SparkSession:
@@ -65,7 +69,8 @@ def release_memory() -> None:
     """The JVM keeps the heap that it once needed, which training in this process could use."""
     if session := SparkSession.getActiveSession():
         jvm: Any = session._jvm
-        jvm.System.gc()
+        if jvm.Runtime.getRuntime().totalMemory() > HEAP_WORTH_RELEASING:
+            jvm.System.gc()
 
 
 def quieten_spark_submit() -> None:

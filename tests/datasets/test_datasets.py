@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from pyspark.sql import functions as F
 
 from recsys import datasets
 from recsys.errors import CrossloopError
@@ -10,9 +11,8 @@ TYPES = {"user": "i4", "value": "f8"}
 @pytest.fixture
 def folder(spark, tmp_path):
     rows = spark.range(100).selectExpr("id % 10 AS user", "-id / 2 AS value")
-    datasets.write_dataset(
-        rows, tmp_path / "a dataset", TYPES, n_buckets=3, order=["user", "value"]
-    )
+    by_user = rows.repartition("user")
+    datasets.write_dataset(by_user, tmp_path / "a dataset", TYPES, F.expr("user % 3"), list(TYPES))
     return tmp_path / "a dataset"
 
 

@@ -1,3 +1,6 @@
+from collections import defaultdict
+
+import numpy as np
 import pytest
 
 from recsys.config.job import Feedback
@@ -18,9 +21,8 @@ def frame(spark, *rows):
 
 
 def events(rows, rules):
-    ratings = feedback.latest_ratings(rows)
-    disliked = feedback.disliked_pairs(ratings, feedback.lowest_like(ratings, rules))
-    return sorted(tuple(row)[1:] for row in feedback.daily_events(rows, disliked, rules).collect())
+    found = feedback.daily_events(rows, rules, feedback.lowest_like(rows, rules))
+    return sorted(tuple(row)[1:] for row in found.collect())
 
 
 def test_a_repeated_rating_keeps_the_latest_and_averages_ties(spark):
@@ -60,3 +62,45 @@ def test_event_types_set_weight_goal_and_had(spark):
     assert not any(row[4] for row in events(rows, Feedback(had=[])))
     with pytest.raises(ConfigError, match="unknown event type 'veiw'; did you mean 'view'"):
         feedback.check_event_types(rows, Feedback(weights={"veiw": 1, "buy": 5}))
+
+
+@pytest.fixture
+def small_batches(spark):
+    key = "spark.sql.execution.arrow.maxRecordsPerBatch"
+    before = spark.conf.get(key)
+    spark.conf.set(key, 17)
+    yield
+    spark.conf.set(key, before)
+
+
+def test_many_users_against_a_literal_reading(spark, small_batches):
+    random, size = np.random.default_rng(0), 600
+    columns = (
+        random.integers(0, 12, size),
+        random.integers(0, 9, size),
+        random.integers(0, 8, size) / 2,
+        random.choice([None, 1.0, 2.0, 4.0, 5.0], size),
+        np.full(size, None),
+        random.choice([0.0, 1.0, 2.5], size),
+        random.random(size) < 0.8,
+    )
+    rows = list(zip(*(column.tolist() for column in columns), strict=True))
+    rated, days = defaultdict(list), defaultdict(list)
+    for user, item, time, rating, _, weight, in_history in rows:
+        days[user, item, int(time)].append((time, weight * in_history))
+        if in_history and rating:
+            rated[user, item].append((time, rating))
+    latest = {
+        pair: (np.mean([rating for time, rating in own if time == max(own)[0]]), max(own)[0])
+        for pair, own in rated.items()
+    }
+    expected = []
+    for (user, item, _), own in days.items():
+        liked = latest.get((user, item), [5])[0] >= 3
+        weight = liked * sum(weight for _, weight in own)
+        expected.append((user, item, max(own)[0], weight, weight > 0, True))
+
+    interactions = spark.createDataFrame(rows, SCHEMA)
+    assert {row[:2]: row[2:] for row in feedback.latest_ratings(interactions).collect()} == latest
+    found = feedback.daily_events(interactions, Feedback(), 3.0).collect()
+    assert sorted(map(tuple, found)) == sorted(expected)
