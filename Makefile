@@ -2,6 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/.ready
 TORCH := torch==2.13.0
+DATA ?= data
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # On Linux, PyPI's torch brings gigabytes of CUDA. Without a GPU, take the CPU build instead:
@@ -13,7 +14,7 @@ install_torch = if [ "$$(uname)" != Linux ] || nvidia-smi >/dev/null 2>&1; then 
 	  $(1) install -q $(TORCH)+cpu --extra-index-url https://download.pytorch.org/whl/cpu; \
 	fi
 
-.PHONY: install demo test test-slow test-wheel test-airflow lint java
+.PHONY: install demo test test-slow test-wheel test-airflow benchmark lint java
 
 install: java $(READY)
 
@@ -39,6 +40,19 @@ test-airflow: install .venv-airflow/bin/airflow
 .venv-airflow/bin/airflow:
 	$(PYTHON) -m venv .venv-airflow
 	.venv-airflow/bin/pip install -q "apache-airflow==3.3.*"
+
+# Crossloop and each peer in turn. DATA holds ml-100k/ and ml-1m/.
+benchmark: install .venv-peers/raters/.ready .venv-peers/rankers/.ready
+	$(BIN)/python benchmarks/raters.py "$(DATA)" --peers .venv-peers/raters/bin/python
+	$(BIN)/python benchmarks/raters.py "$(DATA)" --peers .venv-peers/raters/bin/python --data ml-1m
+	$(BIN)/python benchmarks/listwise_speed.py "$(DATA)" --peers .venv-peers/rankers/bin/python
+	$(BIN)/python benchmarks/jaccard.py "$(DATA)"
+	$(BIN)/python benchmarks/file_to_lists.py "$(DATA)"
+
+.venv-peers/%/.ready: benchmarks/peers/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	touch $@
 
 lint: $(READY)
 	$(BIN)/ruff check .

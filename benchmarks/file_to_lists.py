@@ -17,10 +17,11 @@ from recsys.metrics import accuracy
 from recsys.metrics.statistics import compare
 from recsys.pipeline.workspace import Workspace
 
-ROOT, AS_OF = Path(__file__).parents[1], "2002-06-01"
+ROOT, AS_OF, TOP_N = Path(__file__).parents[1], "2002-06-01", 10
 COLUMNS = ["user", "item", "rating", "time"]
 SAMPLE_SECONDS = 3  # sampling memory slows the job
-SUBMIT = ["spark-submit", "--driver-memory", "4g"]
+SUBMIT = ["spark-submit", "--driver-memory", "8g"]  # with 4g, Spark ALS can run out
+PEERS = {"Spark ALS": [], "Spark ALS, asked for 200 items": [200]}
 LOCAL = ["spark.driver.host=127.0.0.1", "spark.ui.enabled=false", "spark.sql.shuffle.partitions=4"]
 
 
@@ -39,8 +40,13 @@ def timed(*arguments: object) -> Usage:
 def ndcg(table: Path, liked: pd.Series) -> np.ndarray:
     rows = pd.read_parquet(table).astype({"user": int, "item": int}).sort_values("rank")
     lists = rows.groupby("user")["item"].agg(list)
-    hits = [np.isin(lists.get(user, [-1] * 10), items) for user, items in liked.items()]
+    padded = {user: [*lists.get(user, []), *[-1] * TOP_N][:TOP_N] for user in liked.index}
+    hits = [np.isin(padded[user], items) for user, items in liked.items()]
     return accuracy.ndcg(np.array(hits), liked.map(len).to_numpy())
+
+
+def full_lists(table: Path) -> int:
+    return (pd.read_parquet(table, columns=["rank"])["rank"] == TOP_N).sum()
 
 
 def crossloop(file: Path, folder: Path, settings: list[str]) -> tuple[Usage, Path]:
@@ -56,16 +62,16 @@ def crossloop(file: Path, folder: Path, settings: list[str]) -> tuple[Usage, Pat
     return usage, Path(live.table("recommendations"))
 
 
-def spark_als(file: Path, folder: Path) -> tuple[Usage, Path]:
-    usage = timed(ROOT / "benchmarks" / "peers" / "spark_als_job.py", file, folder)
-    print(f"Spark ALS: {usage}", flush=True)
+def spark_als(name: str, file: Path, folder: Path) -> tuple[Usage, Path]:
+    usage = timed(ROOT / "benchmarks" / "peers" / "spark_als_job.py", file, folder, *PEERS[name])
+    print(f"{name}: {usage}", flush=True)
     return usage, folder
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds ml-1m/")
-    parser.add_argument("--rounds", type=int, default=3, help="each runs both, in turn")
+    parser.add_argument("--rounds", type=int, default=3, help="each runs all, in turn")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     lines = pd.Series((options.folder / "ml-1m" / "ratings.dat").read_text().splitlines())
@@ -74,15 +80,24 @@ def main() -> None:
     known = ratings[["user", "item"]].isin(ratings[before].to_dict("list")).all(axis=1)
     liked = ratings[~before & known].query("rating >= 3").groupby("user")["item"].agg(list)
     with tempfile.TemporaryDirectory() as folder:
-        file, ratios = Path(folder, "ratings.dat"), []
+        file, ratios, lists = Path(folder, "ratings.dat"), {name: [] for name in PEERS}, {}
         file.write_text("\n".join(lines[before]))
-        for number in range(options.rounds):
-            ours, our_lists = crossloop(file, Path(folder, f"ours-{number}"), options.set)
-            theirs, their_lists = spark_als(file, Path(folder, f"als-{number}"))
-            ratios.append(theirs.seconds / ours.seconds)
-        found = compare(ndcg(our_lists, liked), ndcg(their_lists, liked), liked.index.to_numpy())
-    print(f"Spark ALS takes × {np.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
-    print("NDCG@10:", found)
+        for _ in range(options.rounds):
+            scratch = Path(tempfile.mkdtemp(dir=folder))
+            ours, our_lists = crossloop(file, scratch / "workspace", options.set)
+            for number, name in enumerate(PEERS):
+                theirs, lists[name] = spark_als(name, file, scratch / f"als-{number}")
+                ratios[name].append(theirs.seconds / ours.seconds)
+        n_users = ratings.loc[before, "user"].nunique()
+        print(f"Crossloop: {full_lists(our_lists)} of {n_users} lists are full")
+        for name, times in ratios.items():
+            found = compare(
+                ndcg(our_lists, liked), ndcg(lists[name], liked), liked.index.to_numpy()
+            )
+            print(
+                f"{name}: time × {np.median(times):.2f} ({min(times):.2f} to {max(times):.2f}); "
+                f"{full_lists(lists[name])} lists are full; NDCG@10: {found}"
+            )
 
 
 if __name__ == "__main__":

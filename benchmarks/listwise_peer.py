@@ -1,21 +1,45 @@
-"""implicit's ALS as a Ranker, fitted by a subprocess in the peer's own environment."""
+"""Factor models that are fitted in a process of their own, such as implicit's ALS."""
 
 import json
+import os
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from raters import ONE_THREAD
 from scipy import sparse
+from watching import watching
 
-from recsys.models.base import Range
+from recsys.models.base import Range, SettingsT
 from recsys.models.holdout import Holdout
 from recsys.models.ranking.base import Ranker
 from recsys.models.snapshot import Snapshot, Users
 
-SCRIPT = Path(__file__).parent / "peers" / "implicit_als.py"
+HERE = Path(__file__).parent
+SAMPLE_SECONDS = 0.05
+
+
+class FittedApart(Ranker[SettingsT]):
+    def fit_by(self, command: list[Path], data: Snapshot, arguments: dict[str, Any]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            matrix, result = Path(folder, "matrix.npz"), Path(folder, "result.npz")
+            sparse.save_npz(matrix, data.users.matrix(data.n_items), compressed=False)
+            whole = [*command, matrix, result, json.dumps(arguments)]
+            child = subprocess.Popen(whole, env=os.environ | ONE_THREAD)
+            with watching(child.pid, every=SAMPLE_SECONDS) as usage:
+                if child.wait():
+                    raise SystemExit(child.returncode)
+            with np.load(result) as fitted:
+                self.user_factors = fitted["user_factors"]
+                self.item_factors = fitted["item_factors"]
+                self.cpu_seconds = float(fitted["cpu_seconds"])
+        self.peak_megabytes = 1000 * max(usage.peaks.values())
+
+    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+        return self.user_factors[users.index] @ self.item_factors.T
 
 
 @dataclass(frozen=True)
@@ -26,10 +50,9 @@ class ImplicitALSSettings:
     sweeps: int = 15
     regularization: float = 40.0
     alpha: float = 2.0
-    threads: int = 1
 
 
-class ImplicitALS(Ranker[ImplicitALSSettings]):
+class ImplicitALS(FittedApart[ImplicitALSSettings]):
     settings_type = ImplicitALSSettings
     search_space = {
         "dimensions": (16, 32, 64, 128),
@@ -45,17 +68,7 @@ class ImplicitALS(Ranker[ImplicitALSSettings]):
             "iterations": self.settings.sweeps,
             "regularization": self.settings.regularization,
             "alpha": self.settings.alpha,
-            "num_threads": self.settings.threads,
+            "num_threads": 1,
             "random_state": self.runtime.seed,
         }
-        with tempfile.TemporaryDirectory() as folder:
-            matrix, result = Path(folder, "matrix.npz"), Path(folder, "result.npz")
-            sparse.save_npz(matrix, data.users.matrix(data.n_items), compressed=False)
-            subprocess.run([self.python, SCRIPT, matrix, result, json.dumps(arguments)], check=True)
-            with np.load(result) as fitted:
-                self.user_factors = fitted["user_factors"]
-                self.item_factors = fitted["item_factors"]
-                self.cpu_seconds = float(fitted["cpu_seconds"])
-
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
-        return self.user_factors[users.index] @ self.item_factors.T
+        self.fit_by([self.python, HERE / "peers" / "implicit_als.py"], data, arguments)

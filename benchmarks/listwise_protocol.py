@@ -19,7 +19,12 @@ def read_interactions(ratings: Path) -> Snapshot:
     table = np.array(ratings.read_text().replace("::", " ").split(), np.int64).reshape(-1, 4)
     table = table[np.lexsort((table[:, 1], table[:, 0]))]
     user, item = (np.unique(ids, return_inverse=True)[1].astype(np.int32) for ids in table.T[:2])
-    n_items, every = item.max() + 1, np.ones(len(user), bool)
+    return snapshot_of(user, item, (user.max() + 1, item.max() + 1))
+
+
+def snapshot_of(user: np.ndarray, item: np.ndarray, shape: tuple[int, int]) -> Snapshot:
+    """From pairs that are sorted by user and item."""
+    (n_users, n_items), every = shape, np.ones(len(user), bool)
     catalogue = Catalogue(
         available_from=np.full(n_items, -np.inf),
         available_until=np.full(n_items, np.inf),
@@ -28,7 +33,7 @@ def read_interactions(ratings: Path) -> Snapshot:
         terms=sparse.csr_array((n_items, 0), dtype=np.float32),
     )
     events = Events(user, item, np.zeros(len(user)), every.astype(np.float32), every, every)
-    users = Users(np.arange(user.max() + 1, dtype=np.int32), events, Counts.empty(), Counts.empty())
+    users = Users(np.arange(n_users, dtype=np.int32), events, Counts.empty(), Counts.empty())
     return Snapshot(Timeline.untimed(), catalogue, users)
 
 

@@ -5,6 +5,7 @@ All runs share one process, after a first night that is not counted, so start-up
 
 import argparse
 import tempfile
+import time
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -27,10 +28,10 @@ def main() -> None:
         data = Congress(options.folder, Path(scratch))
 
         def measure(config: Config, night: int, full: bool) -> None:
-            as_of = options.first + timedelta(days=night - 1)
+            as_of, started = options.first + timedelta(days=night - 1), time.monotonic()
             run = run_nightly(config, as_of, full=full).run  # a refusal ends the benchmark
             kind = "incremental" if run.record.started_from else "full"
-            row = {"night": night, "kind": kind, "seconds": sum(run.record.seconds.values())}
+            row = {"night": night, "kind": kind, "seconds": time.monotonic() - started}
             row |= data.ndcg(run.model, as_of) if night in options.compare else {}
             rows.append(row | run.record.seconds)
             print(pd.DataFrame(rows[-1:]).round(4).to_dict("records")[0], flush=True)

@@ -1,7 +1,7 @@
 """Fit implicit's ALS. Runs in an environment of its own, built from rankers.txt.
 
 Reads a (users, items) matrix written by scipy.sparse.save_npz. Writes an .npz of user_factors,
-item_factors, and the cpu_seconds and wall_seconds of the fit alone.
+item_factors, and the cpu_seconds of the fit alone.
 """
 
 import argparse
@@ -26,15 +26,14 @@ def main() -> None:
     # implicit runs threads of its own and asks that BLAS does not.
     with threadpool_limits(1, "blas"):
         model = AlternatingLeastSquares(**arguments.settings)
-        cpu, wall = time.process_time(), time.perf_counter()
+        started = time.process_time()
         model.fit(matrix, show_progress=False)
-        cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+        seconds = time.process_time() - started
     np.savez(
         arguments.result,
         user_factors=model.user_factors,
         item_factors=model.item_factors,
-        cpu_seconds=cpu,
-        wall_seconds=wall,
+        cpu_seconds=seconds,
     )
 
 

@@ -1,4 +1,7 @@
-"""What a team would write with MLlib: spark-submit spark_als_job.py RATINGS.dat OUTPUT"""
+"""What a team would write with MLlib: spark-submit spark_als_job.py RATINGS.dat OUTPUT [ASK]
+
+ASK is how many items to get per user before the seen ones go. By default it is enough for everyone.
+"""
 
 import sys
 
@@ -16,9 +19,11 @@ cores = spark.sparkContext.defaultParallelism
 als = ALS(rank=32, maxIter=10, regParam=0.1, alpha=2.0, implicitPrefs=True, seed=0)
 model = als.setNumBlocks(cores).fit(likes)
 
-# Any of a user's own items may come first, so this many are needed to be sure of full lists.
-longest = ratings.groupBy("user").count().agg(F.max("count")).first()[0]
-listed = model.recommendForAllUsers(TOP_N + longest).select("user", F.inline("recommendations"))
+if sys.argv[3:]:
+    ask = int(sys.argv[3])
+else:  # any of a user's own items may come first
+    ask = TOP_N + ratings.groupBy("user").count().agg(F.max("count")).first()[0]
+listed = model.recommendForAllUsers(ask).select("user", F.inline("recommendations"))
 unseen = listed.join(F.broadcast(ratings.select("user", "item")), ["user", "item"], "anti")
 rank = F.row_number().over(Window.partitionBy("user").orderBy(F.desc("rating")))
 unseen.withColumn("rank", rank).where(F.col("rank") <= TOP_N).write.parquet(sys.argv[2])

@@ -70,8 +70,7 @@ def run_nightly(
         key = run_key(config, as_of, workspace.spark_log)
         run = None if full else run_to_resume(workspace, key)
         if run is None:
-            with monitor.stage("Start Spark and MLflow"):
-                _start_spark_and_mlflow(config, publisher)
+            _start_spark_and_mlflow(config, publisher)
         publisher.prepare()
         run = run or workspace.new_run(key, full)
         prune(workspace, publisher.tracker, config.keep_runs, run)

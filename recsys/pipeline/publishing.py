@@ -35,7 +35,7 @@ class Publisher:
 
     @cached_property
     def tracker(self) -> "Tracker":
-        from recsys.registry.tracker import Tracker  # slow to import; see the nightly job
+        from recsys.registry.tracker import Tracker  # slow, so a run imports it while Spark starts
 
         return Tracker(self.config)
 
