@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 from pyarrow.filesystem import DaskFileSystem, LocalFileSystem
+from pyspark import RDD
 from pyspark.sql import SparkSession
 
 from recsys.storage import Place, is_local, located, url_of
@@ -35,6 +36,19 @@ class _OldStyleFileSystem(DaskFileSystem):
         return self.fs.isfile(path)
 
 
+class _WithFewTasks:
+    """What Petastorm uses of a session. It would read each file's footer in a task of its own,
+    which takes twice as long as writing the files.
+    """
+
+    def __init__(self, spark: SparkSession) -> None:
+        self._context = spark.sparkContext
+        self.sparkContext, self._jsc = self, self._context._jsc
+
+    def parallelize(self, files: list[str], n_tasks: int) -> "RDD[str]":
+        return self._context.parallelize(files, min(n_tasks, self._context.defaultParallelism))
+
+
 @contextmanager
 def materializing(spark: SparkSession, folder: Place, types: Mapping[str, str]) -> Iterator[None]:
     """Parquet written to `folder` inside this context becomes a Petastorm dataset."""
@@ -42,7 +56,9 @@ def materializing(spark: SparkSession, folder: Place, types: Mapping[str, str]) 
     schema = Unischema("Rows", columns)
     # With Petastorm's default for local files, each task would spend a second importing it.
     factory = LocalFileSystem if is_local(folder) else partial(_OldStyleFileSystem, folder)
-    with materialize_dataset(spark, url_of(folder), schema, ROW_GROUP_MB, False, factory):
+    with materialize_dataset(
+        _WithFewTasks(spark), url_of(folder), schema, ROW_GROUP_MB, False, factory
+    ):
         yield
 
 

@@ -35,6 +35,20 @@ def test_petastorm_itself_knows_the_dataset(folder):
     assert set(metadata.get_schema_from_dataset_url(f"file://{folder}").fields) == set(TYPES)
 
 
+def test_many_buckets_take_few_tasks_and_petastorm_knows_each(spark, tmp_path):
+    petastorm = pytest.importorskip("petastorm")
+    rows, context = spark.range(40).selectExpr("id AS user", "id AS value"), spark.sparkContext
+    context.setJobGroup("many buckets", "")
+    datasets.write_dataset(rows.coalesce(1), tmp_path / "many", TYPES, F.col("user"))
+    context.setLocalProperty("spark.jobGroup.id", None)
+    tracker = context.statusTracker()
+    jobs = map(tracker.getJobInfo, tracker.getJobIdsForGroup("many buckets"))
+    tasks = [tracker.getStageInfo(stage).numTasks for job in jobs for stage in job.stageIds]
+    assert max(tasks) <= context.defaultParallelism
+    with petastorm.make_batch_reader(f"file://{tmp_path}/many", reader_pool_type="dummy") as reader:
+        assert sorted(user for batch in reader for user in batch.user) == list(range(40))
+
+
 def test_an_empty_dataset(spark, tmp_path):
     rows = spark.range(5).selectExpr("id AS user", "id AS value").where("user > 9")
     assert datasets.write_dataset(rows, tmp_path / "none", TYPES) == 0
