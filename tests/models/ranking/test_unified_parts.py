@@ -63,7 +63,9 @@ def test_sparse_rows_agree_with_dense_arithmetic(seed):
     np.testing.assert_allclose(scaled, unit(np.log1p(dense)), atol=1e-6)
 
 
-def test_a_full_size_projection_keeps_the_cosines_apart_from_the_mean():
+@pytest.mark.parametrize("rows_at_once", [2, 9, 100])
+def test_a_full_size_projection_keeps_the_cosines_apart_from_the_mean(monkeypatch, rows_at_once):
+    monkeypatch.setattr("recsys.models.ranking.unified.profiles.ROWS_AT_ONCE", rows_at_once)
     counts = sparse.csr_array(rng().poisson(1, (9, 30)).astype(np.float32))
     projection = Projection.fit(counts, np.ones(30, np.float32), 16, rng())
     rows = projection.rows(counts)

@@ -10,6 +10,7 @@ from recsys.models.snapshot import Users
 from recsys.models.team import ALONE, Team, totals_by
 
 POWER_STEPS = 2
+ROWS_AT_ONCE = 1 << 16
 FOLDS = 16
 BRIDGE_PENALTY = 0.5
 
@@ -51,12 +52,9 @@ class Projection:
             return team.sum(rows.T @ sketch - np.outer(common, along @ sketch))
 
         width = min(size, team.count(rows.shape[0]), rows.shape[1])
-        sketch = random.standard_normal((rows.shape[0], width), np.float32)
+        spread = spread_of(random.standard_normal((rows.shape[0], width), np.float32))
         for _ in range(POWER_STEPS):
-            image = rows @ spread_of(sketch)
-            exact = image.astype(np.float64)
-            sketch = image @ team.agree(_whitening(team.sum(exact.T @ exact), 1e-11))
-        spread = spread_of(sketch)
+            spread = spread_of(_orthonormal(rows @ spread, team))
         directions[:, :width] = spread @ team.agree(_whitening(spread.T @ spread, 1e-5))
         return cls(weights, directions)
 
@@ -66,6 +64,17 @@ class Projection:
     def profiles(self, rows: sparse.csr_array) -> np.ndarray:
         """(users, size) of length 1, or 0 for a user with nothing known."""
         return unit(rows @ self.directions)
+
+
+def _orthonormal(columns: np.ndarray, team: Team) -> np.ndarray:
+    """In place, and a few rows at a time, because there is a row per user."""
+    blocks = np.split(columns, range(ROWS_AT_ONCE, len(columns), ROWS_AT_ONCE))
+    exact = (block.astype(np.float64) for block in blocks)
+    gram = np.sum([block.T @ block for block in exact], axis=0)
+    whitening = team.agree(_whitening(team.sum(gram), 1e-11))
+    for block in blocks:
+        block[:] = block @ whitening
+    return columns
 
 
 def _whitening(gram: np.ndarray, negligible: float) -> np.ndarray:
