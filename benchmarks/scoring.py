@@ -14,6 +14,8 @@ from recsys.pipeline.nightly import run_nightly
 
 # Less training, which changes the weights but not the cost of scoring.
 OVERRIDES = ["rating.model=none", "training.validation=false", "ranking.settings.cutoffs=1"]
+# With so few events each, the other generated users have none, and are in no input.
+ACTIVE_SHARE = 0.88
 
 
 def main() -> None:
@@ -22,7 +24,8 @@ def main() -> None:
     parser.add_argument("--items", type=int, default=20_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        scale = Scale(options.users, options.items, 4 * options.users, options.users)
+        users = round(options.users / ACTIVE_SHARE)
+        scale = Scale(users, options.items, 4 * users, users)
         config = load_config(write_demo(Path(folder), scale), OVERRIDES)
         with watching() as usage:
             run_nightly(config, until="train", monitor=TerminalMonitor())
