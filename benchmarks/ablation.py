@@ -7,8 +7,8 @@ from pathlib import Path
 from recsys.cli.comparing import print_findings
 from recsys.cli.display import TerminalMonitor
 from recsys.config.loading import load_config
-from recsys.evaluation.contenders import choose_contenders
 from recsys.evaluation.evaluating import evaluate
+from recsys.evaluation.model_specs import choose_models
 
 PARTS = "trends,profiles,bridge,latest,text,towers,sources,softmax"
 
@@ -20,12 +20,12 @@ def main() -> None:
     parser.add_argument("--set", action="append", metavar="KEY=VALUE")
     arguments = parser.parse_args()
     config = load_config(arguments.conf, arguments.set)
-    (whole,) = choose_contenders(config, ["unified"])
-    contenders = [replace(whole, baseline=True)]
+    (whole,) = choose_models(config, ["unified"])
+    specs = [replace(whole, baseline=True)]
     for part in arguments.parts.split(","):
         change = {"loss": "listwise"} if part == "softmax" else {part: False}
-        contenders.append(replace(whole, label=f"no {part}", settings={**whole.settings, **change}))
-    print_findings(evaluate(config, contenders, monitor=TerminalMonitor()))
+        specs.append(replace(whole, label=f"no {part}", settings={**whole.settings, **change}))
+    print_findings(evaluate(config, specs, monitor=TerminalMonitor()))
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ from listwise_peer import ImplicitALS
 from recsys.cli.comparing import print_findings
 from recsys.cli.display import TerminalMonitor
 from recsys.config.loading import load_config
-from recsys.evaluation.contenders import Contender, choose_contenders
 from recsys.evaluation.evaluating import evaluate
+from recsys.evaluation.model_specs import ModelSpec, choose_models
 from recsys.evaluation.tuning import settings_to_paste, tune
 
 BASELINES = ["timepop", "listwise-mf", "trend-cf", "spark-als"]
@@ -27,11 +27,11 @@ def main() -> None:
     ImplicitALS.python = arguments.peer_python
     config, monitor = load_config(arguments.conf, arguments.set), TerminalMonitor()
 
-    baselines = [*choose_contenders(config, BASELINES), Contender("implicit-als", ImplicitALS)]
+    baselines = [*choose_models(config, BASELINES), ModelSpec("implicit-als", ImplicitALS)]
     tuned = tune(config, baselines, monitor)
     print(settings_to_paste(config, tuned))
-    contenders = [*choose_contenders(config, ["unified"]), *(each.contender for each in tuned)]
-    print_findings(evaluate(config, contenders, monitor=monitor))
+    specs = [*choose_models(config, ["unified"]), *(each.spec for each in tuned)]
+    print_findings(evaluate(config, specs, monitor=monitor))
 
 
 if __name__ == "__main__":

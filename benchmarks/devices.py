@@ -14,13 +14,14 @@ import torch
 from listwise_protocol import HELD_SHARE, snapshot_of, split
 from scipy import sparse
 
+from recsys.data.holdout import Holdout
+from recsys.data.neighbours import jaccard_neighbours
+from recsys.data.snapshot import Ratings
 from recsys.models.base import Runtime
-from recsys.models.holdout import Holdout
-from recsys.models.neighbours import jaccard_neighbours
 from recsys.models.ranking import ranker_type
 from recsys.models.ranking.validation import holdout_ndcg
 from recsys.models.rating import rater_type
-from recsys.models.rating.base import RatingData, Ratings
+from recsys.models.rating.base import RatingData
 from recsys.models.rating.rows import pairs_of
 
 TASTES, RATINGS_PER_USER, NOISE, NEIGHBOURS = 8, 100, 0.7, 1000

@@ -15,7 +15,7 @@ from watching import Usage, watching
 from recsys.config.loading import load_config
 from recsys.metrics import accuracy
 from recsys.metrics.statistics import compare
-from recsys.pipeline.workspace import Workspace
+from recsys.workspace.folder import Workspace
 
 ROOT, AS_OF, TOP_N = Path(__file__).parents[1], "2002-06-01", 10
 COLUMNS = ["user", "item", "rating", "time"]

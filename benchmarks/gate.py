@@ -16,7 +16,7 @@ from recsys.config.job import Config
 from recsys.config.loading import make_config
 from recsys.errors import InputError, RefusedError
 from recsys.pipeline.nightly import run_nightly
-from recsys.pipeline.publishing import Outcome, Publisher
+from recsys.publish.pointer import Outcome, Publisher
 
 
 class Nights:

@@ -17,7 +17,7 @@ from pyspark.sql import functions as F
 from raters import read_ratings
 from watching import watching
 
-from recsys.features.neighbourhoods import best_neighbours, top_neighbours
+from recsys.etl.neighbourhoods import best_neighbours, top_neighbours
 from recsys.spark import start_spark
 
 KEEP = 1000

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from recsys.config.loading import load_config
-from recsys.pipeline.workspace import Workspace
-from recsys.recommender.index import Index
+from recsys.data.index import Index
 from recsys.registry.tracker import tracking_uri
+from recsys.workspace.folder import Workspace
 
 
 def main() -> None:

@@ -12,13 +12,13 @@ from listwise_figures import draw_auc, draw_curves
 from listwise_peer import ImplicitALS
 from listwise_protocol import measure, read_interactions, split, training_auc
 
+from recsys.data.holdout import Holdout
+from recsys.data.snapshot import Snapshot
 from recsys.models.base import Range, Runtime
-from recsys.models.holdout import Holdout
 from recsys.models.ranking.base import Ranker
-from recsys.models.ranking.listwise_mf import ListwiseMF
+from recsys.models.ranking.baselines.sampled_mf import BprMF, PointwiseMF
+from recsys.models.ranking.listwise_mf.ranker import ListwiseMF
 from recsys.models.ranking.popularity import Pop
-from recsys.models.ranking.sampled_mf import BprMF, PointwiseMF
-from recsys.models.snapshot import Snapshot
 
 Settings = dict[str, Any]
 Tuned = dict[str, dict[str, Settings]]

@@ -8,7 +8,7 @@ import numpy as np
 from listwise_protocol import snapshot_of
 from scipy import sparse
 
-from recsys.models.ranking.listwise_mf import ListwiseMF
+from recsys.models.ranking.listwise_mf.ranker import ListwiseMF
 
 WARM_UP_USERS = 20
 

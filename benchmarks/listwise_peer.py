@@ -13,10 +13,10 @@ from raters import ONE_THREAD
 from scipy import sparse
 from watching import watching
 
+from recsys.data.holdout import Holdout
+from recsys.data.snapshot import Snapshot, Users
 from recsys.models.base import Range, SettingsT
-from recsys.models.holdout import Holdout
 from recsys.models.ranking.base import Ranker
-from recsys.models.snapshot import Snapshot, Users
 
 HERE = Path(__file__).parent
 SAMPLE_SECONDS = 0.05

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from recsys.data.holdout import Holdout, next_choices
+from recsys.data.snapshot import Catalogue, Counts, Events, Snapshot, Timeline, Users
 from recsys.metrics import accuracy
-from recsys.models.holdout import Holdout, next_choices
 from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.lists import ListMaker
-from recsys.models.snapshot import Catalogue, Counts, Events, Snapshot, Timeline, Users
 
 HELD_SHARE = 0.1
 

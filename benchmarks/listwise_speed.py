@@ -8,9 +8,9 @@ import numpy as np
 from listwise_peer import HERE, FittedApart, ImplicitALS, ImplicitALSSettings
 from listwise_protocol import measure, read_interactions, split
 
+from recsys.data.holdout import Holdout
+from recsys.data.snapshot import Snapshot
 from recsys.models.base import NoSettings
-from recsys.models.holdout import Holdout
-from recsys.models.snapshot import Snapshot
 
 TUNED_ALS = ImplicitALSSettings(regularization=60, alpha=4.2)  # as listwise.py finds
 

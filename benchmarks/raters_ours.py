@@ -7,9 +7,10 @@ import time
 import numpy as np
 from scipy import sparse
 
-from recsys.models.neighbours import jaccard_neighbours
+from recsys.data.neighbours import jaccard_neighbours
+from recsys.data.snapshot import Ratings
 from recsys.models.rating import rater_type
-from recsys.models.rating.base import Pairs, Rater, RatingData, Ratings
+from recsys.models.rating.base import Pairs, Rater, RatingData
 
 KEEP = 1000
 WARM_UP_RATINGS = 2000

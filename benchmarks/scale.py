@@ -12,7 +12,7 @@ from watching import Usage, watching
 from recsys.config.loading import load_config
 from recsys.generator import Scale
 from recsys.generator.demo import write_demo
-from recsys.pipeline.workspace import Workspace
+from recsys.workspace.folder import Workspace
 
 ITEMS, EVENTS_PER_USER = 10_000, 100
 

@@ -15,10 +15,10 @@ from sklearn.metrics import normalized_mutual_info_score
 
 from recsys.config.job import Topics
 from recsys.config.loading import load_config
-from recsys.features.store import FeatureStore
+from recsys.etl.store import FeatureStore
 from recsys.models.base import Runtime
 from recsys.pipeline.nightly import run_nightly
-from recsys.recommender.text_model import TextModel
+from recsys.serving.text_model import TextModel
 
 SEEDS = (0, 1, 2)
 

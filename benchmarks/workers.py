@@ -17,7 +17,7 @@ from recsys.config.job import Config
 from recsys.config.loading import load_config
 from recsys.models.base import Runtime
 from recsys.pipeline.nightly import run_nightly
-from recsys.recommender.recommender import Recommender
+from recsys.serving.recommender import Recommender
 from recsys.training.artifact import train_and_save
 from recsys.training.task import Task
 

@@ -15,21 +15,21 @@ from recsys import columns as c
 from recsys.config.inputs import InteractionColumns, ItemColumns, SourceColumns, UserColumns
 from recsys.config.job import Config
 from recsys.config.loading import load_config, make_config
+from recsys.data.ids import Id, as_ids, is_missing, listed
 from recsys.errors import BusyError, ConfigError, InputError
-from recsys.evaluation.contenders import choose_contenders
 from recsys.evaluation.evaluating import Evaluated, evaluate
+from recsys.evaluation.model_specs import choose_models
 from recsys.generator.demo import write_demo
-from recsys.inputs.pairs import times_of
-from recsys.pipeline.frames import Frame, next_copy, write_copy
+from recsys.ingest.pairs import times_of
 from recsys.pipeline.nightly import run_nightly
-from recsys.pipeline.publishing import Outcome
-from recsys.pipeline.run import Run
-from recsys.pipeline.tables import open_table, titles
-from recsys.pipeline.workspace import Workspace
-from recsys.recommender import inspection
-from recsys.recommender.fresh_activity import Request
-from recsys.recommender.ids import Id, as_ids, is_missing, listed
-from recsys.recommender.recommender import ROW, Recommender
+from recsys.publish.pointer import Outcome
+from recsys.publish.tables import open_table, titles
+from recsys.serving import inspection
+from recsys.serving.fresh_activity import Request
+from recsys.serving.recommender import ROW, Recommender
+from recsys.workspace.folder import Workspace
+from recsys.workspace.frames import Frame, next_copy, write_copy
+from recsys.workspace.run import Run
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Crossloop:
         return result.run
 
     def evaluate(self, models: Sequence[str] = (), lists: Path | None = None) -> Evaluated:
-        return evaluate(self.config, choose_contenders(self.config, models), lists)
+        return evaluate(self.config, choose_models(self.config, models), lists)
 
     def table(self, name: str = c.RECOMMENDATIONS) -> pd.DataFrame:
         """A published table, whole."""

@@ -15,7 +15,7 @@ from recsys.config.loading import load_config
 from recsys.pipeline.monitor import Monitor
 from recsys.pipeline.nightly import run_nightly
 from recsys.pipeline.steps import STAGES
-from recsys.pipeline.workspace import Workspace
+from recsys.workspace.folder import Workspace
 
 
 def die():

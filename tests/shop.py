@@ -10,9 +10,9 @@ from recsys.cli import main
 from recsys.config.loading import load_config
 from recsys.generator import Scale, generate
 from recsys.pipeline.nightly import run_nightly
-from recsys.pipeline.tables import open_table
-from recsys.pipeline.workspace import Workspace
+from recsys.publish.tables import open_table
 from recsys.registry.tracker import Tracker
+from recsys.workspace.folder import Workspace
 
 AS_OF = date(2025, 4, 1)
 SCALE = Scale(users=160, items=150, events=4500, posts=3000, days=100)

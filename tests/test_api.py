@@ -8,11 +8,11 @@ import pytest
 
 from recsys.api import Crossloop, Request
 from recsys.errors import BusyError, ConfigError, InputError
-from recsys.pipeline.workspace import Workspace
-from recsys.recommender.fresh_activity import users_of
-from recsys.recommender.recommender import Recommender
 from recsys.registry.packaging import save_pyfunc
+from recsys.serving.fresh_activity import users_of
+from recsys.serving.recommender import Recommender
 from recsys.text import words
+from recsys.workspace.folder import Workspace
 from tests.shop import exit_code
 
 EVENTS = pd.DataFrame({"user": [1, 1, 2], "item": [5, 6, 5]})

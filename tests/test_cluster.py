@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from recsys.pipeline.workspace import Workspace
+from recsys.workspace.folder import Workspace
 from tests.processes import (
     BIN,
     LOOPBACK,
@@ -89,7 +89,7 @@ def running(worker, name):
     return found
 
 
-def in_a_team(worker):
+def in_a_group(worker):
     """Its Python tasks that have joined torch.distributed. Their parent listens for Spark."""
     daemons = running(worker, "pyspark.daemon")
     return [each for each in daemons if listening(each) and each.parent() in daemons]
@@ -121,7 +121,7 @@ def test_two_workers_a_killed_executor_and_a_killed_training_worker(tmp_path, ba
         with submit("nightly", shop.conf, "--as-of", AS_OF, spark=options) as job:
             wait_for(lambda: "topics" in stages_done(), job)
             running(workers[0], "CoarseGrainedExecutorBackend")[0].kill()
-            (trainer,) = wait_for(lambda: in_a_team(workers[1]), job)
+            (trainer,) = wait_for(lambda: in_a_group(workers[1]), job)
             assert listening(trainer) <= LOOPBACK
             trainer.kill()
             output, _ = job.communicate(timeout=120)  # far below torch's own timeout

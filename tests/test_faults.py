@@ -9,10 +9,10 @@ from datetime import timedelta
 import pytest
 
 from recsys.errors import CrossloopError, RefusedError
-from recsys.pipeline.publishing import Publisher
 from recsys.pipeline.steps import STAGES
-from recsys.pipeline.workspace import Workspace
+from recsys.publish.pointer import Publisher
 from recsys.registry.tracker import Tracker
+from recsys.workspace.folder import Workspace
 from tests.processes import ROOT, finished, free_port, mlflow_server, started
 from tests.shop import AS_OF, assert_live, exit_code, night, quick_shop, tiny_shop
 

@@ -1,4 +1,4 @@
-"""What a team would write with MLlib: spark-submit spark_als_job.py RATINGS.dat OUTPUT [ASK]
+"""What a group would write with MLlib: spark-submit spark_als_job.py RATINGS.dat OUTPUT [ASK]
 
 ASK is how many items to get per user before the seen ones go. By default it is enough for everyone.
 """

@@ -21,15 +21,15 @@ def evaluate(
 ) -> None:
     """Compare models on a backtest or by cross-validation."""
     from recsys.evaluation import evaluating
-    from recsys.evaluation.contenders import choose_contenders
+    from recsys.evaluation.model_specs import choose_models
 
     config = load_config(conf, overrides)
-    contenders = choose_contenders(config, _names(models))
-    print_findings(evaluating.evaluate(config, contenders, lists, TerminalMonitor()))
+    specs = choose_models(config, _names(models))
+    print_findings(evaluating.evaluate(config, specs, lists, TerminalMonitor()))
 
 
 def print_findings(result: "Evaluated") -> None:
-    from recsys.report.comparison import as_text
+    from recsys.publish.report.comparison import as_text
 
     for section in result.findings.sections:
         show_table(section.title, as_text(section, result.findings.names))
@@ -41,14 +41,14 @@ def print_findings(result: "Evaluated") -> None:
 def tune(conf: Conf, models: Models = "", overrides: Overrides = None) -> None:
     """Search for better settings on validation data, by default for the nightly models."""
     from recsys.evaluation import tuning
-    from recsys.evaluation.contenders import choose_contenders
+    from recsys.evaluation.model_specs import choose_models
 
     config = load_config(conf, overrides)
     names = _names(models) or [name for name in (config.ranker, config.rater) if name]
-    results = tuning.tune(config, choose_contenders(config, names), TerminalMonitor())
+    results = tuning.tune(config, choose_models(config, names), TerminalMonitor())
     for each in results:
         figures = f"{each.before:.4f} as set, {each.after:.4f} at best"
-        say(f"# {each.contender.label}: validation {each.metric} {figures}")
+        say(f"# {each.spec.label}: validation {each.metric} {figures}")
     typer.echo(tuning.settings_to_paste(config, results), nl=False)
 
 

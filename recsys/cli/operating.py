@@ -8,8 +8,8 @@ import typer
 from recsys.cli.display import say, show_table
 from recsys.cli.options import Conf, Overrides
 from recsys.config.loading import load_config
-from recsys.pipeline.run import Run
-from recsys.pipeline.workspace import Pointer, Workspace
+from recsys.workspace.folder import Pointer, Workspace
+from recsys.workspace.run import Run
 
 
 def promote(
@@ -18,7 +18,7 @@ def promote(
     overrides: Overrides = None,
 ) -> None:
     """Publish a run that was held back, and lift any hold."""
-    from recsys.pipeline.publishing import Publisher
+    from recsys.publish.pointer import Publisher
 
     result = Publisher(load_config(conf, overrides)).promote(run)
     _now_live(result.run, result.warnings)
@@ -30,7 +30,7 @@ def rollback(
     overrides: Overrides = None,
 ) -> None:
     """Go back to the run that was live before."""
-    from recsys.pipeline.publishing import Publisher
+    from recsys.publish.pointer import Publisher
 
     result = Publisher(load_config(conf, overrides)).rollback(hold)
     _now_live(result.run, result.warnings)
@@ -40,8 +40,8 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
     """List the runs, and put the `champion` alias and the publish targets on the live one."""
     import pandas as pd
 
-    from recsys.pipeline.barred import barred_by_now
-    from recsys.pipeline.publishing import Publisher
+    from recsys.publish.barred import barred_by_now
+    from recsys.publish.pointer import Publisher
 
     config = load_config(conf, overrides)
     workspace = Workspace(config)

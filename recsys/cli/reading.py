@@ -11,7 +11,7 @@ from recsys.cli.display import say, show_table
 from recsys.cli.options import Conf, Destination, Overrides
 from recsys.config.loading import load_config
 from recsys.errors import InputError
-from recsys.pipeline.workspace import Workspace
+from recsys.workspace.folder import Workspace
 
 
 class TableName(StrEnum):
@@ -22,7 +22,7 @@ class TableName(StrEnum):
 
 def show(conf: Conf, user: str, overrides: Overrides = None) -> None:
     """Print a user's list, with titles and reasons."""
-    from recsys.pipeline.tables import as_sample, lists_of
+    from recsys.publish.tables import as_sample, lists_of
 
     live = Workspace(load_config(conf, overrides)).require_live()
     rows = lists_of(live, [user])
@@ -43,7 +43,7 @@ def export(
 ) -> None:
     """Write a published table to one file."""
     from recsys.pipeline.exporting import write_file
-    from recsys.pipeline.tables import open_table
+    from recsys.publish.tables import open_table
 
     config = load_config(conf, overrides)
     rows = open_table(Workspace(config).require_live(), table)
@@ -58,9 +58,9 @@ def predict(
     overrides: Overrides = None,
 ) -> None:
     """Add a predicted rating to each (user, item) pair of a file."""
-    from recsys.inputs.pairs import read_pairs, times_of
+    from recsys.ingest.pairs import read_pairs, times_of
     from recsys.pipeline.exporting import write_file
-    from recsys.recommender.recommender import Recommender
+    from recsys.serving.recommender import Recommender
 
     config = load_config(conf, overrides)
     live, rows = Workspace(config).require_live(), read_pairs(pairs, config.inputs.interactions)

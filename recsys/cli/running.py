@@ -14,7 +14,7 @@ from recsys.cli.options import AsOf, Conf, Full, Overrides
 from recsys.config.loading import load_config
 
 if TYPE_CHECKING:
-    from recsys.pipeline.publishing import Result
+    from recsys.publish.pointer import Result
 
 
 def run(
@@ -51,7 +51,7 @@ def demo(
     """Run the whole job on a generated sample, and print some lists."""
     from recsys.generator.demo import write_demo
     from recsys.pipeline.nightly import run_nightly
-    from recsys.pipeline.tables import sample_lists
+    from recsys.publish.tables import sample_lists
 
     conf = write_demo(folder)
     say(f"Generated data and its config: {conf}")

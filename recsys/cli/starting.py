@@ -16,8 +16,8 @@ def init(
     to: Annotated[Path, typer.Option(help="The config to write.")] = Path("recsys.yaml"),
 ) -> None:
     """Write a commented config for a file of interactions."""
-    from recsys.inputs import propose_config
-    from recsys.pipeline.overlap import check_destination
+    from recsys.ingest import propose_config
+    from recsys.workspace.overlap import check_destination
 
     check_destination(to, [file.resolve()])
     proposal = propose_config(file.resolve())
@@ -37,6 +37,6 @@ def check(conf: Conf, as_of: AsOf = None, overrides: Overrides = None) -> None:
     config = load_config(conf, overrides)
     with TerminalMonitor().stage("Read and check the inputs"):
         found = check_inputs(config, as_of.date() if as_of else None)
-    show_table(f"What a run as of {found.as_of} sees", found.networks)
+    show_table(f"What a run as of {found.as_of} sees", found.domains)
     for line in found.notes:
         say(line)

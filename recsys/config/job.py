@@ -15,7 +15,7 @@ from recsys.config.inputs import Input, InputsConfig
 from recsys.config.period import Period, PeriodText
 from recsys.config.rules import Rules
 from recsys.config.section import PathOrUri, Section
-from recsys.config.targets import Target, catalog_name
+from recsys.config.sinks import Target, catalog_name
 from recsys.storage import Place, is_local
 
 MAX_TOP_N = 1000

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from recsys.data.state import BUCKET, join_parts
 from recsys.errors import CrossloopError
-from recsys.recommender.state import BUCKET, join_parts
 from recsys.storage import Place, file_sizes, read_table, remove_tree, spark_url
 
 ENGINE = "petastorm" if find_spec("petastorm") else "pyarrow"

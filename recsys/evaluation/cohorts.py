@@ -11,10 +11,10 @@ from recsys.config.evaluation import NewUsers
 from recsys.config.inputs import UserColumns, Users
 from recsys.config.job import Config
 from recsys.errors import InputError
+from recsys.etl.cutoff import visible_at
 from recsys.evaluation.splits import draw
-from recsys.features.cutoff import visible_at
-from recsys.inputs import Inputs
-from recsys.inputs.ids import read_ids
+from recsys.ingest import Inputs
+from recsys.ingest.ids import read_ids
 
 DEFAULT_NEW_SHARE = 0.2
 

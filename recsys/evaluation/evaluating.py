@@ -1,4 +1,4 @@
-"""`recsys evaluate`: measure every contender on every fold, and report."""
+"""`recsys evaluate`: measure every spec on every fold, and report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,16 +9,16 @@ import pandas as pd
 
 from recsys.config.job import Config
 from recsys.errors import ConfigError, InputError
-from recsys.evaluation.bench import open_bench
-from recsys.evaluation.contenders import Contender
+from recsys.evaluation.evaluator import open_evaluator
 from recsys.evaluation.given_lists import GivenLists
 from recsys.evaluation.measuring import COHORT, NEW, measure_given_lists
+from recsys.evaluation.model_specs import ModelSpec
 from recsys.evaluation.samples import sample_lists
 from recsys.evaluation.splits import Window, testing_splits
 from recsys.evaluation.summary import MODEL, SEED, SPLIT, by_split, summarise
 from recsys.pipeline.monitor import Monitor
+from recsys.publish.report.pages import Findings, write_evaluation_report
 from recsys.registry.tracker import Tracker
-from recsys.report.pages import Findings, write_evaluation_report
 from recsys.storage import Place, make_folder
 
 
@@ -30,7 +30,7 @@ class Evaluated:
 
 def evaluate(
     config: Config,
-    contenders: Sequence[Contender],
+    specs: Sequence[ModelSpec],
     lists: Path | None = None,
     monitor: Monitor | None = None,
 ) -> Evaluated:
@@ -40,38 +40,38 @@ def evaluate(
         config = config.model_copy(update={"evaluation": dated})
     curves: dict[str, list[float]] = {}
     parts, samples, topics = [], [], []
-    with open_bench(config, monitor or Monitor()) as bench:
-        tracker = Tracker(config, confirm=bench.workspace.confirm)
-        splits = testing_splits(bench.inputs, config)
+    with open_evaluator(config, monitor or Monitor()) as evaluator:
+        tracker = Tracker(config, confirm=evaluator.workspace.confirm)
+        splits = testing_splits(evaluator.inputs, config)
         if given and not isinstance(splits[0], Window):
             raise ConfigError(
                 "--lists needs a backtest: the other system saw any random test rows."
             )
-        for fold in bench.folds(splits):
+        for fold in evaluator.folds(splits):
             place = {SPLIT: str(fold.split), SEED: config.seed}
             if given:
                 parts.append(measure_given_lists(given, fold).assign(model=given.label, **place))
-            for contender in contenders:
+            for spec in specs:
                 for seed in range(config.seed, config.seed + config.evaluation.seeds):
-                    rows, found = bench.measure(contender, fold, seed)
-                    parts.append(rows.assign(model=contender.label, **place | {SEED: seed}))
-                    curves |= {f"{contender.label}: {name}": curve for name, curve in found.items()}
-                if contender.ranks and fold.split == splits[-1]:
-                    samples += sample_lists(contender.label, rows, fold.store.index)
+                    rows, found = evaluator.measure(spec, fold, seed)
+                    parts.append(rows.assign(model=spec.label, **place | {SEED: seed}))
+                    curves |= {f"{spec.label}: {name}": curve for name, curve in found.items()}
+                if spec.ranks and fold.split == splits[-1]:
+                    samples += sample_lists(spec.label, rows, fold.store.index)
                     topics = fold.store.text_model.top_words
         rows = _joined(parts)
-        baselines = [c.label for c in contenders if c.baseline] + ([given.label] if given else [])
+        baselines = [c.label for c in specs if c.baseline] + ([given.label] if given else [])
         findings = Findings(
             summarise(rows, baselines),
             by_split(rows),
-            _not_serving(rows, contenders),
+            _not_serving(rows, specs),
             config.top_n,
             curves,
             topics,
             samples,
-            {name: vars(counts) for name, counts in bench.inputs.counts.items()},
+            {name: vars(counts) for name, counts in evaluator.inputs.counts.items()},
         )
-        return Evaluated(findings, _save(config, contenders, findings, tracker))
+        return Evaluated(findings, _save(config, specs, findings, tracker))
 
 
 def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
@@ -83,13 +83,13 @@ def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat([part for part in parts if len(part)], ignore_index=True)
 
 
-def _not_serving(rows: pd.DataFrame, contenders: Sequence[Contender]) -> list[str]:
+def _not_serving(rows: pd.DataFrame, specs: Sequence[ModelSpec]) -> list[str]:
     served = set(rows.loc[rows[COHORT] == NEW, MODEL])
-    return [each.label for each in contenders if each.ranks and each.label not in served]
+    return [each.label for each in specs if each.ranks and each.label not in served]
 
 
 def _save(
-    config: Config, contenders: Sequence[Contender], findings: Findings, tracker: Tracker
+    config: Config, specs: Sequence[ModelSpec], findings: Findings, tracker: Tracker
 ) -> Place:
     name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3]
     folder = config.workspace / "evaluations" / name
@@ -101,7 +101,7 @@ def _save(
         (folder / file_name).write_text(table.to_csv(index=False), encoding="utf-8")
     write_evaluation_report(folder / "report.html", config.name, findings)
     settings = config.evaluation.model_dump(mode="json", exclude={"variants"})
-    settings |= {each.label: dict(each.settings) for each in contenders}
+    settings |= {each.label: dict(each.settings) for each in specs}
     metrics = {
         f"{row[MODEL]}.{row[COHORT]}.{row['metric']}": row["mean"]
         for row in findings.summary.to_dict("records")

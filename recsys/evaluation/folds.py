@@ -14,17 +14,17 @@ from pyspark.sql import functions as F
 from recsys.columns import ITEM, RATING, TIME, USER
 from recsys.config.job import Config
 from recsys.config.period import day_number
+from recsys.data.index import NUMBER
+from recsys.data.snapshot import Snapshot
+from recsys.etl import feedback
+from recsys.etl.cutoff import visible_at
+from recsys.etl.store import DAILY_COUNTS, FeatureStore
 from recsys.evaluation.splits import Split, Window, draw
-from recsys.features import feedback
-from recsys.features.cutoff import visible_at
-from recsys.features.store import DAILY_COUNTS, FeatureStore
-from recsys.inputs import Inputs
+from recsys.ingest import Inputs
 from recsys.models.base import Runtime
 from recsys.models.rating.base import RatingData
-from recsys.models.snapshot import Snapshot
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.monitor import Monitor
-from recsys.recommender.index import NUMBER
 from recsys.storage import (
     Place,
     remove_tree,

@@ -1,4 +1,4 @@
-"""The lists of a system that the team already runs, read from a file."""
+"""The lists of a system that the group already runs, read from a file."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.columns import AS_OF, ITEM, RANK, SCORE, USER
+from recsys.data.index import Index
 from recsys.errors import InputError
-from recsys.inputs import read_pairs
-from recsys.inputs.names import matches
-from recsys.inputs.times import TimeParser
-from recsys.inputs.values import AmbiguousError, Parsed, parse_numbers
-from recsys.recommender.index import Index
+from recsys.ingest import read_pairs
+from recsys.ingest.names import matches
+from recsys.ingest.times import TimeParser
+from recsys.ingest.values import AmbiguousError, Parsed, parse_numbers
 
 
 @dataclass(frozen=True)

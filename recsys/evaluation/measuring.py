@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from recsys.columns import ITEM, RATING, USER
+from recsys.data.snapshot import Users
 from recsys.evaluation.folds import Fold
 from recsys.evaluation.given_lists import GivenLists, scores_from
 from recsys.metrics import accuracy, variety
@@ -15,8 +16,7 @@ from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.lists import ListMaker, ScoredBlock
 from recsys.models.ranking.popularity import Fallback
 from recsys.models.rating.base import Pairs, Rater
-from recsys.models.snapshot import Users
-from recsys.recommender.rules import ListRules
+from recsys.serving.rules import ListRules
 from recsys.training.ranking import train_ranker
 from recsys.training.rating import train_rater
 

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from recsys.columns import ITEM, RANK, TITLE, USER
+from recsys.data.index import Index
 from recsys.evaluation.measuring import COHORT
-from recsys.recommender.index import Index
-from recsys.report.pages import Sample
+from recsys.publish.report.pages import Sample
 
 
 def sample_lists(label: str, rows: pd.DataFrame, index: Index) -> list[Sample]:

@@ -1,4 +1,4 @@
-"""Spark MLlib's implicit ALS as a baseline: what most teams run today."""
+"""Spark MLlib's implicit ALS as a baseline: what most groups run today."""
 
 from dataclasses import dataclass
 
@@ -7,10 +7,10 @@ import pyarrow as pa
 from pyspark.ml.recommendation import ALS
 from pyspark.sql import DataFrame, SparkSession
 
+from recsys.data.holdout import Holdout
+from recsys.data.snapshot import Snapshot, Users
 from recsys.models.base import Range, require_positive
-from recsys.models.holdout import Holdout
 from recsys.models.ranking.base import Ranker
-from recsys.models.snapshot import Snapshot, Users
 
 
 @dataclass(frozen=True)

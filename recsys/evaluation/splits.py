@@ -11,9 +11,9 @@ from recsys.columns import ITEM, TIME, USER
 from recsys.config.job import Config
 from recsys.config.period import date_of, day_number
 from recsys.errors import ConfigError, InputError
-from recsys.features.cutoff import day_after_newest, visible_at
-from recsys.features.intervals import timeline_back_from
-from recsys.inputs import Inputs
+from recsys.etl.cutoff import day_after_newest, visible_at
+from recsys.etl.intervals import timeline_back_from
+from recsys.ingest import Inputs
 
 VALIDATION_SHARE = 0.1
 MAX_TESTED_SHARE = 0.5

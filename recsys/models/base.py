@@ -63,7 +63,7 @@ class Model(Generic[SettingsT]):
     search_space: ClassVar[Mapping[str, Range | tuple[Any, ...]]] = {}
     """For each setting worth tuning, a range or a tuple of choices."""
 
-    trains_in_team: ClassVar[bool] = False
+    trains_distributed: ClassVar[bool] = False
     """Whether `fit` can take one worker's share of the users."""
 
     start: Start | None = None
@@ -80,12 +80,12 @@ class Model(Generic[SettingsT]):
             raise TrainingError(f"{type(self).__name__} diverged: its {curve} became {value}.")
         self.curves[curve].append(float(value))
 
-    def arrays(self) -> Arrays:
+    def state_dict(self) -> Arrays:
         """Everything learned, as numeric arrays. Models for evaluation only need not save."""
         raise NotImplementedError
 
-    def restore(self, arrays: Arrays) -> None:
-        """Take back what `arrays` gave, in place of fitting."""
+    def load_state_dict(self, arrays: Arrays) -> None:
+        """Take back what `state_dict` gave, in place of fitting."""
         raise NotImplementedError
 
 

@@ -11,26 +11,26 @@ from pyspark.sql import functions as F
 from recsys.columns import ITEM, TIME, USER
 from recsys.config.job import Config
 from recsys.config.period import date_of
-from recsys.features.cutoff import day_after_newest, visible_at
-from recsys.features.feedback import check_event_types
-from recsys.features.ids import build_index
-from recsys.features.listing import unmatched_ids
-from recsys.features.rating_scale import rating_scale
-from recsys.inputs import read_inputs
+from recsys.etl.cutoff import day_after_newest, visible_at
+from recsys.etl.feedback import check_event_types
+from recsys.etl.ids import build_index
+from recsys.etl.listing import unmatched_ids
+from recsys.etl.rating_scale import rating_scale
+from recsys.ingest import read_inputs
 from recsys.models.base import Runtime
-from recsys.pipeline.health import network_health
-from recsys.pipeline.record import INTERACTIONS
-from recsys.pipeline.workspace import Workspace
+from recsys.pipeline.health import domain_health
 from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
 from recsys.storage import remove_tree
 from recsys.training.setup import check_models
+from recsys.workspace.folder import Workspace
+from recsys.workspace.record import INTERACTIONS
 
 
 @dataclass(frozen=True)
 class Checked:
     as_of: date
-    networks: pd.DataFrame
+    domains: pd.DataFrame
     notes: list[str]
 
 
@@ -54,7 +54,7 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
         rows = [
             {"input": name, "rows": f"{health.rows:,}", **_extent(frames[name], config.timed)}
             | {"overlap": "" if health.overlap is None else f"{health.overlap:.0%} of target users"}
-            for name, health in network_health(visible, index, config).items()
+            for name, health in domain_health(visible, index, config).items()
         ]
     notes = [
         f"{name}: {counts.skipped:,} bad rows skipped, {counts.filtered:,} removed by `where`, "

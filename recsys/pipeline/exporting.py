@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from recsys import columns as c
 from recsys.config.job import Config
 from recsys.errors import InputError
-from recsys.pipeline.overlap import check_destination, places_read
+from recsys.workspace.overlap import check_destination, places_read
 
 Batches = Iterable[pa.RecordBatch]
 # Ids must come back exactly, so only prose is guarded.

@@ -9,17 +9,17 @@ from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, USER
 from recsys.config.job import Config
-from recsys.features import feedback, ids, reuse, topics
-from recsys.features.cutoff import IN_HISTORY, Visible, visible_at
-from recsys.features.intervals import interval_counts
-from recsys.features.neighbourhoods import top_neighbours
-from recsys.features.rating_scale import RatingScale, rating_scale
-from recsys.features.store import DAILY_COUNTS, DAY_DIGESTS, ITEM_TEXT, NEIGHBOURS, FeatureStore
-from recsys.inputs import Inputs
+from recsys.data.snapshot import TARGET
+from recsys.data.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
+from recsys.etl import feedback, ids, reuse, topics
+from recsys.etl.cutoff import IN_HISTORY, Visible, visible_at
+from recsys.etl.intervals import interval_counts
+from recsys.etl.neighbourhoods import top_neighbours
+from recsys.etl.rating_scale import RatingScale, rating_scale
+from recsys.etl.store import DAILY_COUNTS, DAY_DIGESTS, ITEM_TEXT, NEIGHBOURS, FeatureStore
+from recsys.ingest import Inputs
 from recsys.models.base import Runtime
-from recsys.models.snapshot import TARGET
-from recsys.recommender.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
-from recsys.recommender.text_model import COUNT_UNIT, TextModel
+from recsys.serving.text_model import COUNT_UNIT, TextModel
 from recsys.storage import remove_tree
 
 NEIGHBOURS_FOR_RATINGS = 1000
@@ -44,7 +44,7 @@ class FeatureStages:
     def documents(self) -> DataFrame:
         posts = self._numbered(self.visible.posts.where(IN_HISTORY), USER)
         return topics.documents(
-            ids.with_network_numbers(posts, self.store.index.sources),
+            ids.with_domain_numbers(posts, self.store.index.sources),
             self._numbered(self.visible.items, ITEM),
         )
 

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 import recsys
 from recsys.config.job import Config
-from recsys.inputs.files import list_files
+from recsys.ingest.files import list_files
 from recsys.spark import start_spark
 from recsys.storage import version_of
 

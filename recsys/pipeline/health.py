@@ -10,23 +10,23 @@ from pyspark.sql import functions as F
 from recsys import columns as c
 from recsys.config.job import Config
 from recsys.config.period import day_number
-from recsys.features.cutoff import Visible
-from recsys.inputs import Inputs
-from recsys.inputs.checking import ATTRIBUTE
-from recsys.inputs.saved import ATTRIBUTES
+from recsys.data.index import Index
+from recsys.etl.cutoff import Visible
+from recsys.ingest import Inputs
+from recsys.ingest.checking import ATTRIBUTE
+from recsys.ingest.saved import ATTRIBUTES
 from recsys.models.ranking.lists import BLOCK_CELLS
-from recsys.pipeline.record import INTERACTIONS, IdHealth, ListHealth, NetworkHealth
-from recsys.recommender.index import Index
-from recsys.recommender.recommender import Recommender
+from recsys.serving.recommender import Recommender
 from recsys.spark.background import in_background
 from recsys.storage import Place
+from recsys.workspace.record import INTERACTIONS, DomainHealth, IdHealth, ListHealth
 
 DAYS_KEPT = 400
 DAYS_OF_IDS = 90
 _DAILY = ("daily_rows", "daily_distinct", "daily_useful")
 
 
-def network_health(visible: Visible, index: Index, config: Config) -> dict[str, NetworkHealth]:
+def domain_health(visible: Visible, index: Index, config: Config) -> dict[str, DomainHealth]:
     """Collects a few numbers per day, never per event, user or item."""
     names = [INTERACTIONS, *(f"sources.{name}" for name in index.sources)]
     rows, timed = _rows_by_age(visible, index, config), index.timeline.timed
@@ -39,7 +39,7 @@ def network_health(visible: Visible, index: Index, config: Config) -> dict[str, 
     for name in names:
         own = days[days["network"] == name]
         sides = ids[ids["network"] == name].groupby("side")
-        health[name] = NetworkHealth(
+        health[name] = DomainHealth(
             rows=int(own[_DAILY[0]].sum()),
             **{column: _series(own, column, DAYS_KEPT * timed) for column in _DAILY},
             ids={str(side): _id_health(each, DAYS_OF_IDS * timed) for side, each in sides},
@@ -89,10 +89,10 @@ def _rows_by_age(visible: Visible, index: Index, config: Config) -> DataFrame:
     """(network, user, item, age, content, useful), where yesterday's age is 0."""
     age = F.least(day_number(index.as_of) - 1 - F.floor(c.TIME), F.lit(DAYS_KEPT)).alias("age")
 
-    def described(rows: DataFrame, network: Column, useful: Column) -> DataFrame:
+    def described(rows: DataFrame, domain: Column, useful: Column) -> DataFrame:
         content = F.xxhash64(*rows.columns).alias("content")
         return rows.select(
-            network.alias("network"), c.USER, c.ITEM, age, content, useful.alias("useful")
+            domain.alias("network"), c.USER, c.ITEM, age, content, useful.alias("useful")
         )
 
     predict = config.feedback.predict
@@ -136,9 +136,9 @@ def _has_value(key: str) -> Column:
 
 
 def _overlaps(rows: DataFrame, sources: list[str]) -> dict[str, float]:
-    networks = rows.groupBy(c.USER).agg(F.collect_set("network").alias("on"))
+    domains = rows.groupBy(c.USER).agg(F.collect_set("network").alias("on"))
     shares = (F.avg(F.array_contains("on", name).cast("int")) for name in sources)
-    row = networks.where(F.array_contains("on", INTERACTIONS)).agg(*shares).collect()[0]
+    row = domains.where(F.array_contains("on", INTERACTIONS)).agg(*shares).collect()[0]
     return dict(zip(sources, row, strict=True))
 
 

@@ -22,23 +22,21 @@ from recsys import scoring
 from recsys.config.job import Config
 from recsys.datasets import ENGINE
 from recsys.errors import TrainingError
-from recsys.features.cutoff import day_after_newest
-from recsys.features.feedback import check_event_types
-from recsys.features.listing import unmatched_ids
-from recsys.features.store import FeatureStore
-from recsys.inputs import open_inputs, read_inputs
+from recsys.etl.cutoff import day_after_newest
+from recsys.etl.feedback import check_event_types
+from recsys.etl.listing import unmatched_ids
+from recsys.etl.store import FeatureStore
+from recsys.ingest import open_inputs, read_inputs
 from recsys.models.base import Runtime
 from recsys.pipeline import health
-from recsys.pipeline.barred import rules_digest
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.fingerprint import lineage, run_key
 from recsys.pipeline.monitor import Monitor
-from recsys.pipeline.pruning import prune
-from recsys.pipeline.publishing import Outcome, Publisher, Result
-from recsys.pipeline.record import RatingHealth
-from recsys.pipeline.run import Run
 from recsys.pipeline.starting_point import run_to_resume, run_to_start_from
 from recsys.pipeline.steps import STAGES, unfinished_steps
+from recsys.publish.barred import rules_digest
+from recsys.publish.pointer import Outcome, Publisher, Result
+from recsys.publish.pruning import prune
 from recsys.spark import release_memory, start_spark
 from recsys.spark.background import in_background
 from recsys.spark.failures import explaining_failures
@@ -46,6 +44,8 @@ from recsys.storage import spark_url
 from recsys.training.artifact import train_and_save
 from recsys.training.setup import check_models, runtime_for
 from recsys.training.task import Task
+from recsys.workspace.record import RatingHealth
+from recsys.workspace.run import Run
 
 
 def run_nightly(
@@ -135,7 +135,7 @@ class _Night:
         index = self.store.index
         record.input_rows = {name: asdict(counts) for name, counts in inputs.counts.items()}
         record.sizes = {"users": len(index.users), "items": len(index.items)}
-        record.networks = health.network_health(self.features.visible, index, config)
+        record.networks = health.domain_health(self.features.visible, index, config)
         record.filled = health.filled_shares(inputs, config)
         record.rules = rules_digest(config)
         record.notes = unmatched_ids(index.id_rules)

@@ -1,8 +1,8 @@
 """Choose the run that tonight carries on, and the run that it takes topics and weights from."""
 
 from recsys.config.job import Config
-from recsys.pipeline.run import Run
-from recsys.pipeline.workspace import Workspace
+from recsys.workspace.folder import Workspace
+from recsys.workspace.run import Run
 
 
 def run_to_resume(workspace: Workspace, key: str) -> Run | None:

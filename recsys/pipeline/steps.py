@@ -1,7 +1,7 @@
 """Which of the nightly job's stages are left, and which of them can run side by side."""
 
 from recsys.config.job import Config
-from recsys.pipeline.run import Run
+from recsys.workspace.run import Run
 
 STAGES = {
     "ingest": "Read and check the inputs",

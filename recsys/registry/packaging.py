@@ -10,8 +10,8 @@ from mlflow.types.schema import AnyType, Array, ColSpec, DataType, ParamSchema, 
 
 import recsys
 from recsys import columns as c
-from recsys.recommender.artifact import Artifact
 from recsys.registry import served
+from recsys.serving.artifact import Artifact
 
 SERVING_PACKAGES = [
     "fsspec",

@@ -13,10 +13,10 @@ import pyarrow as pa
 from mlflow.exceptions import MlflowException
 
 from recsys import columns as c
+from recsys.data.ids import as_id, as_ids, is_missing, is_several
 from recsys.errors import ConfigError, InputError
-from recsys.recommender.fresh_activity import Request
-from recsys.recommender.ids import as_id, as_ids, is_missing, is_several
-from recsys.recommender.recommender import ROW, Recommender
+from recsys.serving.fresh_activity import Request
+from recsys.serving.recommender import ROW, Recommender
 
 LIST_COLUMNS = {
     "items": c.ITEM,

@@ -9,11 +9,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys import columns as c
-from recsys.features.neighbourhoods import best_neighbours
-from recsys.features.store import ITEM_TEXT, NEIGHBOURS, FeatureStore
-from recsys.recommender.artifact import Artifact
-from recsys.recommender.index import LISTABLE, NUMBER
-from recsys.recommender.recommender import ROW, Recommender
+from recsys.data.index import LISTABLE, NUMBER
+from recsys.etl.neighbourhoods import best_neighbours
+from recsys.etl.store import ITEM_TEXT, NEIGHBOURS, FeatureStore
+from recsys.serving.artifact import Artifact
+from recsys.serving.recommender import ROW, Recommender
 from recsys.storage import Place
 
 _LIST_SCHEMA = (

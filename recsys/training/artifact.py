@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from pyspark.sql import SparkSession
 
-from recsys.features.store import FeatureStore
+from recsys.data.state import COLUMN_TYPES, STATE
+from recsys.etl.store import FeatureStore
 from recsys.models.base import Runtime
-from recsys.recommender import artifact
-from recsys.recommender.state import COLUMN_TYPES, STATE
+from recsys.serving import artifact
 from recsys.storage import copy_tree, remove_tree
 from recsys.training.setup import nightly_ranker, nightly_rater
 from recsys.training.task import RANKING, RATING, Task, Trained
@@ -22,7 +22,9 @@ def train_and_save(task: Task, runtime: Runtime, spark: Callable[[], SparkSessio
     models = {RANKING: nightly_ranker(config, runtime), RATING: nightly_rater(config, runtime)}
     roles = [role for role, model in models.items() if model]
     several = config.training.workers > 1
-    shared = [role for role, model in models.items() if several and model and model.trains_in_team]
+    shared = [
+        role for role, model in models.items() if several and model and model.trains_distributed
+    ]
     trained = task.train([role for role in roles if role not in shared], runtime)
     if shared:
         trained.update(train_on_workers(spark(), task, shared))

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from recsys.data.holdout import Holdout, hold_out, with_new_users
+from recsys.data.snapshot import Snapshot
 from recsys.errors import InputError
 from recsys.metrics.statistics import Comparison, compare
-from recsys.models.holdout import Holdout, hold_out, with_new_users
 from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.popularity import Fallback
 from recsys.models.ranking.validation import holdout_ndcg
-from recsys.models.snapshot import Snapshot
 
 
 def train_ranker(ranker: Ranker, data: Snapshot, validate: bool) -> dict[str, Comparison]:
     """Leaves the ranker fitted on all of `data`. Returns NDCG@10 per cohort, if it validated."""
-    if not data.team.count(data.users.events.goal.sum()):
+    if not data.group.count(data.users.events.goal.sum()):
         raise InputError("No interaction is liked and of a type to predict; check `feedback`.")
     if "topics" in ranker.needs and not data.n_topics:
         raise InputError(
@@ -29,7 +29,7 @@ def train_ranker(ranker: Ranker, data: Snapshot, validate: bool) -> dict[str, Co
         return {}
     ranker.fit(holdout.past, holdout)
     validation = _validate(ranker, holdout) if validate else {}
-    ranker.take_in(data)
+    ranker.refit(data)
     return validation
 
 
@@ -48,13 +48,13 @@ def _validate(ranker: Ranker, holdout: Holdout) -> dict[str, Comparison]:
 
 def _against_popularity(ranker: Ranker, holdout: Holdout, as_new: bool) -> Comparison | None:
     """For the users with a history, or else for those with a source side alone."""
-    users, team = holdout.past.users, holdout.past.team
+    users, group = holdout.past.users, holdout.past.group
     members = users.has_source & ~users.has_history if as_new else users.has_history
     kept = np.flatnonzero(members[holdout.rows])
-    if not team.count(len(kept)):
+    if not group.count(len(kept)):
         return None
     cohort = replace(holdout, rows=holdout.rows[kept], truth=holdout.truth[kept])
     popularity = Fallback()
     popularity.fit(holdout.past)
     ours, theirs = (holdout_ndcg(each, cohort, as_new=as_new) for each in (ranker, popularity))
-    return compare(team.gather(ours), team.gather(theirs), team.gather(users.index[cohort.rows]))
+    return compare(group.gather(ours), group.gather(theirs), group.gather(users.index[cohort.rows]))

@@ -9,7 +9,7 @@ from recsys.models.ranking import BASELINE_RANKERS, NIGHTLY_RANKERS, ranker_type
 from recsys.models.ranking.base import Ranker
 from recsys.models.rating import BASELINE_RATERS, NIGHTLY_RATERS, rater_type
 from recsys.models.rating.base import Rater
-from recsys.recommender.choice import check_name, make_model
+from recsys.serving.choice import check_name, make_model
 
 _HOW_TO_GET = {
     "time": "inputs.interactions.columns.time",

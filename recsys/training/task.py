@@ -5,12 +5,12 @@ from typing import Any
 
 from recsys.columns import ITEM, USER
 from recsys.config.job import Config
-from recsys.features.store import FeatureStore
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
+from recsys.etl.store import FeatureStore
 from recsys.metrics.statistics import Comparison
 from recsys.models.base import Model, Runtime, Start
 from recsys.models.ranking.lists import ListMaker
-from recsys.models.team import ALONE, Team
-from recsys.recommender import artifact
+from recsys.serving import artifact
 from recsys.storage import Place
 from recsys.training.ranking import train_ranker
 from recsys.training.rating import train_rater
@@ -39,33 +39,35 @@ class Task:
     model: Place
     champion: Place | None = None
 
-    def train(self, roles: list[str], runtime: Runtime, team: Team = ALONE) -> Trained:
+    def train(
+        self, roles: list[str], runtime: Runtime, group: ProcessGroup = SINGLE_PROCESS
+    ) -> Trained:
         """One after the other, so that only one's data is in memory."""
         trained = Trained()
         for role in roles:
             train = self._train_ranker if role == RANKING else self._train_rater
-            trained.update(train(FeatureStore(self.features), runtime, team))
+            trained.update(train(FeatureStore(self.features), runtime, group))
         return trained
 
-    def _train_ranker(self, store: FeatureStore, runtime: Runtime, team: Team) -> Trained:
+    def _train_ranker(self, store: FeatureStore, runtime: Runtime, group: ProcessGroup) -> Trained:
         name, ranker = str(self.config.ranker), nightly_ranker(self.config, runtime)
         assert ranker is not None
-        data, ranker.start = store.snapshot(team), self._start("ranker", store)
+        data, ranker.start = store.snapshot(group), self._start("ranker", store)
         validation = train_ranker(ranker, data, self.config.training.validation)
         maker = ListMaker.at(data, ranker)
-        if team.leads:
+        if group.leads:
             artifact.save_ranker(self.model, name, maker)
-        return _described(RANKING, name, ranker, validation, team)
+        return _described(RANKING, name, ranker, validation, group)
 
-    def _train_rater(self, store: FeatureStore, runtime: Runtime, team: Team) -> Trained:
+    def _train_rater(self, store: FeatureStore, runtime: Runtime, group: ProcessGroup) -> Trained:
         name, rater = str(self.config.rater), nightly_rater(self.config, runtime)
         assert rater is not None
-        data, rater.start = store.rating_data(team), self._start("rater", store)
+        data, rater.start = store.rating_data(group), self._start("rater", store)
         validation = train_rater(rater, data, self.config.training.validation)
         rated = data.rated()
-        if team.leads:
+        if group.leads:
             artifact.save_rater(self.model, name, rater, data.neighbours, rated)
-        return _described(RATING, name, rater, validation, team)
+        return _described(RATING, name, rater, validation, group)
 
     def _start(self, role: str, store: FeatureStore) -> Start | None:
         if self.champion is None:
@@ -79,9 +81,9 @@ class Task:
 
 
 def _described(
-    role: str, name: str, model: Model, validation: dict[str, Comparison], team: Team
+    role: str, name: str, model: Model, validation: dict[str, Comparison], group: ProcessGroup
 ) -> Trained:
     facts: dict[str, Any] = {"model": name, "settings": asdict(model.settings)}
-    facts |= {"device": model.runtime.device, "workers": team.size}
+    facts |= {"device": model.runtime.device, "workers": group.size}
     curves = {f"{role}.{curve}": values for curve, values in model.curves.items()}
     return Trained(validation, {role: facts}, curves)

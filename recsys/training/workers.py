@@ -28,12 +28,12 @@ def train_on_workers(spark: SparkSession, task: Task, roles: list[str]) -> Train
     def work(_: Iterable[int]) -> Iterator[Trained]:
         from torch import distributed
 
-        from recsys.models.torch_team import TorchTeam
+        from recsys.models.torch_group import TorchProcessGroup
 
         barrier = BarrierTaskContext.get()
         device = _device(barrier, training, one_machine)
         _join(barrier, device)
-        trained = task.train(roles, Runtime(task.config.seed, device), TorchTeam(device))
+        trained = task.train(roles, Runtime(task.config.seed, device), TorchProcessGroup(device))
         # Not after a failure: the others would then report a lost peer before its cause.
         distributed.destroy_process_group()
         yield trained

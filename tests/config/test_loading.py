@@ -6,7 +6,7 @@ import pytest
 from recsys.config.loading import load_config
 from recsys.config.period import Period
 from recsys.errors import ConfigError
-from recsys.evaluation.contenders import choose_contenders
+from recsys.evaluation.model_specs import choose_models
 from recsys.models.base import Runtime
 from recsys.training.setup import check_models
 
@@ -107,4 +107,4 @@ def test_months_count_back_without_drifting():
 def test_the_shipped_configs_are_valid(file):
     config = load_config(file)
     check_models(config, Runtime())
-    assert choose_contenders(config, list(config.evaluation.variants))
+    assert choose_models(config, list(config.evaluation.variants))

@@ -7,12 +7,12 @@ import pytest
 import yaml
 
 from recsys.errors import ConfigError
-from recsys.evaluation.bench import open_bench
-from recsys.evaluation.contenders import choose_contenders
+from recsys.etl.store import FeatureStore
 from recsys.evaluation.evaluating import evaluate
+from recsys.evaluation.evaluator import open_evaluator
+from recsys.evaluation.model_specs import choose_models
 from recsys.evaluation.splits import Window, validation_splits
 from recsys.evaluation.tuning import settings_to_paste, tune
-from recsys.features.store import FeatureStore
 from recsys.pipeline.monitor import Monitor
 from recsys.registry.tracker import tracking_uri
 from tests.shop import AS_OF, WITHDRAWN, exit_code
@@ -43,7 +43,7 @@ def chosen_next(shop):
 def test_a_backtest_makes_the_nightly_lists_and_scores_them_as_pandas_does(shop, tmp_path):
     assert exit_code("export", shop.conf, "--to", tmp_path / "ours.csv") == 0
     config = shop.config(NOBODY_HIDDEN)
-    result = evaluate(config, choose_contenders(config, ["unified"]), tmp_path / "ours.csv")
+    result = evaluate(config, choose_models(config, ["unified"]), tmp_path / "ours.csv")
     found = means(result, "existing")
     pd.testing.assert_series_equal(
         found.loc["lists in ours.csv"].dropna(), found.loc["unified"].drop("auc"), check_names=False
@@ -62,8 +62,8 @@ def test_a_backtest_makes_the_nightly_lists_and_scores_them_as_pandas_does(shop,
 
 
 def test_a_fold_has_the_nightly_topics_and_vocabulary(shop):
-    with open_bench(shop.config(NOBODY_HIDDEN), Monitor()) as bench:
-        (fold,) = bench.folds([Window(AS_OF, date(2025, 4, 15))])
+    with open_evaluator(shop.config(NOBODY_HIDDEN), Monitor()) as evaluator:
+        (fold,) = evaluator.folds([Window(AS_OF, date(2025, 4, 15))])
         nightly = FeatureStore(shop.live.folder / "features")
         np.testing.assert_array_equal(
             fold.snapshot.catalogue.topics, nightly.snapshot().catalogue.topics
@@ -75,9 +75,9 @@ def test_hidden_users_are_new_to_every_model(shop, tmp_path):
     pd.DataFrame({"user": HIDDEN}).to_csv(tmp_path / "new.csv", index=False)
     config = shop.config(DATED, f"evaluation.new_users.path={tmp_path / 'new.csv'}")
     names = ["timepop", "source-knn", "trend-cf", "spark-als"]
-    result = evaluate(config, choose_contenders(config, names))
-    with open_bench(config, Monitor()) as bench:
-        (fold,) = bench.folds([Window(AS_OF, date(2025, 4, 15))])
+    result = evaluate(config, choose_models(config, names))
+    with open_evaluator(config, Monitor()) as evaluator:
+        (fold,) = evaluator.folds([Window(AS_OF, date(2025, 4, 15))])
         assert not np.isin(
             fold.snapshot.users.events.user, fold.store.index.user_numbers(HIDDEN)
         ).any()
@@ -95,14 +95,14 @@ def test_hidden_users_are_new_to_every_model(shop, tmp_path):
 
 def test_items_that_nobody_has_had_are_found_by_their_text(shop):
     config = shop.config(DATED, NOBODY_HIDDEN, "evaluation.new_items=0.3", "top_n=3")
-    found = means(evaluate(config, choose_contenders(config, ["unified", "pop"])), "existing")
+    found = means(evaluate(config, choose_models(config, ["unified", "pop"])), "existing")
     assert found.loc["pop", "auc"] == 0.5
     assert found.loc["unified", "auc"] > 0.7
 
 
 def test_k_fold_tests_every_rating_once(shop):
     config = shop.config("evaluation={split: kfold, folds: 2}", NOBODY_HIDDEN)
-    summary = evaluate(config, choose_contenders(config, ["icf"])).findings.summary
+    summary = evaluate(config, choose_models(config, ["icf"])).findings.summary
     pairs = shop.frames["interactions"].drop_duplicates(["user", "item"])
     assert summary.query("metric == 'rmse'")["cases"].sum() == len(pairs)
     errors = summary.query("cohort == 'existing'").set_index("metric")["mean"]
@@ -119,9 +119,9 @@ def test_tuning_stays_before_the_test_and_prints_settings_that_load(shop):
     poor = "evaluation.variants.timepop.settings.intervals=52"
     overrides = [DATED, "tuning={trials: 4, windows: 1}", poor]
     config = shop.config(*overrides)
-    with open_bench(config, Monitor()) as bench:
-        assert [split.end for split in validation_splits(bench.inputs, config)] == [AS_OF]
-    (tuned,) = tune(config, choose_contenders(config, ["timepop"]))
+    with open_evaluator(config, Monitor()) as evaluator:
+        assert [split.end for split in validation_splits(evaluator.inputs, config)] == [AS_OF]
+    (tuned,) = tune(config, choose_models(config, ["timepop"]))
 
     client = mlflow.MlflowClient(tracking_uri(config))
     experiment = [client.get_experiment_by_name("shop").experiment_id]
@@ -132,4 +132,4 @@ def test_tuning_stays_before_the_test_and_prints_settings_that_load(shop):
 
     variants = yaml.safe_load(settings_to_paste(config, [tuned]))["evaluation"]["variants"]
     pasted = shop.config(*overrides, f"evaluation.variants={variants}")
-    assert choose_contenders(pasted, ["timepop"]) == [tuned.contender]
+    assert choose_models(pasted, ["timepop"]) == [tuned.spec]

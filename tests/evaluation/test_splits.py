@@ -7,7 +7,7 @@ from recsys.errors import InputError
 from recsys.evaluation import splits
 from recsys.evaluation.cohorts import active_enough, hidden_users
 from recsys.evaluation.splits import Window
-from recsys.inputs import read_inputs
+from recsys.ingest import read_inputs
 from tests.shop import tiny_shop
 
 END = date(2025, 1, 31)

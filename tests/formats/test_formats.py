@@ -18,9 +18,9 @@ from recsys.errors import InputError
 from recsys.models.base import Start
 from recsys.models.rating.base import RatingData
 from recsys.models.rating.rlt import Rlt
-from recsys.pipeline.barred import barred_by_now
-from recsys.pipeline.gate import judge
-from recsys.recommender.artifact import FORMAT, MANIFEST, Artifact
+from recsys.publish.barred import barred_by_now
+from recsys.publish.gate import judge
+from recsys.serving.artifact import FORMAT, MANIFEST, Artifact
 from tests.models.rating.generated import predict, rmse
 from tests.shop import Shop, assert_live, exit_code
 

@@ -3,7 +3,7 @@ from scipy import sparse, special
 from sklearn.metrics import normalized_mutual_info_score
 
 from recsys.models.base import Runtime
-from recsys.models.twitter_lda import (
+from recsys.models.topics.twitter_lda import (
     AUTHOR_PRIOR_TOTAL,
     WORD_PRIOR,
     TopicModel,
@@ -18,28 +18,24 @@ N_WORDS = (TOPICS + 2) * WORDS_EACH
 def planted_posts(n=1200):
     """Each topic has words of its own, and so has the background of each of two networks."""
     random = np.random.default_rng(0)
-    topic, network = random.integers(TOPICS, size=n), np.arange(n) % 2
-    topical = random.random((n, 14)) < np.array([0.35, 0.6])[network, None]
-    block = np.where(topical, topic[:, None], TOPICS + network[:, None])
+    topic, domain = random.integers(TOPICS, size=n), np.arange(n) % 2
+    topical = random.random((n, 14)) < np.array([0.35, 0.6])[domain, None]
+    block = np.where(topical, topic[:, None], TOPICS + domain[:, None])
     words = block * WORDS_EACH + random.integers(WORDS_EACH, size=block.shape)
     counts = np.array([np.bincount(post, minlength=N_WORDS) for post in words])
-    return sparse.csr_array(counts), topic, network
+    return sparse.csr_array(counts), topic, domain
 
 
 def fitted(seed=0):
-    posts, _, network = planted_posts()
-    return fit_twitter_lda(
-        posts, np.arange(len(network)) % 50, network, 2, TOPICS, 80, Runtime(seed)
-    )
+    posts, _, domain = planted_posts()
+    return fit_twitter_lda(posts, np.arange(len(domain)) % 50, domain, 2, TOPICS, 80, Runtime(seed))
 
 
 def test_it_finds_planted_topics_and_each_networks_background():
-    (posts, topic, network), model = planted_posts(), fitted()
+    (posts, topic, domain), model = planted_posts(), fitted()
     found = np.empty_like(topic)
     for net in (0, 1):
-        found[network == net] = model.infer(posts[np.flatnonzero(network == net)], net).argmax(
-            axis=1
-        )
+        found[domain == net] = model.infer(posts[np.flatnonzero(domain == net)], net).argmax(axis=1)
         own_words = slice((TOPICS + net) * WORDS_EACH, (TOPICS + net + 1) * WORDS_EACH)
         assert model.background[net, own_words].sum() > 0.9
     assert normalized_mutual_info_score(topic, found) > 0.95

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from recsys.data.holdout import hold_out
 from recsys.models.base import Runtime, Start
-from recsys.models.holdout import hold_out
-from recsys.models.ranking.listwise_mf import ListwiseMF
-from recsys.models.ranking.listwise_weights import ListwiseSettings
+from recsys.models.ranking.listwise_mf.ranker import ListwiseMF
+from recsys.models.ranking.listwise_mf.weights import ListwiseSettings
 from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.rating.rlt import Rlt, RltSettings
@@ -25,34 +25,36 @@ def trained(ranker, data, arrays=None):
         ranker.start = Start(arrays, np.arange(data.n_users), np.arange(data.n_items))
     holdout = hold_out(data, seed=0)
     ranker.fit(holdout.past, holdout)
-    validated = ranker.arrays()
-    ranker.take_in(data)
+    validated = ranker.state_dict()
+    ranker.refit(data)
     return ranker, validated
 
 
 def test_unified_validates_with_weights_that_never_saw_the_holdout_and_then_moves_a_little():
     champion, champion_validated = trained(Unified(QUICK), DATA.earlier(1))
-    tonight, validated = trained(Unified(QUICK), DATA, champion.arrays())
+    tonight, validated = trained(Unified(QUICK), DATA, champion.state_dict())
     key = "network.existing.shift"
     np.testing.assert_array_equal(validated[key], champion_validated[key])
-    moved = np.linalg.norm(tonight.arrays()[key] - champion.arrays()[key])
-    assert 0 < moved < 0.2 * np.linalg.norm(champion.arrays()[key])
+    moved = np.linalg.norm(tonight.state_dict()[key] - champion.state_dict()[key])
+    assert 0 < moved < 0.2 * np.linalg.norm(champion.state_dict()[key])
     assert len(tonight.curves["loss"]) == 1
-    assert tonight.arrays()["validated_until"] == champion.arrays()["validated_until"]
+    assert tonight.state_dict()["validated_until"] == champion.state_dict()["validated_until"]
     rows = np.arange(DATA.n_users - 1)
     assert share_in_own_group(lists_for(tonight, DATA, DATA.users.select(rows))[0], rows) > 0.9
 
 
 def test_unified_starts_from_nothing_if_the_champion_saw_the_holdout():
     champion, _ = trained(Unified(QUICK), DATA)
-    warm, _ = trained(Unified(QUICK), DATA.earlier(1), champion.arrays())
-    np.testing.assert_equal(warm.arrays(), trained(Unified(QUICK), DATA.earlier(1))[0].arrays())
+    warm, _ = trained(Unified(QUICK), DATA.earlier(1), champion.state_dict())
+    np.testing.assert_equal(
+        warm.state_dict(), trained(Unified(QUICK), DATA.earlier(1))[0].state_dict()
+    )
 
 
 def test_listwise_mf_validates_from_nothing_and_then_goes_on_from_the_champions_loss():
     settings = ListwiseSettings(dimensions=8, sweeps=6)
     cold, cold_validated = trained(ListwiseMF(settings), DATA)
-    warm, validated = trained(ListwiseMF(settings), DATA, cold.arrays())
+    warm, validated = trained(ListwiseMF(settings), DATA, cold.state_dict())
     np.testing.assert_equal(validated, cold_validated)
     assert len(warm.curves["loss"]) == 2
     assert warm.curves["loss"][0] <= cold.curves["loss"][-1] < cold.curves["loss"][0]
@@ -67,7 +69,7 @@ def test_rlt_takes_renumbered_new_and_removed_users_in_fewer_sweeps():
     champion.fit(generated.rating_data(*columns, shape=(data.n_users + 1, data.n_items)))
     earlier = np.where(np.arange(data.n_users) >= 10, data.n_users - np.arange(data.n_users), -1)
     cold, warm = Rlt(settings, Runtime(1)), Rlt(settings, Runtime(1))
-    warm.start = Start(champion.arrays(), earlier, np.arange(data.n_items))
+    warm.start = Start(champion.state_dict(), earlier, np.arange(data.n_items))
     assert warm.for_validation(len(data.ratings)).start is None
     errors = []
     for rater in (cold, warm):

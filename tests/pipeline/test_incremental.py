@@ -5,15 +5,15 @@ from datetime import date, timedelta
 import pandas as pd
 import pytest
 
-from recsys.features import reuse, topics
-from recsys.features.store import DAILY_COUNTS, FeatureStore
-from recsys.inputs import open_inputs
+from recsys.etl import reuse, topics
+from recsys.etl.store import DAILY_COUNTS, FeatureStore
+from recsys.ingest import open_inputs
 from recsys.models.base import Runtime
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.fingerprint import lineage
 from recsys.pipeline.starting_point import run_to_start_from
-from recsys.pipeline.workspace import Pointer, Workspace
-from recsys.recommender.artifact import Artifact
+from recsys.serving.artifact import Artifact
+from recsys.workspace.folder import Pointer, Workspace
 from tests.shop import AS_OF, Shop, assert_live, quick_shop, tiny_shop
 
 LEAVER = "1205640308657491975"

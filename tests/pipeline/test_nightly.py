@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from recsys.errors import InputError
-from recsys.pipeline.publishing import Outcome
+from recsys.publish.pointer import Outcome
 from tests.shop import AS_OF, ODD_IDS, SILENT_USER, WITHDRAWN, Shop, tiny_shop
 
 

@@ -11,11 +11,11 @@ import pytest
 import s3fs
 
 from recsys.errors import BusyError, ConfigError
-from recsys.pipeline import lease
-from recsys.pipeline.pruning import prune
-from recsys.pipeline.workspace import Pointer, Workspace
+from recsys.publish.pruning import prune
 from recsys.registry.tracker import Tracker
 from recsys.storage import file_sizes
+from recsys.workspace import lease
+from recsys.workspace.folder import Pointer, Workspace
 from tests.processes import BIN, finished, free_port, serving, submit
 from tests.shop import AS_OF, assert_live, exit_code, quick_shop, tiny_shop
 

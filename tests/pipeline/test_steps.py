@@ -2,9 +2,9 @@ import pytest
 
 from recsys.errors import InputError
 from recsys.pipeline import nightly
-from recsys.pipeline.run import Run
 from recsys.pipeline.steps import STAGES, unfinished_steps
-from recsys.pipeline.workspace import Workspace
+from recsys.workspace.folder import Workspace
+from recsys.workspace.run import Run
 from tests.shop import night, tiny_shop
 
 TOGETHER = ("train", "neighbourhoods")

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from recsys.api import Crossloop
 from recsys.config.inputs import InputsConfig
-from recsys.inputs import read_inputs
+from recsys.ingest import read_inputs
 from recsys.spark import start_spark
 
 THEIRS = {

@@ -7,19 +7,19 @@ from recsys.models.ranking.base import Ranker
 NIGHTLY_RANKERS = {
     "unified": "unified.ranker:Unified",
     "unified-paper": "unified_paper:UnifiedPaper",
-    "listwise-mf": "listwise_mf:ListwiseMF",
+    "listwise-mf": "listwise_mf.ranker:ListwiseMF",
     "timepop": "popularity:TimePop",
     "pop": "popularity:Pop",
 }
 BASELINE_RANKERS = {
-    "bpr-mf": "sampled_mf:BprMF",
-    "pointwise-mf": "sampled_mf:PointwiseMF",
-    "tbknn": "tbknn:TimeBiasedKNN",
-    "time-lstm": "time_lstm:TimeLSTM",
-    "yan-unified": "yan_unified:YanUnified",
-    "tdcn": "tdcn:TDCN",
-    "trend-cf": "trend_cf:TrendCF",
-    "source-knn": "source_knn:SourceKNN",
+    "bpr-mf": "baselines.sampled_mf:BprMF",
+    "pointwise-mf": "baselines.sampled_mf:PointwiseMF",
+    "tbknn": "baselines.tbknn:TimeBiasedKNN",
+    "time-lstm": "baselines.time_lstm:TimeLSTM",
+    "yan-unified": "baselines.yan_unified:YanUnified",
+    "tdcn": "baselines.tdcn:TDCN",
+    "trend-cf": "baselines.trend_cf:TrendCF",
+    "source-knn": "baselines.source_knn:SourceKNN",
 }
 RANKERS = NIGHTLY_RANKERS | BASELINE_RANKERS
 

@@ -7,9 +7,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from recsys.data.holdout import Holdout
+from recsys.data.snapshot import Snapshot, Users
 from recsys.models.base import Model, SettingsT
-from recsys.models.holdout import Holdout
-from recsys.models.snapshot import Snapshot, Users
 
 # More than a reason names, since some may share a title.
 NEAR_ITEMS = 4
@@ -45,7 +45,7 @@ class SourceActivity:
     `item_terms` has the numbers of the words in the item's text.
     """
 
-    network: int
+    domain: int
     topic: int | None = None
     item_terms: np.ndarray | tuple[()] = field(default=(), compare=False)
 
@@ -77,7 +77,7 @@ class Ranker(Model[SettingsT], ABC):
     def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
         """Learn from `data`. A holdout has what came next, and `data` is then its `past`."""
 
-    def take_in(self, data: Snapshot) -> None:
+    def refit(self, data: Snapshot) -> None:
         """After fitting on a holdout's past, catch up with the whole data."""
         self.curves.clear()
         self.fit(data)

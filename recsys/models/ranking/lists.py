@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
+from recsys.data.snapshot import Snapshot, Users
 from recsys.errors import TrainingError
 from recsys.models.ranking.base import Basis, Ranker
 from recsys.models.ranking.popularity import fallback_scores
-from recsys.models.snapshot import Snapshot, Users
 
 BLOCK_CELLS = 1 << 22
 MAX_BLOCK_USERS = 1024

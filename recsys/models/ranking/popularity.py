@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from recsys.data.holdout import Holdout
+from recsys.data.snapshot import Snapshot, Users
 from recsys.models.base import Arrays, NoSettings, SettingsT
-from recsys.models.holdout import Holdout
 from recsys.models.ranking.base import Basis, Ranker
-from recsys.models.snapshot import Snapshot, Users
 
 
 def after_launch_day(data: Snapshot) -> np.ndarray:
@@ -21,7 +21,7 @@ def after_launch_day(data: Snapshot) -> np.ndarray:
 def user_counts(data: Snapshot, counted: np.ndarray) -> np.ndarray:
     """(items,) how many users have a goal event among the `counted` ones."""
     pairs = data.users.matrix(data.n_items, counted & data.users.events.goal)
-    return data.team.sum(np.bincount(pairs.indices, minlength=data.n_items)).astype(np.float32)
+    return data.group.sum(np.bincount(pairs.indices, minlength=data.n_items)).astype(np.float32)
 
 
 class _Popularity(Ranker[SettingsT]):
@@ -34,10 +34,10 @@ class _Popularity(Ranker[SettingsT]):
     def basis(self, users: Users) -> np.ndarray:
         return np.full(len(users), Basis.POPULAR)
 
-    def arrays(self) -> Arrays:
+    def state_dict(self) -> Arrays:
         return {"counts": self.counts}
 
-    def restore(self, arrays: Arrays) -> None:
+    def load_state_dict(self, arrays: Arrays) -> None:
         self.counts = arrays["counts"]
 
 

@@ -10,8 +10,8 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from recsys.data.snapshot import TARGET, Timeline, Users
 from recsys.models.base import Arrays, Runtime, require_positive
-from recsys.models.snapshot import TARGET, Timeline, Users
 
 EMBEDDING_SPREAD = 0.1
 
@@ -37,12 +37,12 @@ class TopicHistory:
     """Topic counts: a row for each user, network and interval in which something happened."""
 
     def __init__(
-        self, users: Users, timeline: Timeline, item_topics: np.ndarray, n_networks: int
+        self, users: Users, timeline: Timeline, item_topics: np.ndarray, n_domains: int
     ) -> None:
         events, posts = users.events.where(users.events.weight > 0), users.topics
-        shape = (len(users), n_networks, timeline.n_intervals)
+        shape = (len(users), n_domains, timeline.n_intervals)
         event_keys = (events.user, np.full(len(events), TARGET), timeline.interval_of(events.time))
-        post_keys = (posts.user, posts.network, np.minimum(posts.interval, shape[2] - 1))
+        post_keys = (posts.user, posts.domain, np.minimum(posts.interval, shape[2] - 1))
         keys, row = np.unique(
             np.concatenate([np.ravel_multi_index(key, shape) for key in (event_keys, post_keys)]),
             return_inverse=True,
@@ -53,23 +53,23 @@ class TopicHistory:
         )
         self.counts = np.asarray(chosen @ item_topics, np.float32).reshape(len(keys), n_topics)
         np.add.at(self.counts, (row[len(events) :], posts.feature), posts.count)
-        user, self.network, self.interval = np.array(np.unravel_index(keys, shape))
+        user, self.domain, self.interval = np.array(np.unravel_index(keys, shape))
         self.starts = np.searchsorted(user, np.arange(len(users) + 1))
-        self.n_networks = n_networks
+        self.n_domains = n_domains
 
     def windows(self, rows: np.ndarray, ago: np.ndarray, length: int) -> np.ndarray:
         """(rows, networks, length, topics), as each user's counts stood `ago` intervals back.
 
         Position 0 is the newest interval, and the last position also holds all older ones.
         """
-        out = np.zeros((len(rows), self.n_networks, length, self.counts.shape[1]), np.float32)
-        _fill_windows(out, rows, ago, self.starts, self.network, self.interval, self.counts)
+        out = np.zeros((len(rows), self.n_domains, length, self.counts.shape[1]), np.float32)
+        _fill_windows(out, rows, ago, self.starts, self.domain, self.interval, self.counts)
         return out
 
     def typical_count(self) -> np.ndarray:
         """(networks,) a user's mean count in an active interval, or 1 if there is none."""
-        total = np.bincount(self.network, self.counts.sum(axis=1), self.n_networks)
-        active = np.bincount(self.network, minlength=self.n_networks)
+        total = np.bincount(self.domain, self.counts.sum(axis=1), self.n_domains)
+        active = np.bincount(self.domain, minlength=self.n_domains)
         return np.where(total > 0, total / np.maximum(active, 1), 1).astype(np.float32)
 
 
@@ -79,7 +79,7 @@ def _fill_windows(
     rows: np.ndarray,
     ago: np.ndarray,
     starts: np.ndarray,
-    network: np.ndarray,
+    domain: np.ndarray,
     interval: np.ndarray,
     counts: np.ndarray,
 ) -> None:
@@ -87,7 +87,7 @@ def _fill_windows(
         for row in range(starts[user], starts[user + 1]):
             age = interval[row] - ago[place]
             if age >= 0:
-                cell = out[place, network[row], min(age, out.shape[2] - 1)]
+                cell = out[place, domain[row], min(age, out.shape[2] - 1)]
                 for topic in range(len(cell)):
                     cell[topic] += counts[row, topic]
 
@@ -151,12 +151,12 @@ class Preferences:
 class Towers(nn.Module):
     """A tower per network, joined for new users (equation 9) and existing ones (equation 10)."""
 
-    def __init__(self, n_networks: int, n_topics: int, settings: TowerSettings) -> None:
+    def __init__(self, n_domains: int, n_topics: int, settings: TowerSettings) -> None:
         super().__init__()
         size = settings.dimensions
-        self.towers = nn.ModuleList(Tower(n_topics, settings) for _ in range(n_networks))
+        self.towers = nn.ModuleList(Tower(n_topics, settings) for _ in range(n_domains))
         self.integrate = nn.Sequential(
-            nn.Linear((1 + 3 * n_networks) * size, 2 * size),
+            nn.Linear((1 + 3 * n_domains) * size, 2 * size),
             nn.ReLU(),
             nn.Dropout(settings.dropout),
             nn.Linear(2 * size, size),
@@ -164,7 +164,7 @@ class Towers(nn.Module):
 
     def forward(self, counts: Tensor, user_vectors: Tensor) -> Preferences:
         """`counts` is (users, networks, intervals, topics) and `user_vectors` (users, k)."""
-        outputs = [tower(counts[:, network]) for network, tower in enumerate(self.towers)]
+        outputs = [tower(counts[:, domain]) for domain, tower in enumerate(self.towers)]
         levels, attention = (torch.stack(part, dim=1) for part in zip(*outputs, strict=True))
         return Preferences(
             new=levels[:, TARGET + 1 :].sum(dim=(1, 2)),

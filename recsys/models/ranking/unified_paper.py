@@ -7,8 +7,9 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from recsys.data.holdout import Holdout
+from recsys.data.snapshot import TARGET, Snapshot, Timeline, Users
 from recsys.models.base import Arrays, Range, require_positive
-from recsys.models.holdout import Holdout
 from recsys.models.ranking.base import Basis, Ranker
 from recsys.models.ranking.losses import attention_loss, listwise_loss
 from recsys.models.ranking.towers import (
@@ -22,7 +23,6 @@ from recsys.models.ranking.towers import (
     seeded,
     weights_of,
 )
-from recsys.models.snapshot import TARGET, Snapshot, Timeline, Users
 
 POSITIVES = 16
 MIN_BATCH = 16
@@ -44,7 +44,7 @@ class UnifiedPaperSettings(TowerSettings):
 
 class PaperNetwork(nn.Module):
     def __init__(
-        self, n_users: int, n_items: int, n_networks: int, n_topics: int, settings: TowerSettings
+        self, n_users: int, n_items: int, n_domains: int, n_topics: int, settings: TowerSettings
     ) -> None:
         super().__init__()
         size = settings.dimensions
@@ -55,7 +55,7 @@ class PaperNetwork(nn.Module):
         )
         self.items = nn.Embedding(n_items, size)
         nn.init.normal_(self.items.weight, std=EMBEDDING_SPREAD)
-        self.towers = Towers(n_networks, n_topics, settings)
+        self.towers = Towers(n_domains, n_topics, settings)
         self.scorer = PairNetwork(size, settings.dropout)
 
 
@@ -125,14 +125,14 @@ class UnifiedPaper(Ranker[UnifiedPaperSettings]):
         """Per network, target first, the weights (users, past intervals), newest first."""
         return self._current_preferences(users).past_attention()
 
-    def arrays(self) -> Arrays:
+    def state_dict(self) -> Arrays:
         return weights_of(self.network) | {
             "cutoffs": self.timeline.cutoffs,
             "item_topics": self.item_topics,
             "typical_count": self.typical_count,
         }
 
-    def restore(self, arrays: Arrays) -> None:
+    def load_state_dict(self, arrays: Arrays) -> None:
         self.timeline, self.item_topics = Timeline(arrays["cutoffs"]), arrays["item_topics"]
         self.typical_count = arrays["typical_count"]
         with seeded(self.runtime):

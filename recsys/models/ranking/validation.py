@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from recsys.data.holdout import Holdout
 from recsys.metrics import accuracy
-from recsys.models.holdout import Holdout
 from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.lists import ListMaker
 

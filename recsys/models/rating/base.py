@@ -6,38 +6,24 @@ from typing import Self
 
 import numpy as np
 
+from recsys.data.neighbours import Neighbours
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
+from recsys.data.snapshot import Ratings
 from recsys.models.base import Arrays, Model, SettingsT
-from recsys.models.neighbours import Neighbours
-from recsys.models.snapshot import UserRows
-from recsys.models.team import ALONE, Team
 
 UNKNOWN = -1
 
 
 @dataclass(frozen=True)
-class Ratings(UserRows):
-    """One row per user and item, sorted by both. `user` is the number in training.
-
-    item      int32
-    rating    float32, on any scale
-    time      float64 days; 0 in data without time
-    """
-
-    item: np.ndarray
-    rating: np.ndarray
-    time: np.ndarray
-
-
-@dataclass(frozen=True)
 class RatingData:
-    """Some of the users and items may have no rating. The others of `team` hold other users'."""
+    """Some of the users and items may have no rating. The others of `group` hold other users'."""
 
     n_users: int
     n_items: int
     ratings: Ratings
     neighbours: Neighbours
     timed: bool = False
-    team: Team = ALONE
+    group: ProcessGroup = SINGLE_PROCESS
 
     def rated(self) -> Arrays:
         """For "users" and "items": which of them have a rating, with any worker."""
@@ -46,7 +32,7 @@ class RatingData:
             "items": (self.ratings.item, self.n_items),
         }
         return {
-            side: self.team.sum(np.bincount(numbers, minlength=count)) > 0
+            side: self.group.sum(np.bincount(numbers, minlength=count)) > 0
             for side, (numbers, count) in sides.items()
         }
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from recsys.data.neighbours import Neighbours
+from recsys.data.snapshot import Ratings
 from recsys.models.base import require_positive
-from recsys.models.neighbours import Neighbours
-from recsys.models.rating.base import Pairs, RatingData, Ratings
+from recsys.models.rating.base import Pairs, RatingData
 from recsys.models.rating.item_cf import neighbour_average
 from recsys.models.rating.rlt_paper import (
     NEIGHBOUR_SPACE,

@@ -3,8 +3,9 @@
 import numba
 import numpy as np
 
-from recsys.models.neighbours import Neighbours
-from recsys.models.rating.base import Pairs, Ratings
+from recsys.data.neighbours import Neighbours
+from recsys.data.snapshot import Ratings
+from recsys.models.rating.base import Pairs
 from recsys.models.rating.rows import UserRuns, user_runs
 
 

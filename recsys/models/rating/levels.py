@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recsys.data.process_group import totals_by
 from recsys.models.rating.base import Pairs, RatingData
-from recsys.models.team import totals_by
 
 PRIOR_RATINGS = 3
 
@@ -25,11 +25,11 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, data: RatingData) -> "Levels":
-        ratings, team, tables = data.ratings, data.team, []
-        mean = np.array([team.mean(ratings.rating)])
-        for group, size in ((ratings.user, data.n_users + 1), (ratings.item, data.n_items + 1)):
-            count = team.sum(np.bincount(group, minlength=size))
-            deviation = team.sum(totals_by(group, ratings.rating - mean, size)) / (
+        ratings, group, tables = data.ratings, data.group, []
+        mean = np.array([group.mean(ratings.rating)])
+        for owner, size in ((ratings.user, data.n_users + 1), (ratings.item, data.n_items + 1)):
+            count = group.sum(np.bincount(owner, minlength=size))
+            deviation = group.sum(totals_by(owner, ratings.rating - mean, size)) / (
                 count + PRIOR_RATINGS
             )
             tables += [count.astype(np.int32), deviation.astype(np.float32)]

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from recsys.data.neighbours import Neighbours
+from recsys.data.snapshot import Ratings
 from recsys.models.base import Arrays, Range, Start, renumbered, require_positive
-from recsys.models.neighbours import Neighbours
-from recsys.models.rating.base import Pairs, RatingData, Ratings
+from recsys.models.rating.base import Pairs, RatingData
 from recsys.models.rating.bayes.posterior import Posterior
 from recsys.models.rating.bayes.sessions import Clock, Sessions
 from recsys.models.rating.item_cf import neighbour_average
@@ -54,7 +55,7 @@ class Rlt(ScaledRater[RltSettings]):
 
     settings_type = RltSettings
     search_space = {"rank": Range(8, 64), "neighbours": Range(10, 100), "sharpness": Range(1, 8)}
-    trains_in_team = True
+    trains_distributed = True
 
     def for_validation(self, n_ratings: int) -> Self:
         """With many ratings, a few sweeps come close to the final error."""
@@ -62,7 +63,7 @@ class Rlt(ScaledRater[RltSettings]):
         return type(self)(replace(self.settings, sweeps=sweeps, time_effects=False), self.runtime)
 
     def fit_stars(self, data: RatingData) -> None:
-        settings, self.team = self.settings, data.team
+        settings, self.group = self.settings, data.group
         self.random = np.random.default_rng(self.runtime.seed)
         if self.start:
             chain = self._warm_up(data, self.start)
@@ -86,23 +87,23 @@ class Rlt(ScaledRater[RltSettings]):
             estimates += self.time_weight * _time_effects(self.time, pairs, left)
         return estimates
 
-    def arrays(self) -> Arrays:
+    def state_dict(self) -> Arrays:
         weights = {
             "stage_weights": np.array([self.local_weight, self.third_weight]),
             "time_weight": np.array([self.time_weight]),
         }
-        third = self.third.arrays("third") if self.third_weight else {}
-        time = self.time.arrays("time") if self.time_weight else {}
-        return super().arrays() | weights | self.first.arrays("first") | third | time
+        third = self.third.state_dict("third") if self.third_weight else {}
+        time = self.time.state_dict("time") if self.time_weight else {}
+        return super().state_dict() | weights | self.first.state_dict("first") | third | time
 
-    def restore(self, arrays: Arrays) -> None:
-        super().restore(arrays)
+    def load_state_dict(self, arrays: Arrays) -> None:
+        super().load_state_dict(arrays)
         self._restore_weights(arrays)
-        self.first = Posterior.restore(arrays, "first")
+        self.first = Posterior.from_state_dict(arrays, "first")
         if self.third_weight:
-            self.third = Posterior.restore(arrays, "third")
+            self.third = Posterior.from_state_dict(arrays, "third")
         if self.time_weight:
-            self.time = Posterior.restore(arrays, "time")
+            self.time = Posterior.from_state_dict(arrays, "time")
 
     def _restore_weights(self, arrays: Arrays) -> None:
         self.local_weight, self.third_weight = arrays["stage_weights"].tolist()
@@ -110,19 +111,19 @@ class Rlt(ScaledRater[RltSettings]):
         self.time_weight = float(arrays.get("time_weight", [0])[0])
 
     def _burn_in(self, data: RatingData) -> "Chain":
-        settings, ratings, team = self.settings, data.ratings, data.team
-        held_out = held_out_ratings(ratings, team.own_random(self.random), team)
+        settings, ratings, group = self.settings, data.ratings, data.group
+        held_out = held_out_ratings(ratings, group.own_random(self.random), group)
         trial = replace(data, ratings=ratings.where(~held_out))
         chain = self._chain(trial, settings.rank)
         self.first = self._sample(chain, "burn-in", settings.burn_in, settings.burn_in // 2)
         self.local_weight = self.third_weight = self.time_weight = 0.0
-        if team.count(held_out.sum()):
+        if group.count(held_out.sum()):
             self._fit_weights(trial, ratings.where(held_out))
         return chain
 
     def _warm_up(self, data: RatingData, start: Start) -> "Chain":
         """From the earlier model's vectors. It saw most ratings, so its stage weights stand."""
-        earlier = Posterior.restore(start.arrays, "first")
+        earlier = Posterior.from_state_dict(start.arrays, "first")
         self._restore_weights(start.arrays)
         chain = self._chain(data, self.settings.rank)
         width = self.settings.rank + 1  # 0.1.0 saved time slopes after the bias
@@ -141,20 +142,20 @@ class Rlt(ScaledRater[RltSettings]):
         self._record_held_out(errors)
         if self.settings.stages >= 2:
             local = self._local(pairs, left, trial.neighbours)
-            self.local_weight = stage_weight(local, errors, self.team)
+            self.local_weight = stage_weight(local, errors, self.group)
             errors -= self.local_weight * local
             self._record_held_out(errors)
         if self.settings.stages == 3:
             third = self._fit_third(trial, "stage 3 trial").explain(pairs, trial.ratings)[0]
-            self.third_weight = stage_weight(third, errors, self.team)
+            self.third_weight = stage_weight(third, errors, self.group)
             errors -= self.third_weight * third
             self._record_held_out(errors)
         if trial.timed and self.settings.time_effects:
             effects = _time_effects(self._fit_time(trial, "time stage trial"), pairs, left)
-            self.time_weight = stage_weight(effects, errors, self.team)
+            self.time_weight = stage_weight(effects, errors, self.group)
 
     def _record_held_out(self, errors: np.ndarray) -> None:
-        self.record("held_out_rmse_by_stage", np.sqrt(self.team.mean(errors**2)) * self.scale.star)
+        self.record("held_out_rmse_by_stage", np.sqrt(self.group.mean(errors**2)) * self.scale.star)
 
     def _local(self, pairs: Pairs, left: Ratings, neighbours: Neighbours) -> np.ndarray:
         count, sharpness = self.settings.neighbours, self.settings.sharpness
@@ -175,7 +176,7 @@ class Rlt(ScaledRater[RltSettings]):
         # Imported here so that a process that only predicts never loads torch.
         from recsys.models.rating.bayes.chain import Chain
 
-        clock = Clock.of(data.ratings, data.team) if timed else Clock.untimed()
+        clock = Clock.of(data.ratings, data.group) if timed else Clock.untimed()
         # With draws of its own, the time stage leaves the others exactly as they are without it.
         random = np.random.default_rng([self.runtime.seed, 1]) if timed else self.random
         return Chain(data, clock, rank, random, self.runtime.device)

@@ -5,9 +5,10 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from recsys.data.neighbours import Neighbours
+from recsys.data.snapshot import Ratings
 from recsys.models.base import Arrays, Range, require_positive
-from recsys.models.neighbours import Neighbours
-from recsys.models.rating.base import Pairs, RatingData, Ratings
+from recsys.models.rating.base import Pairs, RatingData
 from recsys.models.rating.item_cf import neighbour_average
 from recsys.models.rating.rows import minus, pairs_of
 from recsys.models.rating.scale import ScaledRater, from_named_arrays, named_arrays
@@ -86,12 +87,12 @@ class RltPaper(SgdRater[RltPaperSettings]):
             estimates += self.third.predict(pairs, history)
         return estimates
 
-    def arrays(self) -> Arrays:
+    def state_dict(self) -> Arrays:
         third = named_arrays("third", self.third) if self.settings.stages == 3 else {}
-        return super().arrays() | named_arrays("first", self.first) | third
+        return super().state_dict() | named_arrays("first", self.first) | third
 
-    def restore(self, arrays: Arrays) -> None:
-        super().restore(arrays)
+    def load_state_dict(self, arrays: Arrays) -> None:
+        super().load_state_dict(arrays)
         self.first = from_named_arrays("first", SgdFactors, arrays)
         if self.settings.stages == 3:
             self.third = from_named_arrays("third", SgdFactors, arrays)

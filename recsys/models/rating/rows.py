@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recsys.models.rating.base import Pairs, Ratings
+from recsys.data.snapshot import Ratings
+from recsys.models.rating.base import Pairs
 
 VECTOR_LANES = 8
 

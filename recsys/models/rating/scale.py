@@ -6,12 +6,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from recsys.data.neighbours import Neighbours
+from recsys.data.process_group import ProcessGroup
+from recsys.data.snapshot import Ratings
 from recsys.errors import TrainingError
 from recsys.models.base import Arrays, SettingsT
-from recsys.models.neighbours import Neighbours
-from recsys.models.rating.base import UNKNOWN, Pairs, Rater, RatingData, Ratings
+from recsys.models.rating.base import UNKNOWN, Pairs, Rater, RatingData
 from recsys.models.rating.levels import Levels
-from recsys.models.team import Team
 
 LOWEST, HIGHEST = 1.0, 5.0
 PartsT = TypeVar("PartsT", bound=NamedTuple)
@@ -25,9 +26,9 @@ class Scale:
     high: float
 
     @classmethod
-    def of(cls, ratings: Ratings, team: Team) -> "Scale":
-        low = team.min(ratings.rating.min(initial=np.inf, keepdims=True))
-        high = team.max(ratings.rating.max(initial=-np.inf, keepdims=True))
+    def of(cls, ratings: Ratings, group: ProcessGroup) -> "Scale":
+        low = group.min(ratings.rating.min(initial=np.inf, keepdims=True))
+        high = group.max(ratings.rating.max(initial=-np.inf, keepdims=True))
         return cls(low.item(), high.item())
 
     @property
@@ -58,14 +59,14 @@ class ScaledRater(Rater[SettingsT]):
         """Unclipped estimates for rated users and items. `history` has those users only."""
 
     def fit(self, data: RatingData) -> None:
-        ratings, team = data.ratings, data.team
-        if not team.count(len(ratings)):
+        ratings, group = data.ratings, data.group
+        if not group.count(len(ratings)):
             raise TrainingError("There are no ratings to train on.")
         if not (np.isfinite(ratings.rating) & np.isfinite(ratings.time)).all():
             raise TrainingError("Every training rating and its time must be a finite number.")
         self.n_users, self.n_items = data.n_users, data.n_items
         self._check(ratings, data.neighbours)
-        self.scale = Scale.of(ratings, team)
+        self.scale = Scale.of(ratings, group)
         self.curves.clear()
         data = replace(data, ratings=self.scale.to_stars(ratings))
         self.levels = Levels.of(data)
@@ -86,13 +87,13 @@ class ScaledRater(Rater[SettingsT]):
         stars[known] = self.predict_stars(pairs, self.scale.to_stars(history), neighbours)
         return self.scale.from_stars(stars)
 
-    def arrays(self) -> Arrays:
+    def state_dict(self) -> Arrays:
         return {
             "shape": np.array([self.n_users, self.n_items]),
             "scale": np.array([self.scale.low, self.scale.high]),
         } | named_arrays("levels", self.levels)
 
-    def restore(self, arrays: Arrays) -> None:
+    def load_state_dict(self, arrays: Arrays) -> None:
         self.n_users, self.n_items = arrays["shape"].tolist()
         self.scale = Scale(*arrays["scale"].tolist())
         self.levels = from_named_arrays("levels", Levels, arrays)

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from recsys.data.snapshot import Ratings
 from recsys.models.base import require_positive
-from recsys.models.rating.base import Pairs, RatingData, Ratings
+from recsys.models.rating.base import Pairs, RatingData
 from recsys.models.rating.rows import UserRuns, group_means, padded_width, starts_of, user_runs
 
 START_SPREAD = 0.005

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from recsys.models.rating.base import Ratings
-from recsys.models.team import ALONE, Team
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
+from recsys.data.snapshot import Ratings
 
 SHARE = 0.1
 FEWEST, MOST = 100, 200_000
@@ -15,20 +15,22 @@ def require_stages(stages: int) -> None:
 
 
 def held_out_ratings(
-    ratings: Ratings, random: np.random.Generator, team: Team = ALONE
+    ratings: Ratings, random: np.random.Generator, group: ProcessGroup = SINGLE_PROCESS
 ) -> np.ndarray:
     """A mask that leaves every user and item a rating. It is empty if too few can be spared."""
-    held_out = random.random(len(ratings)) < min(SHARE, MOST / team.count(len(ratings)))
+    held_out = random.random(len(ratings)) < min(SHARE, MOST / group.count(len(ratings)))
     for column in (ratings.user, ratings.item):
         _, first, group = np.unique(column, return_index=True, return_inverse=True)
         held_out[first[np.bincount(group, ~held_out) == 0]] = False
-    return held_out & (team.count(held_out.sum()) >= FEWEST)
+    return held_out & (group.count(held_out.sum()) >= FEWEST)
 
 
-def stage_weight(estimates: np.ndarray, errors: np.ndarray, team: Team = ALONE) -> float:
+def stage_weight(
+    estimates: np.ndarray, errors: np.ndarray, group: ProcessGroup = SINGLE_PROCESS
+) -> float:
     """The least-squares weight, from 0 to 1; 0 unless it is two standard errors above 0."""
     products = estimates.astype(np.float64) * errors
-    agreement = team.total(products.sum())
-    if agreement <= 2 * np.sqrt(team.total(np.sum(products**2))):
+    agreement = group.total(products.sum())
+    if agreement <= 2 * np.sqrt(group.total(np.sum(products**2))):
         return 0.0
-    return min(agreement / team.total(np.sum(np.square(estimates, dtype=np.float64))), 1.0)
+    return min(agreement / group.total(np.sum(np.square(estimates, dtype=np.float64))), 1.0)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from recsys.data.snapshot import Catalogue, Counts, Events, Snapshot, Timeline, Users
 from recsys.models.ranking.lists import ListMaker
-from recsys.models.snapshot import Catalogue, Counts, Events, Snapshot, Timeline, Users
 
 GROUPS = 4
 AS_OF = 19000
@@ -111,7 +111,7 @@ def _draw(random, number, n_features, total):
 
 def _activity(random, shape, n_features, total):
     counts = np.zeros((*shape, n_features), np.float32)
-    for user, network, interval in np.ndindex(shape):
-        counts[user, network, interval] = _draw(random, user, n_features, total)
-    user, network, interval, feature = (axis.astype(np.int32) for axis in counts.nonzero())
-    return Counts(user, network + 1, interval, feature, counts[counts > 0])
+    for user, domain, interval in np.ndindex(shape):
+        counts[user, domain, interval] = _draw(random, user, n_features, total)
+    user, domain, interval, feature = (axis.astype(np.int32) for axis in counts.nonzero())
+    return Counts(user, domain + 1, interval, feature, counts[counts > 0])

@@ -6,13 +6,13 @@ from functools import cache
 import numpy as np
 import pytest
 
+from recsys.data.holdout import hold_out
+from recsys.data.snapshot import STRANGER
 from recsys.models.base import Range, Runtime
-from recsys.models.holdout import hold_out
 from recsys.models.ranking import NIGHTLY_RANKERS, RANKERS, ranker_type
 from recsys.models.ranking.base import Basis, NearItems
 from recsys.models.ranking.lists import NO_ITEM, ListMaker
 from recsys.models.ranking.validation import holdout_ndcg
-from recsys.models.snapshot import STRANGER
 from tests.models.ranking.planted import lists_for, planted, share_in_own_group
 
 IMPERSONAL = {"pop", "timepop"}
@@ -70,7 +70,7 @@ def test_beats_popularity_on_what_came_next_and_then_takes_it_in(name):
     popular = holdout_ndcg(fit("pop", holdout.past), holdout).mean()
     assert holdout_ndcg(ranker, holdout).mean() > 1.5 * popular
 
-    ranker.take_in(DATA)
+    ranker.refit(DATA)
     lists, _ = lists_for(ranker, DATA, DATA.users.select(EXISTING))
     assert share_in_own_group(lists, EXISTING) > 0.7
 
@@ -140,10 +140,10 @@ def test_the_same_seed_gives_the_same_scores(name):
 
 @pytest.mark.parametrize("name", NIGHTLY_RANKERS)
 def test_saved_arrays_give_back_the_same_scores(name):
-    arrays = fitted(name).arrays()
+    arrays = fitted(name).state_dict()
     assert all(array.dtype.kind in "biuf" for array in arrays.values())
     restored = ranker_type(name)(fitted(name).settings)
-    restored.restore({key: array.copy() for key, array in arrays.items()})
+    restored.load_state_dict({key: array.copy() for key, array in arrays.items()})
     np.testing.assert_array_equal(
         scores_of(restored, DATA, DATA.users), scores_of(fitted(name), DATA, DATA.users)
     )

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from recsys.data.holdout import hold_out
 from recsys.models.base import Runtime
-from recsys.models.holdout import hold_out
 from recsys.models.ranking import ranker_type
 from recsys.models.ranking.validation import holdout_ndcg
 from tests.models.ranking.planted import planted
@@ -43,8 +43,8 @@ def test_a_gpu_makes_lists_as_good(name):
 @pytest.mark.parametrize("name", ["listwise-mf", "unified", "unified-paper"])
 def test_what_a_gpu_trained_scores_alike_on_a_cpu(name):
     trained = fit(name, "cuda")
-    trained.take_in(DATA)
+    trained.refit(DATA)
     restored = ranker_type(name)(trained.settings)
-    restored.restore(trained.arrays())
+    restored.load_state_dict(trained.state_dict())
     scores = (ranker.score(DATA.users, EVERYTHING) for ranker in (restored, trained))
     np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-3)

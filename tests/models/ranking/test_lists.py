@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from recsys.data.holdout import next_choices
 from recsys.errors import TrainingError
-from recsys.models.holdout import next_choices
 from recsys.models.ranking.lists import BLOCK_CELLS, NO_ITEM, ListMaker, ScoredBlock
 from recsys.models.ranking.popularity import Pop
 from recsys.models.ranking.validation import holdout_ndcg
@@ -14,7 +14,7 @@ from tests.models.ranking.planted import lists_for, snapshot_of
 
 def with_scores(*scores):
     ranker = Pop()
-    ranker.restore({"counts": np.array(scores, np.float32)})
+    ranker.load_state_dict({"counts": np.array(scores, np.float32)})
     return ranker
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from recsys.models.ranking import least_squares, least_squares_torch
+from recsys.data.snapshot import STRANGER
 from recsys.models.ranking.base import Basis, NearItems, Popular, Repeat
-from recsys.models.ranking.least_squares import CompiledSolver, eigenbasis
-from recsys.models.ranking.least_squares_torch import TorchSolver
-from recsys.models.ranking.listwise_mf import ListwiseMF
-from recsys.models.ranking.listwise_weights import ListwiseSettings, Weighting
-from recsys.models.snapshot import STRANGER
+from recsys.models.ranking.listwise_mf import least_squares, least_squares_torch
+from recsys.models.ranking.listwise_mf.least_squares import CompiledSolver, eigenbasis
+from recsys.models.ranking.listwise_mf.least_squares_torch import TorchSolver
+from recsys.models.ranking.listwise_mf.ranker import ListwiseMF
+from recsys.models.ranking.listwise_mf.weights import ListwiseSettings, Weighting
 from tests.models.ranking.planted import group_of, lists_for, planted, snapshot_of
 
 DATA = planted(time=False, sources=0, topics=False)

@@ -4,9 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recsys.data.snapshot import Counts, Events, Timeline, Users
 from recsys.models.base import Runtime
 from recsys.models.ranking.towers import TopicHistory, Tower, Towers, TowerSettings, seeded
-from recsys.models.snapshot import Counts, Events, Timeline, Users
 
 N_USERS, N_ITEMS, N_TOPICS, N_INTERVALS = 4, 6, 3, 7
 TIMELINE = Timeline(np.arange(N_INTERVALS, 0, -1) * 10)
@@ -37,7 +37,7 @@ def test_windows_sum_each_interval_and_hold_nothing_later(seed, ago, length):
             literal[cell] += events.weight[row] * topics[events.item[row]]
     for row in range(len(posts)):
         if (age := posts.interval[row] - ago) >= 0:
-            cell = (posts.user[row], posts.network[row], min(age, length - 1), posts.feature[row])
+            cell = (posts.user[row], posts.domain[row], min(age, length - 1), posts.feature[row])
             literal[cell] += posts.count[row]
 
     history = TopicHistory(users, TIMELINE, topics, 3)

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from recsys.models.holdout import hold_out
+from recsys.data.holdout import hold_out
+from recsys.data.snapshot import STRANGER, Counts
 from recsys.models.ranking.base import Basis, NearItems, Popular, Repeat, Rising, SourceActivity
 from recsys.models.ranking.lists import ListMaker
 from recsys.models.ranking.unified import schooling
 from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.settings import UnifiedSettings
-from recsys.models.snapshot import STRANGER, Counts
 from tests.models.ranking.planted import (
     AS_OF,
     GROUPS,
@@ -59,7 +59,7 @@ def with_users(data, **tables):
 def test_each_user_may_be_on_a_different_source():
     data = planted(sources=2)
     on_own_source = [
-        rows.where(rows.network == 1 + rows.user // GROUPS % 2)
+        rows.where(rows.domain == 1 + rows.user // GROUPS % 2)
         for rows in (data.users.topics, data.users.terms)
     ]
     data = with_users(data, topics=on_own_source[0], terms=on_own_source[1])
@@ -67,8 +67,8 @@ def test_each_user_may_be_on_a_different_source():
     lists, _ = lists_for(ranker, data, users)
     assert share_in_own_group(lists, NEW) > 0.9
     for user, reasons in zip(NEW, ranker.explain(users, lists), strict=True):
-        networks = {reason.network for reason in reasons if isinstance(reason, SourceActivity)}
-        assert networks == {1 + user // GROUPS % 2}
+        domains = {reason.domain for reason in reasons if isinstance(reason, SourceActivity)}
+        assert domains == {1 + user // GROUPS % 2}
 
 
 def test_a_source_without_text_serves_new_users():
@@ -153,7 +153,7 @@ def test_stops_when_validation_stops_improving_and_then_takes_it_in():
     ranker = fit(holdout.past, holdout, epochs=60)
     losses = ranker.curves["validation_loss"]
     assert len(losses) < 60 and losses[-1] >= losses[-1 - schooling.PATIENCE]
-    ranker.take_in(DATA)
+    ranker.refit(DATA)
     assert ranker.evidence.cutoffs[0] == AS_OF
     assert len(ranker.curves["loss"]) == len(losses) + schooling.CATCH_UP_EPOCHS
 
@@ -235,7 +235,7 @@ def test_the_papers_loss_finds_the_taste_too():
 
 def test_the_saved_model_does_not_grow_with_events():
     def size(ranker):
-        return sum(array.nbytes for array in ranker.arrays().values())
+        return sum(array.nbytes for array in ranker.state_dict().values())
 
     busier = fit(replace(planted(per_user=60), catalogue=DATA.catalogue), epochs=1, cutoffs=2)
     assert size(busier) == size(fitted())

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from recsys.models.holdout import hold_out, with_new_users
+from recsys.data.holdout import hold_out, with_new_users
+from recsys.data.snapshot import Counts
 from recsys.models.ranking.popularity import Pop
 from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.settings import UnifiedSettings
-from recsys.models.snapshot import Counts
 from recsys.training.ranking import train_ranker
 from tests.models.ranking.planted import AS_OF, TERMS, planted, snapshot_of, weekly
 

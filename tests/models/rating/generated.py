@@ -6,10 +6,11 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy import sparse
 
+from recsys.data.neighbours import jaccard_neighbours
+from recsys.data.snapshot import Ratings
 from recsys.models.base import Runtime
-from recsys.models.neighbours import jaccard_neighbours
 from recsys.models.rating import rater_type
-from recsys.models.rating.base import UNKNOWN, Pairs, RatingData, Ratings
+from recsys.models.rating.base import UNKNOWN, Pairs, RatingData
 
 QUICK = {"rank": 4, "burn_in": 8, "sweeps": 8, "learning_rate": 0.04}
 

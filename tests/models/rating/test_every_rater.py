@@ -134,7 +134,7 @@ def test_a_restored_rater_predicts_exactly_the_same(name, timed, stages):
     data = replace(DATA, timed=timed)
     rater = fitted(name, data, stages=stages)
     restored = rater_type(name)(rater.settings)
-    restored.restore(load(save(rater.arrays())))
+    restored.load_state_dict(load(save(rater.state_dict())))
     for rows in (TEST, every_pair(data)):
         assert np.array_equal(predict(restored, data, rows), predict(rater, data, rows))
 
@@ -142,7 +142,7 @@ def test_a_restored_rater_predicts_exactly_the_same(name, timed, stages):
 @pytest.mark.parametrize("name", NIGHTLY_RATERS)
 def test_what_is_saved_does_not_grow_with_the_ratings(name):
     fewer = replace(DATA, ratings=DATA.ratings.where(np.arange(len(DATA.ratings)) % 3 == 0))
-    small, large = (fitted(name, data, stages=2).arrays() for data in (fewer, DATA))
+    small, large = (fitted(name, data, stages=2).state_dict() for data in (fewer, DATA))
     assert {key: a.shape for key, a in small.items()} == {key: a.shape for key, a in large.items()}
 
 

@@ -40,7 +40,7 @@ def test_the_third_stage_finds_factors_that_the_first_had_no_room_for():
     two, three = (fitted("rlt", data, rank=1, stages=stages) for stages in (2, 3))
     assert error(three, data, test) < 0.5 * error(two, data, test)
     restored = Rlt(three.settings)
-    restored.restore(three.arrays())
+    restored.load_state_dict(three.state_dict())
     assert np.array_equal(predict(restored, data, test), predict(three, data, test))
 
 
@@ -49,7 +49,7 @@ def test_stages_that_find_only_noise_get_no_weight():
     data, _ = split(random.normal(size=SHAPE), random.random(SHAPE) < 0.5)
     rater = fitted("rlt", data)
     assert (rater.local_weight, rater.third_weight) == (0, 0)
-    assert not any(key.startswith("third") for key in rater.arrays())
+    assert not any(key.startswith("third") for key in rater.state_dict())
 
 
 def moods():
@@ -85,9 +85,9 @@ def test_the_time_stage_is_saved_and_carried_into_a_warm_start():
     data, test = moods()
     rater = fitted("rlt", data)
     restored, warm = Rlt(rater.settings), Rlt(rater.settings)
-    restored.restore(rater.arrays())
+    restored.load_state_dict(rater.state_dict())
     assert np.array_equal(predict(restored, data, test), predict(rater, data, test))
-    warm.start = Start(rater.arrays(), np.arange(data.n_users), np.arange(data.n_items))
+    warm.start = Start(rater.state_dict(), np.arange(data.n_users), np.arange(data.n_items))
     warm.fit(data)
     assert error(warm, data, test) < 0.35
 

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from recsys.models.team import ALONE, Team
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 
 PRIOR_MASS = 0.5
 RIDGE = 0.25
@@ -35,17 +35,17 @@ class Audiences:
         profiles: np.ndarray,
         adoptions: list[sparse.csr_array],
         members: np.ndarray,
-        team: Team = ALONE,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> "Audiences":
         """`adoptions` has an (items, users) matrix per span; `members` marks who has any."""
         present = profiles.any(axis=1)
-        mass = team.sum(np.column_stack([span @ present for span in adoptions])) + np.float32(
+        mass = group.sum(np.column_stack([span @ present for span in adoptions])) + np.float32(
             PRIOR_MASS
         )
-        means = team.sum(np.stack([span @ profiles for span in adoptions], axis=1))
+        means = group.sum(np.stack([span @ profiles for span in adoptions], axis=1))
         means /= mass[:, :, None]
         known, size = profiles[present & members], profiles.shape[1]
-        covariance = team.sum(known.T @ known) / np.float32(max(team.count(len(known)), 1))
+        covariance = group.sum(known.T @ known) / np.float32(max(group.count(len(known)), 1))
         inverse = np.linalg.inv(covariance + np.eye(size, dtype=np.float32) * (RIDGE / size))
         products = [
             np.einsum("is,is->i", means[:, a], means[:, b]) for a, b in [(0, 0), (1, 1), (0, 1)]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from recsys.data.snapshot import TARGET, Counts, Events, Snapshot, Timeline, Users
 from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified import sparse_rows
 from recsys.models.ranking.unified.audiences import Audiences
@@ -22,7 +23,6 @@ from recsys.models.ranking.unified.readings import (
     joined_sources,
 )
 from recsys.models.ranking.unified.trends import TRENDS, ages, decay, item_trends
-from recsys.models.snapshot import TARGET, Counts, Events, Snapshot, Timeline, Users
 
 USUAL_WORDS_USERS = 5000
 NO_FOLD = -1
@@ -54,12 +54,12 @@ class Evidence:
         cls, data: Snapshot, reader: Reader, size: int, random: np.random.Generator
     ) -> "Evidence":
         """Every user gives their profiles; only a sample's words are read."""
-        users, events, team = data.users, data.users.events, data.team
+        users, events, group = data.users, data.users.events, data.group
         own, interest = reader.history(users), reader.interest(users)
-        taste = Projection.fit(own, np.ones(data.n_items, np.float32), size, random, team)
+        taste = Projection.fit(own, np.ones(data.n_items, np.float32), size, random, group)
         rows, posted = taste.rows(own), list(reader.source_words(users))
         profiles = [taste.profiles(rows), *map(Projection.profiles, reader.sources, posted)]
-        sample = random.permutation(len(users))[: team.share_of(USUAL_WORDS_USERS)]
+        sample = random.permutation(len(users))[: group.share_of(USUAL_WORDS_USERS)]
         words = [sparse_rows.unit_rows(rows[sample] @ reader.item_words), *posted]
 
         lately = after_launch_day(data) * decay(ages(data.timeline, events.time), LATELY_INTERVALS)
@@ -72,11 +72,11 @@ class Evidence:
             taste,
             item_trends(data, interest),
             tuple(
-                Audiences.fit(unit(each[:, :size]), adoptions, has_history, team)
+                Audiences.fit(unit(each[:, :size]), adoptions, has_history, group)
                 for each in profiles
             ),
-            fit_bridges(sources, profiles[TARGET], fold, team),
-            np.array([reader.item_words @ sparse_rows.mean_row(each, team) for each in words]),
+            fit_bridges(sources, profiles[TARGET], fold, group),
+            np.array([reader.item_words @ sparse_rows.mean_row(each, group) for each in words]),
         )
 
     @cached_property

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from recsys.models.holdout import Holdout
+from recsys.data.holdout import Holdout
 from recsys.models.ranking.lists import not_had
 from recsys.models.ranking.unified.evidence import Evidence, side_by_side
 from recsys.models.ranking.unified.network import guessed_weights

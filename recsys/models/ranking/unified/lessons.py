@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from recsys.models.holdout import Holdout, choices_after
-from recsys.models.snapshot import Snapshot
+from recsys.data.holdout import Holdout, choices_after
+from recsys.data.snapshot import Snapshot
 
 MIN_RETURNING = 16
 MAX_EXISTING = 1000
@@ -19,7 +19,7 @@ def windows(data: Snapshot) -> Iterator[tuple[int, np.ndarray]]:
 
     A window is one interval, widened until it has a few users who were there before it.
     """
-    events, timeline, team = data.users.events, data.timeline, data.team
+    events, timeline, group = data.users.events, data.timeline, data.group
     interval = timeline.interval_of(events.time)
     first_interval = np.full(data.n_users, -1)
     np.maximum.at(first_interval, events.user, np.where(events.weight > 0, interval, -1))
@@ -27,9 +27,9 @@ def windows(data: Snapshot) -> Iterator[tuple[int, np.ndarray]]:
     choosers = sparse.csr_array(goals, shape=(timeline.n_intervals, data.n_users))
     choosers.eliminate_zeros()
     end = 0
-    for cutoff in range(1, team.max(first_interval.max(initial=0, keepdims=True))[0] + 1):
+    for cutoff in range(1, group.max(first_interval.max(initial=0, keepdims=True))[0] + 1):
         active = np.unique(choosers.indices[choosers.indptr[end] : choosers.indptr[cutoff]])
-        if team.count((first_interval[active] >= cutoff).sum()) >= MIN_RETURNING:
+        if group.count((first_interval[active] >= cutoff).sum()) >= MIN_RETURNING:
             yield cutoff, (end <= interval) & (interval < cutoff)
             end = cutoff
 
@@ -40,7 +40,7 @@ def lesson_at(
     """What a sample of users chose among the `later` events, newcomers included."""
     truth = choices_after(data, past, later)
     rows = random.permutation(np.flatnonzero(np.diff(truth.indptr)))
-    most_existing, most_new = map(data.team.share_of, (MAX_EXISTING, MAX_NEW))
+    most_existing, most_new = map(data.group.share_of, (MAX_EXISTING, MAX_NEW))
     existing = past.users.has_history[rows]
     rows = np.concatenate([rows[existing][:most_existing], rows[~existing][:most_new]])
     return Holdout(past, rows, truth[rows])

@@ -77,7 +77,7 @@ class Network(nn.Module):
     usual_weights: Tensor
 
     def __init__(
-        self, layout: Layout, n_networks: int, n_topics: int, settings: UnifiedSettings
+        self, layout: Layout, n_domains: int, n_topics: int, settings: UnifiedSettings
     ) -> None:
         super().__init__()
         self.layout = layout
@@ -86,7 +86,7 @@ class Network(nn.Module):
         self.register_buffer("usual_weights", torch.zeros(2, 1, n_topics))
         self.towers = None
         if n_topics and settings.towers:
-            self.towers = Towers(n_networks, n_topics, settings)
+            self.towers = Towers(n_domains, n_topics, settings)
             self.item_topics = nn.Parameter(torch.zeros(settings.dimensions, n_topics))
 
     @property

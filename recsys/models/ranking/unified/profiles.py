@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
+from recsys.data.snapshot import Users
 from recsys.models.ranking.unified.sparse_rows import filled_rows, mean_row, unit_rows
-from recsys.models.snapshot import Users
-from recsys.models.team import ALONE, Team, totals_by
 
 POWER_STEPS = 2
 ROWS_AT_ONCE = 1 << 16
@@ -38,24 +38,24 @@ class Projection:
         weights: np.ndarray,
         size: int,
         random: np.random.Generator,
-        team: Team = ALONE,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> "Projection":
         """By randomised subspace iteration. Directions that the data lacks are zero."""
         rows = unit_rows(counts[np.flatnonzero(filled_rows(counts))], weights)
         directions = np.zeros((rows.shape[1], size), np.float32)
-        if not team.count(rows.nnz):
+        if not group.count(rows.nnz):
             return cls(weights, directions)
-        common = unit(mean_row(rows, team))
+        common = unit(mean_row(rows, group))
         along = rows @ common
 
         def spread_of(sketch: np.ndarray) -> np.ndarray:
-            return team.sum(rows.T @ sketch - np.outer(common, along @ sketch))
+            return group.sum(rows.T @ sketch - np.outer(common, along @ sketch))
 
-        width = min(size, team.count(rows.shape[0]), rows.shape[1])
+        width = min(size, group.count(rows.shape[0]), rows.shape[1])
         spread = spread_of(random.standard_normal((rows.shape[0], width), np.float32))
         for _ in range(POWER_STEPS):
-            spread = spread_of(_orthonormal(rows @ spread, team))
-        directions[:, :width] = spread @ team.agree(_whitening(spread.T @ spread, 1e-5))
+            spread = spread_of(_orthonormal(rows @ spread, group))
+        directions[:, :width] = spread @ group.agree(_whitening(spread.T @ spread, 1e-5))
         return cls(weights, directions)
 
     def rows(self, counts: sparse.csr_array) -> sparse.csr_array:
@@ -66,12 +66,12 @@ class Projection:
         return unit(rows @ self.directions)
 
 
-def _orthonormal(columns: np.ndarray, team: Team) -> np.ndarray:
+def _orthonormal(columns: np.ndarray, group: ProcessGroup) -> np.ndarray:
     """In place, and a few rows at a time, because there is a row per user."""
     blocks = np.split(columns, range(ROWS_AT_ONCE, len(columns), ROWS_AT_ONCE))
     exact = (block.astype(np.float64) for block in blocks)
     gram = np.sum([block.T @ block for block in exact], axis=0)
-    whitening = team.agree(_whitening(team.sum(gram), 1e-11))
+    whitening = group.agree(_whitening(group.sum(gram), 1e-11))
     for block in blocks:
         block[:] = block @ whitening
     return columns
@@ -85,7 +85,7 @@ def _whitening(gram: np.ndarray, negligible: float) -> np.ndarray:
 
 
 def fit_bridges(
-    sources: np.ndarray, tastes: np.ndarray, fold: np.ndarray, team: Team = ALONE
+    sources: np.ndarray, tastes: np.ndarray, fold: np.ndarray, group: ProcessGroup = SINGLE_PROCESS
 ) -> np.ndarray:
     """(FOLDS, source size, taste size): ridge regressions, each without the users of one fold.
 
@@ -93,8 +93,8 @@ def fit_bridges(
     little to their own target events as a stranger's does.
     """
     folds = [(sources[fold == number], tastes[fold == number]) for number in range(FOLDS)]
-    grams = team.sum(np.stack([own.T @ own for own, _ in folds]))
-    moments = team.sum(np.stack([own.T @ their_tastes for own, their_tastes in folds]))
+    grams = group.sum(np.stack([own.T @ own for own, _ in folds]))
+    moments = group.sum(np.stack([own.T @ their_tastes for own, their_tastes in folds]))
     gram = grams.sum(axis=0) + BRIDGE_PENALTY * np.eye(sources.shape[1], dtype=np.float32)
     bridges, moment = np.zeros(moments.shape, np.float32), moments.sum(axis=0)
     for number in range(FOLDS if moments.size else 0):

@@ -7,8 +7,9 @@ from typing import Self
 
 import numpy as np
 
+from recsys.data.holdout import Holdout
+from recsys.data.snapshot import Snapshot, Users
 from recsys.models.base import Arrays, Range
-from recsys.models.holdout import Holdout
 from recsys.models.ranking.base import Basis, Ranker, Reason
 from recsys.models.ranking.lists import not_had
 from recsys.models.ranking.towers import load_weights, seeded, weights_of
@@ -21,7 +22,6 @@ from recsys.models.ranking.unified.saving import flatten, unflatten
 from recsys.models.ranking.unified.schooling import Schooling
 from recsys.models.ranking.unified.scorer import Scorer
 from recsys.models.ranking.unified.settings import UnifiedSettings
-from recsys.models.snapshot import Snapshot, Users
 
 VALIDATED, VALIDATED_UNTIL = "validated", "validated_until"
 USERS_AT_ONCE = 128
@@ -42,7 +42,7 @@ class Unified(Ranker[UnifiedSettings]):
     }
     serves_new_users = True
     stops_by_validation = True
-    trains_in_team = True
+    trains_distributed = True
 
     evidence: Evidence
     network: Network
@@ -52,7 +52,7 @@ class Unified(Ranker[UnifiedSettings]):
 
     def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
         self.curves.clear()
-        schooling, self._validated = Schooling(self, data.team), {}
+        schooling, self._validated = Schooling(self, data.group), {}
         if not (holdout and self._start_is_blind_to(data)):
             self.start = None
         with self._seeded(data) as random:
@@ -71,7 +71,7 @@ class Unified(Ranker[UnifiedSettings]):
             until = self.start.arrays[VALIDATED_UNTIL] if self.start else data.timeline.cutoffs[:1]
             self._validated = weights_of(network, VALIDATED) | {VALIDATED_UNTIL: until}
 
-    def take_in(self, data: Snapshot) -> None:
+    def refit(self, data: Snapshot) -> None:
         """Gather the evidence anew, and train on with the examples that validation held back."""
         if self._unfinished is None:
             self.fit(data)
@@ -125,10 +125,10 @@ class Unified(Ranker[UnifiedSettings]):
         """Per network, target first, the weights (users, past intervals), newest first."""
         return self.network.attention(self.evidence.read(users).topics)
 
-    def arrays(self) -> Arrays:
+    def state_dict(self) -> Arrays:
         return weights_of(self.network) | self._validated | flatten(self.evidence, "evidence")
 
-    def restore(self, arrays: Arrays) -> None:
+    def load_state_dict(self, arrays: Arrays) -> None:
         self.evidence, self._unfinished = unflatten(Evidence, "evidence", arrays), None
         with seeded(self.runtime):
             self.network = self._new_network().eval()
@@ -149,16 +149,16 @@ class Unified(Ranker[UnifiedSettings]):
     def _seeded(self, data: Snapshot) -> Iterator[np.random.Generator]:
         """Torch's draws are the same for all workers, and NumPy's are each one's own."""
         with seeded(self.runtime) as random:
-            yield data.team.own_random(random)
+            yield data.group.own_random(random)
 
     def _gather(self, data: Snapshot, random: np.random.Generator) -> None:
         reader = Reader.fit(data, self.settings, random)
         self.evidence = Evidence.gather(data, reader, self.settings.profile_size, random)
 
     def _adopt(self, network: Network, data: Snapshot, random: np.random.Generator) -> None:
-        users, team = _sample(data, CENTRING_USERS, random), data.team
+        users, group = _sample(data, CENTRING_USERS, random), data.group
         topics = self.evidence.reader.topic_shares(users, data.timeline)
-        network.centre_on(team.gather(topics), team.gather(users.has_history))
+        network.centre_on(group.gather(topics), group.gather(users.has_history))
         self.network = network
 
     def _groups(self, readings: Readings) -> Iterator[tuple[np.ndarray, Scorer, Readings]]:
@@ -179,9 +179,9 @@ class Unified(Ranker[UnifiedSettings]):
             scorer.retrieved_among_best(seen, allowed[rows], self.settings.candidates)
             for rows, scorer, seen in self._groups(self.evidence.read(users))
         ]
-        if len(found := data.team.gather(np.concatenate([np.zeros(0, bool), *kept]))):
+        if len(found := data.group.gather(np.concatenate([np.zeros(0, bool), *kept]))):
             self.record("retrieval_recall", found.mean())
 
 
 def _sample(data: Snapshot, count: int, random: np.random.Generator) -> Users:
-    return data.users.select(random.permutation(data.n_users)[: data.team.share_of(count)])
+    return data.users.select(random.permutation(data.n_users)[: data.group.share_of(count)])

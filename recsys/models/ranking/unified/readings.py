@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from recsys.data.snapshot import TARGET, Snapshot, Timeline, Users
 from recsys.models.ranking.towers import TopicHistory
 from recsys.models.ranking.unified.profiles import Projection, fold_of
 from recsys.models.ranking.unified.settings import UnifiedSettings
@@ -19,7 +20,6 @@ from recsys.models.ranking.unified.sparse_rows import (
     with_values,
 )
 from recsys.models.ranking.unified.trends import ages, decay
-from recsys.models.snapshot import TARGET, Snapshot, Timeline, Users
 
 LATELY_INTERVALS = 1.5
 LATEST_EVENTS = 10
@@ -100,13 +100,13 @@ class Reader:
     def fit(
         cls, data: Snapshot, settings: UnifiedSettings, random: np.random.Generator
     ) -> "Reader":
-        sources, team = [], data.team
+        sources, group = [], data.group
         for network in range(TARGET + 1, data.n_sources + 1) if settings.sources else ():
             counts = _source_counts(data.users, network, data.n_terms)
             size = settings.source_size
-            sources.append(Projection.fit(counts, rarity(counts, team), size, random, team))
+            sources.append(Projection.fit(counts, rarity(counts, group), size, random, group))
         terms, weight = data.catalogue.terms, data.users.events.weight
-        medians = team.gather(
+        medians = group.gather(
             np.array([np.median(weight[weight > 0])] if weight.any() else [], "f4")
         )
         return cls(
@@ -173,10 +173,10 @@ class Reader:
         """Roots of shares, so that a busy interval does not swamp the rest, with the past
         intervals scaled so that their sum is a mean.
         """
-        n_networks, rows = len(self.sources) + 1, np.arange(len(users))
+        n_domains, rows = len(self.sources) + 1, np.arange(len(users))
         if not self.sources:
             users = replace(users, topics=users.topics.empty())
-        history = TopicHistory(users, timeline, self.item_topics, n_networks)
+        history = TopicHistory(users, timeline, self.item_topics, n_domains)
         counts = history.windows(rows, np.zeros_like(rows), self.intervals[0])
         totals = counts.sum(axis=3, keepdims=True)
         shares = np.sqrt(counts / np.maximum(totals, 1e-12))
@@ -191,7 +191,7 @@ def joined_sources(profiles: list[np.ndarray]) -> np.ndarray:
 
 def _source_counts(users: Users, network: int, n_terms: int) -> sparse.csr_array:
     terms = users.terms
-    counts = terms.count * (terms.network == network)
+    counts = terms.count * (terms.domain == network)
     return summed(terms.user, terms.feature, counts, (len(users), n_terms))
 
 

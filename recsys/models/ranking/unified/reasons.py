@@ -5,6 +5,7 @@ from functools import reduce
 import numba
 import numpy as np
 
+from recsys.data.snapshot import TARGET
 from recsys.models.ranking.base import (
     NEAR_ITEMS,
     NEAR_SHARE,
@@ -20,7 +21,6 @@ from recsys.models.ranking.unified.readings import Readings
 from recsys.models.ranking.unified.scorer import Scorer
 from recsys.models.ranking.unified.sparse_rows import Parts, cells, parts_of, row_times, spread_row
 from recsys.models.ranking.unified.trends import HALF_LIVES, PRIOR_COUNT, TRENDS
-from recsys.models.snapshot import TARGET
 
 REFERENCE_ITEMS = 16
 MAIN_TOPIC_SHARE = 0.5
@@ -33,7 +33,7 @@ NONE = -1
 
 def reasons_for(scorer: Scorer, readings: Readings, items: np.ndarray) -> list[list[Reason]]:
     """A reason for each of `items` (users, n)."""
-    evidence, networks = scorer.evidence, range(len(readings.words))
+    evidence, domains = scorer.evidence, range(len(readings.words))
     # Only differences within a list mean anything, so scores are taken against popular items.
     compared = np.hstack(
         [items, np.tile(evidence.by_popularity[:REFERENCE_ITEMS], (len(items), 1))]
@@ -43,11 +43,11 @@ def reasons_for(scorer: Scorer, readings: Readings, items: np.ndarray) -> list[l
         scores, reference = np.hsplit(scorer.full(seen, compared), [items.shape[1]])
         return scores - reference.mean(axis=1, keepdims=True)
 
-    whole, anonymous = standing(readings), standing(reduce(Readings.without, networks, readings))
+    whole, anonymous = standing(readings), standing(reduce(Readings.without, domains, readings))
     present = readings.present
-    losses = np.zeros((len(networks), *items.shape), np.float32)
+    losses = np.zeros((len(domains), *items.shape), np.float32)
     if present.sum(axis=0).max() > 1:
-        losses += [whole - standing(readings.without(network)) for network in networks]
+        losses += [whole - standing(readings.without(network)) for network in domains]
     needed = np.where(present[:, :, None], losses, -np.inf).argmax(axis=0)
     personal = (whole > anonymous) & present.any(axis=0)[:, None]
 

@@ -6,8 +6,10 @@ from itertools import islice, takewhile
 
 import numpy as np
 
+from recsys.data.holdout import Holdout
+from recsys.data.process_group import ProcessGroup
+from recsys.data.snapshot import Snapshot
 from recsys.models.base import Model
-from recsys.models.holdout import Holdout
 from recsys.models.ranking.unified.evidence import Evidence
 from recsys.models.ranking.unified.examples import Examples, examples_of
 from recsys.models.ranking.unified.lessons import held_out_lesson, lesson_at, windows
@@ -15,8 +17,6 @@ from recsys.models.ranking.unified.network import Network
 from recsys.models.ranking.unified.readings import Reader
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.training import Trainer
-from recsys.models.snapshot import Snapshot
-from recsys.models.team import Team
 
 MIN_EXAMPLES = 200
 HELD_OUT_LESSONS = 4
@@ -31,7 +31,7 @@ class Schooling:
     """One network's examples and trainer. `model` gives the settings, and takes the curves."""
 
     model: Model[UnifiedSettings]
-    team: Team
+    group: ProcessGroup
     examples: list[Examples] = field(default_factory=list)
 
     def from_nothing(
@@ -81,10 +81,10 @@ class Schooling:
         self, network: Network, evidence: Evidence, settings: UnifiedSettings
     ) -> Trainer:
         topics, device = evidence.reader.item_topics, self.model.runtime.device
-        return Trainer(network, topics, settings, device, self.team)
+        return Trainer(network, topics, settings, device, self.group)
 
     def _count(self, parts: list[Examples]) -> int:
-        return self.team.count(sum(map(len, parts)))
+        return self.group.count(sum(map(len, parts)))
 
     def _examples_of(
         self, lesson: Holdout, reader: Reader, random: np.random.Generator

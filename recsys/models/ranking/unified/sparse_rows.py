@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from recsys.models.team import ALONE, Team, totals_by
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
 
 Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -38,16 +38,16 @@ def row_numbers(matrix: sparse.csr_array) -> np.ndarray:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
-def mean_row(matrix: sparse.csr_array, team: Team = ALONE) -> np.ndarray:
+def mean_row(matrix: sparse.csr_array, group: ProcessGroup = SINGLE_PROCESS) -> np.ndarray:
     """(columns,) over the rows that are not empty."""
-    totals = team.sum(totals_by(matrix.indices, matrix.data, matrix.shape[1]))
-    return (totals / max(team.count(filled_rows(matrix).sum()), 1)).astype(np.float32)
+    totals = group.sum(totals_by(matrix.indices, matrix.data, matrix.shape[1]))
+    return (totals / max(group.count(filled_rows(matrix).sum()), 1)).astype(np.float32)
 
 
-def rarity(matrix: sparse.csr_array, team: Team = ALONE) -> np.ndarray:
+def rarity(matrix: sparse.csr_array, group: ProcessGroup = SINGLE_PROCESS) -> np.ndarray:
     """(columns,) inverse document frequency."""
-    rows_with = team.sum(np.bincount(matrix.indices, minlength=matrix.shape[1]))
-    n_rows = team.count(filled_rows(matrix).sum())
+    rows_with = group.sum(np.bincount(matrix.indices, minlength=matrix.shape[1]))
+    n_rows = group.count(filled_rows(matrix).sum())
     return np.log((n_rows + 1) / np.maximum(rows_with, 1), dtype=np.float32)
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recsys.data.process_group import ProcessGroup
 from recsys.models.adamw import AdamW
 from recsys.models.ranking.losses import attention_loss
 from recsys.models.ranking.unified.examples import Examples
 from recsys.models.ranking.unified.network import Network
 from recsys.models.ranking.unified.scorer import LIST_LENGTH
 from recsys.models.ranking.unified.settings import LOSSES, UnifiedSettings
-from recsys.models.team import Team
 from recsys.models.threads import torch_threads
 
 BATCH = 64
@@ -31,9 +31,9 @@ class Trainer:
         item_topics: np.ndarray,
         settings: UnifiedSettings,
         device: str,
-        team: Team,
+        group: ProcessGroup,
     ) -> None:
-        self.network, self.settings, self.device, self.team = network, settings, device, team
+        self.network, self.settings, self.device, self.group = network, settings, device, group
         self.item_topics = torch.tensor(item_topics, dtype=torch.float32, device=device)
         self.optimiser = AdamW(network.parameters(), settings.learning_rate, settings.weight_decay)
         self.average = deepcopy(network).eval()
@@ -41,8 +41,8 @@ class Trainer:
     def calibrate(self, examples: Examples, random: np.random.Generator) -> None:
         for existing, head in enumerate(self.network.heads):
             rows = random.permutation(np.flatnonzero(_rows_of(examples, existing)))
-            sample = self.team.gather(
-                examples.columns[rows[: self.team.share_of(CALIBRATION_ROWS)]]
+            sample = self.group.gather(
+                examples.columns[rows[: self.group.share_of(CALIBRATION_ROWS)]]
             )
             if len(sample):
                 head.calibrate(self._tensor(sample).flatten(0, 1).float())
@@ -52,7 +52,7 @@ class Trainer:
     def epoch(self, examples: Examples, random: np.random.Generator) -> float:
         """One pass. Returns its mean loss."""
         total, order, summed_loss = (
-            self.team.count(len(examples)),
+            self.group.count(len(examples)),
             random.permutation(len(examples)),
             0.0,
         )
@@ -65,22 +65,22 @@ class Trainer:
                 full, helping = self._losses(self.network, examples, rows)
                 ((full + helping) / size).backward()
                 summed_loss += full.item()
-            if self.team.size > 1:
+            if self.group.size > 1:
                 self._add_up_gradients(weights)
             self.optimiser.step()
             with torch.no_grad():
                 for mean, weight in zip(averaged, weights, strict=True):
                     mean.lerp_(weight, (end - start) / total)
-        return self.team.total(summed_loss) / total
+        return self.group.total(summed_loss) / total
 
     @torch.no_grad()
     @torch_threads(1)
     def validation_loss(self, examples: Examples) -> float:
-        team = self.team
-        self.average.centre_on(team.gather(examples.topics), team.gather(examples.has_history))
+        group = self.group
+        self.average.centre_on(group.gather(examples.topics), group.gather(examples.has_history))
         batches = _batches(np.arange(len(examples)), BATCH)
         total = sum(self._losses(self.average, examples, rows)[0].item() for rows in batches)
-        return team.total(total) / team.count(len(examples))
+        return group.total(total) / group.count(len(examples))
 
     def go_back_to(self, weights: dict[str, Tensor]) -> None:
         self.network.load_state_dict(weights)
@@ -88,7 +88,7 @@ class Trainer:
 
     def _add_up_gradients(self, weights: list[nn.Parameter]) -> None:
         own = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
-        summed = self.team.sum(torch.cat([gradient.flatten() for gradient in own]))
+        summed = self.group.sum(torch.cat([gradient.flatten() for gradient in own]))
         for weight, gradient in zip(
             weights, summed.split([each.numel() for each in own]), strict=True
         ):

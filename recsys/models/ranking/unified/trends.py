@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from recsys.data.process_group import totals_by
+from recsys.data.snapshot import Snapshot, Timeline
 from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified.sparse_rows import row_numbers, summed
-from recsys.models.snapshot import Snapshot, Timeline
-from recsys.models.team import totals_by
 
 HALF_LIVES = {"days": 0.15, "short": 0.5, "recent": 2.0, "long": 8.0, "years": 40.0}
 STEADY = ("short", "recent", "long")
@@ -45,11 +45,11 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
     Counts leave out the launch day, which says little about growth. A steady count takes the
     square root of each day's sum, so that many small days outweigh one burst.
     """
-    events, later, team = data.users.events, after_launch_day(data), data.team
+    events, later, group = data.users.events, after_launch_day(data), data.group
     age, item = ages(data.timeline, events.time), events.item.astype(np.intp)
 
     def total(values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return team.sum(totals_by(item[rows], values, data.n_items)) + PRIOR_COUNT
+        return group.sum(totals_by(item[rows], values, data.n_items)) + PRIOR_COUNT
 
     def over_days(values: np.ndarray) -> np.ndarray:
         return totals_by(daily_item, values, data.n_items) + PRIOR_COUNT
@@ -59,8 +59,8 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
         return total(interest[rows] * decay(age[rows], half_life), rows)
 
     by_day = _daily_sums(data.n_items, np.floor(events.time), events.item, interest * later)
-    if team.size > 1:
-        by_day = _daily_sums(data.n_items, *map(team.gather, by_day))
+    if group.size > 1:
+        by_day = _daily_sums(data.n_items, *map(group.gather, by_day))
     day, daily_item, sums = by_day
     daily, daily_age = np.sqrt(sums, dtype=np.float64), ages(data.timeline, day)
 
@@ -69,7 +69,7 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
     item_age = np.where(np.isfinite(launch), ages(data.timeline, launch), data.timeline.n_intervals)
     idle = item_age.copy()
     np.minimum.at(idle, item, age)
-    idle = team.min(idle)
+    idle = group.min(idle)
     liked, ever = total(events.weight > 0), total(interest)
     columns = [
         *map(decayed, HALF_LIVES.values()),
@@ -83,7 +83,7 @@ def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
         (liked + 1) / (total(np.ones(len(events))) + 1),
     ]
     activity = np.log1p(totals_by(events.user, interest, data.n_users))
-    activity -= team.mean(activity[activity > 0])
+    activity -= group.mean(activity[activity > 0])
     of_adopters = total(interest * activity[events.user]) - PRIOR_COUNT
     logs = np.log(np.column_stack(columns))
     return np.column_stack([logs, of_adopters / (ever + 1)]).astype(np.float32)

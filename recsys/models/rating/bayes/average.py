@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recsys.models.team import ALONE, Team
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 
 SPARE_RANK = 2
 """The running sum keeps this many times the final rank, so that truncation loses little."""
@@ -19,9 +19,13 @@ class VectorAverage:
     """
 
     def __init__(
-        self, rank: int, user_sizes: Tensor, item_sizes: Tensor, team: Team = ALONE
+        self,
+        rank: int,
+        user_sizes: Tensor,
+        item_sizes: Tensor,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        self.rank, self.count, self.team = rank, 0, team
+        self.rank, self.count, self.group = rank, 0, group
         self.sizes = (user_sizes.float(), item_sizes.float())
         self.factors = [sizes.new_zeros(len(sizes), 0) for sizes in self.sizes]
         self.slopes = [sizes.new_zeros(1) for sizes in self.sizes]
@@ -49,13 +53,13 @@ class VectorAverage:
             (factors.T @ (sizes[:, None] * factors)).double()
             for factors, sizes in zip(self.factors, self.sizes, strict=True)
         )
-        user_root, item_root = _root(self.team.sum(user_gram)), _root(item_gram)
+        user_root, item_root = _root(self.group.sum(user_gram)), _root(item_gram)
         left, values, right = torch.linalg.svd(user_root.T @ item_root)
         values = values[:rank]
         scale = torch.where(values > NEGLIGIBLE * values[0], values.rsqrt(), 0)
         return [
-            users @ self.team.agree(item_root @ right[:rank].T * scale).float(),
-            items @ self.team.agree(user_root @ left[:, :rank] * scale).float(),
+            users @ self.group.agree(item_root @ right[:rank].T * scale).float(),
+            items @ self.group.agree(user_root @ left[:, :rank] * scale).float(),
         ]
 
 

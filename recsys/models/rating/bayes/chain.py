@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsys.models.rating.base import RatingData, Ratings
+from recsys.data.snapshot import Ratings
+from recsys.models.rating.base import RatingData
 from recsys.models.rating.bayes import batched, compiled
 from recsys.models.rating.bayes.average import VectorAverage
 from recsys.models.rating.bayes.draws import Draws, overrelaxed
@@ -58,18 +59,18 @@ class Side:
 
 
 class Chain:
-    """In a team, each worker draws its own users, and all draw the same items."""
+    """In a group, each worker draws its own users, and all draw the same items."""
 
     def __init__(
         self, data: RatingData, clock: Clock, rank: int, random: np.random.Generator, device: str
     ) -> None:
-        ratings, self.shape, self.team = data.ratings, (data.n_users, data.n_items), data.team
+        ratings, self.shape, self.group = data.ratings, (data.n_users, data.n_items), data.group
         self.clock, self.rank = clock, rank
         self.draws = shared = Draws(random, device)
-        own = Draws(self.team.own_random(random), device)
+        own = Draws(self.group.own_random(random), device)
         self.backend = backend_for(self.draws.device)
-        self.mean = self.team.mean(ratings.rating)
-        self.spread = self.team.mean((ratings.rating.astype(np.float64) - self.mean) ** 2) ** 0.5
+        self.mean = self.group.mean(ratings.rating)
+        self.spread = self.group.mean((ratings.rating.astype(np.float64) - self.mean) ** 2) ** 0.5
         users, items = np.unique(ratings.user), np.flatnonzero(data.rated()["items"])
         width = rank + 1 + len(clock.low)
         self.users = Side(
@@ -110,16 +111,16 @@ class Chain:
         self.rating = draws.tensor((ratings.rating - self.mean) / (self.spread or 1))
         columns, n_items = (self.session, self.rating), len(self.items.numbers)
         self.users.layout = Layout.of(user, item, *columns)
-        self.items.layout = Layout.of(item, user, *columns, n_items, self.team)
+        self.items.layout = Layout.of(item, user, *columns, n_items, self.group)
         self.users.row_of_rating, self.items.row_of_rating = user, item
         self.by_session = Layout.of(self.session, item, *columns)
         self.context = draws.tensor(self.clock.session_context(sessions))
         self.offset = draws.tensor(np.zeros(len(sessions)))
         self.average = VectorAverage(
-            self.rank, self.users.layout.sizes, self.items.layout.sizes, self.team
+            self.rank, self.users.layout.sizes, self.items.layout.sizes, self.group
         )
         self.shrinkages: list[float] = []
-        self.n_ratings = self.team.count(len(ratings))
+        self.n_ratings = self.group.count(len(ratings))
 
     def sweep(self, keep: bool) -> float:
         """Draw everything once and return the sample's training RMSE. `keep` averages it in."""
@@ -145,7 +146,7 @@ class Chain:
         if keep:
             self.average.add([first, second])
             self.shrinkages.append(self.session_shrinkage)
-        return (self.team.total(float(squares.sum())) / self.n_ratings) ** 0.5 * self.spread
+        return (self.group.total(float(squares.sum())) / self.n_ratings) ** 0.5 * self.spread
 
     def posterior(self) -> Posterior:
         """The average of the sweeps kept since `observe`, on the ratings' scale."""
@@ -154,7 +155,7 @@ class Chain:
         items[:, self.rank :] *= self.spread
         users[:, self.rank] += self.mean
         return Posterior(
-            self.team.sum(self.users.by_number(users, self.shape[0])),
+            self.group.sum(self.users.by_number(users, self.shape[0])),
             self.items.by_number(items, self.shape[1]),
             float(np.mean(self.shrinkages)),
             self.clock,
@@ -173,7 +174,7 @@ class Chain:
             prior_pull=side.prior.means @ precision,
             noise=side.draws.normal(*side.vectors.shape),
         )
-        alone = side.layout.team.size == 1
+        alone = side.layout.group.size == 1
         mean, deviation = (self.backend.conditionals if alone else self._jointly)(
             side.layout, given
         )
@@ -185,9 +186,9 @@ class Chain:
         mean, deviation = torch.empty_like(given.noise), torch.empty_like(given.noise)
         for first in range(0, len(layout), ITEMS_PER_EXCHANGE):
             rows = slice(first, first + ITEMS_PER_EXCHANGE)
-            gram = self.team.sum(self.backend.grams(layout.block(rows), given))
+            gram = self.group.sum(self.backend.grams(layout.block(rows), given))
             mean[rows], deviation[rows] = batched.solve(gram, given.of_rows(rows))
-        return self.team.agree(mean), self.team.agree(deviation)
+        return self.group.agree(mean), self.group.agree(deviation)
 
     def _draw_priors(self) -> None:
         users, items = self.users, self.items
@@ -202,8 +203,8 @@ class Chain:
         deviation = self.users.draws.normal(len(mean)) * (evidence * precision).rsqrt()
         self.offset = overrelaxed(self.offset, mean, deviation, relaxation)
         count, squares = (
-            self.team.count(len(mean)),
-            self.team.total(float((precision * self.offset**2).sum())),
+            self.group.count(len(mean)),
+            self.group.total(float((precision * self.offset**2).sum())),
         )
         self.session_shrinkage = self.draws.precision(SESSION_PRIOR, count, squares)
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.models.rating.rows import starts_of
-from recsys.models.team import ALONE, Team
 
 JITTER = 1e-5
 """The share added to a precision's diagonal, so that float32 rounding leaves it positive."""
@@ -21,7 +21,7 @@ class Layout:
     position   each entry's place among the training ratings
     other      its row on the other side: the item in a user's layout, the user in an item's
     sizes      each row's number of entries, with all workers
-    team       those who hold a row's other entries: an item's ratings lie with their users
+    group       those who hold a row's other entries: an item's ratings lie with their users
     """
 
     starts: Tensor
@@ -30,7 +30,7 @@ class Layout:
     session: Tensor
     rating: Tensor
     sizes: Tensor
-    team: Team
+    group: ProcessGroup
 
     @classmethod
     def of(
@@ -40,12 +40,12 @@ class Layout:
         session: Tensor,
         rating: Tensor,
         n_rows: int = 0,
-        team: Team = ALONE,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> Self:
         position = torch.argsort(row, stable=True)
         starts = torch.from_numpy(starts_of(row.cpu().numpy(), n_rows)).to(row.device)
         columns = (other[position], session[position], rating[position])
-        return cls(starts, position, *columns, team.sum(starts.diff()), team)
+        return cls(starts, position, *columns, group.sum(starts.diff()), group)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -65,8 +65,8 @@ class Layout:
     def _bags(self, index: Tensor, table: Tensor) -> Tensor:
         # Unlike index_add, this adds in a fixed order on a GPU too.
         if not len(index):
-            return self.team.sum(table.new_zeros(len(self), table.shape[1]))
-        return self.team.sum(embedding_bag(index, table, self.starts[:-1], mode="sum"))
+            return self.group.sum(table.new_zeros(len(self), table.shape[1]))
+        return self.group.sum(embedding_bag(index, table, self.starts[:-1], mode="sum"))
 
 
 class Given(NamedTuple):

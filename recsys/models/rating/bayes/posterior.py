@@ -12,8 +12,9 @@ from typing import Self
 import numba
 import numpy as np
 
+from recsys.data.snapshot import Ratings
 from recsys.models.base import Arrays
-from recsys.models.rating.base import Pairs, Ratings
+from recsys.models.rating.base import Pairs
 from recsys.models.rating.bayes.sessions import Clock, Sessions
 from recsys.models.rating.rows import minus
 
@@ -58,7 +59,7 @@ class Posterior:
             self.user_vectors, self.item_vectors, context, rows.user, rows.item, session
         )
 
-    def arrays(self, stage: str) -> Arrays:
+    def state_dict(self, stage: str) -> Arrays:
         return {
             f"{stage}.user_vectors": self.user_vectors,
             f"{stage}.item_vectors": self.item_vectors,
@@ -68,7 +69,7 @@ class Posterior:
         }
 
     @classmethod
-    def restore(cls, arrays: Arrays, stage: str) -> Self:
+    def from_state_dict(cls, arrays: Arrays, stage: str) -> Self:
         return cls(
             arrays[f"{stage}.user_vectors"],
             arrays[f"{stage}.item_vectors"],

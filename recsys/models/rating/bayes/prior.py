@@ -25,7 +25,7 @@ class NeighbourhoodPrior:
     """`centre` is m, `rated_vectors` W, `precision` Λ, `strength` β; `means` is (rows, width).
 
     `draws` are the same for all workers; `row_draws` and `other_draws` are a worker's own where
-    they are about its users. A sum over one side is completed by the other side's `Layout.team`.
+    they are about its users. A sum over one side is completed by the other side's `Layout.group`.
     """
 
     def __init__(
@@ -49,8 +49,8 @@ class NeighbourhoodPrior:
         draws, width, of_rows, of_others = (
             self.draws,
             vectors.shape[1],
-            transposed.team,
-            layout.team,
+            transposed.group,
+            layout.group,
         )
         n_rows, n_others = of_rows.count(len(layout)), of_others.count(len(transposed))
         root = draws.tensor(np.linalg.inv(np.linalg.cholesky(self.precision)))
@@ -88,7 +88,7 @@ class NeighbourhoodPrior:
         diagonal = transposed.sum(squared_norm) + strength
 
         def total(products: Tensor) -> Tensor:
-            return transposed.team.agree(layout.team.sum(products.sum(0)))
+            return transposed.group.agree(layout.group.sum(products.sum(0)))
 
         self.rated_vectors = current + conjugate_gradients(system, change, diagonal, total)
 

@@ -5,8 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from recsys.models.rating.base import Pairs, Ratings
-from recsys.models.team import ALONE, Team
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
+from recsys.data.snapshot import Ratings
+from recsys.models.rating.base import Pairs
 
 DATE, AGE, OTHERS = range(3)
 FEATURE_SPREAD = 0.3
@@ -71,13 +72,13 @@ class Clock(NamedTuple):
         return cls(*np.zeros((4, 0)))
 
     @classmethod
-    def of(cls, ratings: Ratings, team: Team = ALONE) -> "Clock":
+    def of(cls, ratings: Ratings, group: ProcessGroup = SINGLE_PROCESS) -> "Clock":
         sessions = Sessions.of(ratings, timed=True)
-        features, share = sessions.own_features(), sessions.size / team.count(len(ratings))
-        low = team.min(features.min(axis=0, initial=np.inf))
-        high = team.max(features.max(axis=0, initial=-np.inf))
-        centre = team.sum(share @ features)
-        variance = team.sum(share @ (features - centre) ** 2)
+        features, share = sessions.own_features(), sessions.size / group.count(len(ratings))
+        low = group.min(features.min(axis=0, initial=np.inf))
+        high = group.max(features.max(axis=0, initial=-np.inf))
+        centre = group.sum(share @ features)
+        variance = group.sum(share @ (features - centre) ** 2)
         return cls(low, high, centre, np.where(high > low, np.sqrt(variance), 1))
 
     @property

@@ -1,0 +1,1 @@
+"""What training and serving share: ids, snapshots, splits and per-user state."""

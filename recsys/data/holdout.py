@@ -1,0 +1,107 @@
+"""Split the newest part off a snapshot, to validate on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from recsys.data.snapshot import Events, Snapshot
+
+MIN_USERS = 100
+MAX_USERS = 2000
+UNTIMED_SHARE = 0.1
+MAX_EVENT_SHARE = 0.2
+NEW_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """`truth` (rows, items) marks what the users at `rows` chose next and could have got.
+
+    `hidden` has the events taken from `past` to make some users new. No model may see them.
+    """
+
+    past: Snapshot
+    rows: np.ndarray
+    truth: sparse.csr_array
+    hidden: Events | None = None
+
+    def allowed(self, block: np.ndarray) -> np.ndarray:
+        """(block, items) for those places in `rows`: available, and not had even in hiding."""
+        available = self.past.catalogue.available(self.past.timeline.as_of)
+        allowed = np.tile(available, (len(block), 1))
+        for events in (self.past.users.events, self.hidden):
+            if events is not None:
+                own = events.of_users(self.rows[block])
+                allowed[own.user[own.had], own.item[own.had]] = False
+        return allowed
+
+
+def hold_out(data: Snapshot, seed: int) -> Holdout | None:
+    """The last interval, widened on sparse data; a random share without time. None if too small."""
+    group = data.group
+    random = group.own_random(np.random.default_rng(seed))
+    holdout = _last_intervals(data) if data.timeline.timed else _random_pairs(data, random)
+    if holdout is None or not group.count(len(holdout.rows)):
+        return None
+    sample = np.sort(random.permutation(len(holdout.rows))[: group.share_of(MAX_USERS)])
+    return Holdout(holdout.past, holdout.rows[sample], holdout.truth[sample])
+
+
+def with_new_users(holdout: Holdout, seed: int) -> Holdout:
+    """Some of its users who have a source side lose their target side, in all that is fitted.
+
+    Hiding it only when they are scored would leave them among their own items' adopters.
+    """
+    past, rows = holdout.past, holdout.rows
+    random = past.group.own_random(np.random.default_rng(seed + 1))
+    on_both_sides = rows[(past.users.has_history & past.users.has_source)[rows]]
+    chosen = random.permutation(on_both_sides)[: int(NEW_SHARE * len(on_both_sides))]
+    hidden = np.isin(past.users.events.user, chosen)
+    return Holdout(past.hiding(hidden), rows, holdout.truth, past.users.events.where(hidden))
+
+
+def choices_after(data: Snapshot, past: Snapshot, later: np.ndarray) -> sparse.csr_array:
+    """(users, items): the goal events in the mask `later` that a list made at `past` can hit."""
+    events, earlier = data.users.events, past.users.events
+    available = past.catalogue.available(past.timeline.as_of)
+
+    def pairs(rows: Events, kept: np.ndarray) -> sparse.csr_array:
+        cells = (rows.user[kept], rows.item[kept])
+        return sparse.csr_array((kept[kept], cells), (data.n_users, data.n_items))
+
+    chosen = pairs(events, later & events.goal & available[events.item])
+    chose = np.diff(chosen.indptr) > 0
+    return sparse.csr_array(chosen > pairs(earlier, earlier.had & chose[earlier.user]))
+
+
+def next_choices(data: Snapshot, past: Snapshot, later: np.ndarray) -> Holdout:
+    """For the users who were known at `past`."""
+    truth = choices_after(data, past, later)
+    known = past.users.has_history | past.users.has_source
+    rows = np.flatnonzero(known & (np.diff(truth.indptr) > 0))
+    return Holdout(past, rows, truth[rows])
+
+
+def _last_intervals(data: Snapshot) -> Holdout | None:
+    time, holdout, width = data.users.events.time, None, 1
+    group = data.group
+    wanted, n_events = min(MIN_USERS, group.count(data.n_users) // 4), group.count(len(time))
+    while width < data.timeline.n_intervals:
+        later = time >= data.timeline.cutoffs[width]
+        n_later = group.count(later.sum())
+        if n_later == n_events or (holdout is not None and n_later > MAX_EVENT_SHARE * n_events):
+            break
+        past = data.earlier(width)
+        if not group.count(past.users.has_history.sum()):
+            break
+        holdout = next_choices(data, past, later)
+        if group.count(len(holdout.rows)) >= max(wanted, 1):
+            break
+        width += 1 + width // 2
+    return holdout
+
+
+def _random_pairs(data: Snapshot, random: np.random.Generator) -> Holdout:
+    later = random.random(len(data.users.events)) < UNTIMED_SHARE
+    return next_choices(data, data.hiding(later), later)

@@ -1,0 +1,112 @@
+"""The numbering of users, items, networks and intervals at one date."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.columns import ITEM, USER
+from recsys.data.snapshot import STRANGER, Timeline
+from recsys.storage import Place, make_folder, read_table, write_table
+
+USERS_FILE = "users.parquet"
+ITEMS_FILE = "items.parquet"
+NUMBER = "number"
+LISTABLE = "listable"
+USERS_PER_BUCKET = 4096
+MIN_BUCKETS = 4
+
+
+def attribute_column(name: str) -> str:
+    return f"attribute {name}"
+
+
+class RuleCounts(NamedTuple):
+    """Of an allow or deny list: its ids, those that are items, and its rows if it is a file."""
+
+    ids: int
+    matched: int
+    rows: int | None
+
+
+@dataclass(frozen=True)
+class Index:
+    """Users and items are numbered in the order of their ids.
+
+    users     number, user, and the attributes that rules use
+    items     number, item, title, available_from, available_until, launch, and such attributes;
+              listable says whether the item may be in a list at this date
+    matches   pairs of a user's and an item's attribute that must share a value
+    caps      for an item attribute, the most items of one value in a list
+    id_rules  what allow and deny met
+    """
+
+    as_of: date
+    timeline: Timeline
+    timezone: str
+    sources: list[str]
+    users: pa.Table
+    items: pa.Table
+    matches: list[tuple[str, str]]
+    caps: dict[str, int]
+    id_rules: dict[str, RuleCounts] = field(default_factory=dict)
+
+    @property
+    def n_buckets(self) -> int:
+        """Per-user state is stored by user number modulo this."""
+        return max(MIN_BUCKETS, -(-len(self.users) // USERS_PER_BUCKET))
+
+    @property
+    def listable(self) -> np.ndarray:
+        return self.items[LISTABLE].to_numpy()
+
+    def users_of_bucket(self, bucket: int) -> np.ndarray:
+        return np.arange(bucket, len(self.users), self.n_buckets, dtype=np.int32)
+
+    def user_numbers(self, ids: Sequence[str] | pa.Array) -> np.ndarray:
+        return _numbers(ids, self.users[USER])
+
+    def item_numbers(self, ids: Sequence[str] | pa.Array) -> np.ndarray:
+        return _numbers(ids, self.items[ITEM])
+
+    def save(self, folder: Place) -> None:
+        make_folder(folder)
+        write_table(self.users, folder / USERS_FILE)
+        write_table(self.items, folder / ITEMS_FILE)
+        facts = {
+            "as_of": self.as_of.isoformat(),
+            "cutoffs": self.timeline.cutoffs.tolist(),
+            "timed": self.timeline.timed,
+            "timezone": self.timezone,
+            "sources": self.sources,
+            "matches": self.matches,
+            "caps": self.caps,
+            "id_rules": self.id_rules,
+        }
+        (folder / "index.json").write_text(json.dumps(facts))
+
+    @classmethod
+    def load(cls, folder: Place) -> Self:
+        facts = json.loads((folder / "index.json").read_text())
+        return cls(
+            date.fromisoformat(facts["as_of"]),
+            Timeline(np.array(facts["cutoffs"], np.int32), facts["timed"]),
+            facts["timezone"],
+            facts["sources"],
+            read_table(folder / USERS_FILE).combine_chunks(),
+            read_table(folder / ITEMS_FILE).combine_chunks(),
+            facts["matches"],
+            facts["caps"],
+            {name: RuleCounts(*each) for name, each in facts.get("id_rules", {}).items()},
+        )
+
+
+def _numbers(ids: Sequence[str] | pa.Array, known: pa.ChunkedArray) -> np.ndarray:
+    """An unknown id gives -1."""
+    ids = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else pa.array(ids, pa.string())
+    return np.asarray(pc.index_in(ids, value_set=known).fill_null(STRANGER))

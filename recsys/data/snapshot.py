@@ -1,0 +1,312 @@
+"""What is known about users and items at one cut-off, as flat arrays.
+
+Time is counted in days since 1970-01-01 on the local calendar, with the time of day as the
+fraction. Network 0 is the target; sources are numbered from 1.
+"""
+
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
+
+TARGET = 0
+STRANGER = -1
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Interval k is [cutoffs[k + 1], cutoffs[k]), so 0 is the newest. The oldest has no start.
+
+    Data without time has one cut-off, day 1, and every event at time 0.
+    """
+
+    cutoffs: np.ndarray
+    timed: bool = True
+
+    @classmethod
+    def untimed(cls) -> Self:
+        return cls(np.array([1], np.int32), timed=False)
+
+    @property
+    def as_of(self) -> int:
+        return int(self.cutoffs[0])
+
+    @property
+    def n_intervals(self) -> int:
+        return len(self.cutoffs)
+
+    def interval_of(self, time: np.ndarray) -> np.ndarray:
+        return np.searchsorted(-self.cutoffs[1:], -time, side="left")
+
+
+def rows_of_users(user: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where the `wanted` users' rows lie in a sorted column, and each row's place in `wanted`."""
+    wanted = np.asarray(wanted, user.dtype)
+    starts = np.searchsorted(user, wanted, side="left")
+    sizes = np.searchsorted(user, wanted, side="right") - starts
+    positions = np.arange(sizes.sum()) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
+    return positions, np.repeat(np.arange(len(wanted), dtype=np.int32), sizes)
+
+
+@dataclass(frozen=True)
+class UserRows:
+    """Columns of equal length, sorted by `user`."""
+
+    user: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def where(self, keep: np.ndarray) -> Self:
+        return type(self)(**{f.name: getattr(self, f.name)[keep] for f in fields(self)})
+
+    def of_users(self, rows: np.ndarray) -> Self:
+        """The rows of the given users, who are renumbered 0, 1, ... in the order given."""
+        positions, renumbered = rows_of_users(self.user, rows)
+        return replace(self.where(positions), user=renumbered)
+
+
+@dataclass(frozen=True)
+class Events(UserRows):
+    """Target events: one row per user, item and day, sorted by user, time and item.
+
+    item      int32
+    time      float64, of the day's last event
+    weight    float32, interest shown: the summed event weights, 0 for a low rating
+    goal      bool, a liked event of a type that the lists are to predict
+    had       bool, an event after which the item is not recommended again
+    """
+
+    item: np.ndarray
+    time: np.ndarray
+    weight: np.ndarray
+    goal: np.ndarray
+    had: np.ndarray
+
+    def before(self, day: float) -> Self:
+        """The events as a run on that day had them."""
+        return self.where(self.time < day)
+
+
+class Verdict(IntEnum):
+    """What a day's last rating said of a pair. SETTLED: no cut-off sees the pair otherwise."""
+
+    SETTLED = 0
+    UNRATED = 1
+    LIKED = 2
+    DISLIKED = 3
+
+
+@dataclass(frozen=True)
+class RatedEvents(Events):
+    """Events among which a rating changes what a pair's other days count for.
+
+    `full_weight` and `full_goal` hold unless the pair's latest rating is low. `verdict` is int32.
+    """
+
+    full_weight: np.ndarray
+    full_goal: np.ndarray
+    verdict: np.ndarray
+
+    def before(self, day: float) -> Self:
+        past = super().before(day)
+        rows = np.flatnonzero(past.verdict != Verdict.SETTLED)
+        keys = past.user[rows].astype(np.int64) << 32 | past.item[rows]
+        pair, verdict = np.unique(keys, return_inverse=True)[1], past.verdict[rows]
+        rated, latest = np.flatnonzero(verdict != Verdict.UNRATED), np.full(len(rows), -1)
+        np.maximum.at(latest, pair[rated], rated)
+        counts = ((latest < 0) | (verdict[latest] == Verdict.LIKED))[pair]
+        past.weight[rows] = past.full_weight[rows] * counts
+        past.goal[rows] = past.full_goal[rows] & counts
+        return past
+
+
+@dataclass(frozen=True)
+class Ratings(UserRows):
+    """One row per user and item, sorted by both. `user` is the number in training.
+
+    item      int32
+    rating    float32, on any scale
+    time      float64 days; 0 in data without time
+    """
+
+    item: np.ndarray
+    rating: np.ndarray
+    time: np.ndarray
+
+
+@dataclass(frozen=True)
+class Counts(UserRows):
+    """Source activity: one row per user, network, interval and feature, sorted in that order.
+
+    `count` is float32 and the other columns are integers.
+    """
+
+    domain: np.ndarray
+    interval: np.ndarray
+    feature: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def empty(cls) -> Self:
+        none = np.zeros(0, np.int32)
+        return cls(none, none, none, none, np.zeros(0, np.float32))
+
+    def earlier(self, intervals: int) -> Self:
+        kept = self.where(self.interval >= intervals)
+        return replace(kept, interval=kept.interval - intervals)
+
+
+@dataclass(frozen=True)
+class Users:
+    """Some users and all they did. The `user` column of each table is a position in `index`.
+
+    index     each user's number in training, or STRANGER
+    topics    summed topic shares of their posts; a post adds up to 1
+    terms     counts of words, or of another catalogue's items for a source without text
+    """
+
+    index: np.ndarray
+    events: Events
+    topics: Counts
+    terms: Counts
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def select(self, rows: np.ndarray) -> "Users":
+        return Users(
+            self.index[rows],
+            self.events.of_users(rows),
+            self.topics.of_users(rows),
+            self.terms.of_users(rows),
+        )
+
+    def as_new(self) -> "Users":
+        """The same people as strangers with their whole target side hidden."""
+        nothing = self.events.where(np.zeros(0, np.int64))
+        return Users(np.full_like(self.index, STRANGER), nothing, self.topics, self.terms)
+
+    @cached_property
+    def has_history(self) -> np.ndarray:
+        return np.bincount(self.events.user[self.events.weight > 0], minlength=len(self)) > 0
+
+    @cached_property
+    def has_source(self) -> np.ndarray:
+        return np.bincount(self.terms.user, minlength=len(self)) > 0
+
+    def matrix(self, n_items: int, values: np.ndarray | None = None) -> sparse.csr_array:
+        """(users, items) float32: `values`, one per event, summed by pair. Default: the weights."""
+        events = self.events
+        data = (events.weight if values is None else values).astype(np.float32)
+        summed = sparse.csr_array((data, (events.user, events.item)), shape=(len(self), n_items))
+        summed.eliminate_zeros()
+        return summed
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Every item known at the snapshot's date.
+
+    available_from    (items,) float64; -inf for a listed item that has no date
+    available_until   (items,) float64, exclusive; inf if there is no end
+    launch            (items,) float64, its stated first day or else that of its first event;
+                      inf if it has neither
+    topics            (items, topics) float32; rows sum to 1, or to 0 without a known word
+    terms             (items, terms) word counts, in the vocabulary that the sources use too
+    """
+
+    available_from: np.ndarray
+    available_until: np.ndarray
+    launch: np.ndarray
+    topics: np.ndarray
+    terms: sparse.csr_array
+
+    def __len__(self) -> int:
+        return len(self.launch)
+
+    def available(self, day: float) -> np.ndarray:
+        return (self.available_from < day) & (day < self.available_until)
+
+    def before(self, day: float) -> Self:
+        """An item that was not out by then has no launch and no text."""
+        is_out = (self.available_from < day)[:, None]
+        return replace(
+            self,
+            launch=np.where(self.launch < day, self.launch, np.inf),
+            topics=self.topics * is_out,
+            terms=self.terms if is_out.all() else _without_rows(self.terms, ~is_out[:, 0]),
+        )
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A ranker's training data. Every row is dated before `as_of`.
+
+    There may be no sources, no topics and no terms. `users.index` is 0, 1, ..., unless the other
+    workers of `group` hold some of the users.
+    """
+
+    timeline: Timeline
+    catalogue: Catalogue
+    users: Users
+    n_sources: int = 0
+    group: ProcessGroup = SINGLE_PROCESS
+
+    @property
+    def n_users(self) -> int:
+        return len(self.users)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.catalogue)
+
+    @property
+    def n_topics(self) -> int:
+        return self.catalogue.topics.shape[1]
+
+    @property
+    def n_terms(self) -> int:
+        return self.catalogue.terms.shape[1]
+
+    def earlier(self, intervals: int) -> "Snapshot":
+        """The data as it stood that many intervals ago. Users and items keep their numbers."""
+        timeline = replace(self.timeline, cutoffs=self.timeline.cutoffs[intervals:])
+        users = self.users
+        return Snapshot(
+            timeline,
+            self.catalogue.before(timeline.as_of),
+            Users(
+                users.index,
+                users.events.before(timeline.as_of),
+                users.topics.earlier(intervals),
+                users.terms.earlier(intervals),
+            ),
+            self.n_sources,
+            self.group,
+        )
+
+    def with_events(self, keep: np.ndarray) -> "Snapshot":
+        return replace(self, users=replace(self.users, events=self.users.events.where(keep)))
+
+    def hiding(self, hidden: np.ndarray) -> "Snapshot":
+        """As if those events had not happened, so they do not launch an item that has no date."""
+        events, catalogue = self.users.events.where(~hidden), self.catalogue
+        first = np.full(self.n_items, np.inf)
+        np.minimum.at(first, events.item, np.floor(events.time))
+        is_dated = np.isfinite(catalogue.available_from)
+        launch = np.where(is_dated, catalogue.launch, self.group.min(first))
+        users = replace(self.users, events=events)
+        return replace(self, catalogue=replace(catalogue, launch=launch), users=users)
+
+
+def _without_rows(matrix: sparse.csr_array, emptied: np.ndarray) -> sparse.csr_array:
+    rest = matrix.copy()
+    rest.data[np.repeat(emptied, np.diff(matrix.indptr))] = 0
+    rest.eliminate_zeros()
+    return rest

@@ -1,0 +1,70 @@
+"""What a run may see: the inputs before its date, with time in local days."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, RATING, TEXT, TIME, TITLE
+from recsys.config.job import Config
+from recsys.config.period import date_of, day_number
+from recsys.ingest import Inputs
+
+MICROSECONDS_PER_DAY = 86_400_000_000
+IN_HISTORY = "in_history"
+
+
+@dataclass(frozen=True)
+class Visible:
+    """Interactions and posts also have `in_history`: false if the `history` window excludes them.
+
+    An item that is not out yet keeps only its dates. A value that means unrated is no rating.
+    """
+
+    interactions: DataFrame
+    posts: DataFrame
+    items: DataFrame
+    users: DataFrame
+
+
+def local_days(column: str, timezone: str) -> Column:
+    local = F.col(column) if timezone == "UTC" else F.from_utc_timestamp(column, timezone)
+    return F.unix_micros(local) / MICROSECONDS_PER_DAY
+
+
+def day_after_newest(interactions: DataFrame, config: Config) -> date:
+    """The default date of a run. Without time, it is today."""
+    if not config.timed:
+        return config.today
+    newest = interactions.agg(F.max(local_days(TIME, config.timezone))).collect()[0][0]
+    return date_of(newest) + timedelta(days=1)
+
+
+def visible_at(inputs: Inputs, config: Config, as_of: date) -> Visible:
+    today = day_number(as_of)
+    start = config.history.before(as_of) if config.history else date.min
+
+    def earlier(rows: DataFrame) -> DataFrame:
+        if not config.timed:
+            return rows.withColumns({TIME: F.lit(0.0), IN_HISTORY: F.lit(True)})
+        dated = rows.withColumn(TIME, local_days(TIME, config.timezone)).where(F.col(TIME) < today)
+        return dated.withColumn(IN_HISTORY, F.col(TIME) >= day_number(start))
+
+    items = inputs.items.withColumns(
+        {name: local_days(name, config.timezone) for name in (AVAILABLE_FROM, AVAILABLE_UNTIL)}
+    )
+    is_out = F.coalesce(F.col(AVAILABLE_FROM) < today, F.lit(True))
+    items = items.withColumns({name: F.when(is_out, F.col(name)) for name in (TITLE, TEXT)})
+    interactions = earlier(_on_the_scale(inputs.interactions, config))
+    return Visible(interactions, earlier(inputs.posts), items, inputs.users)
+
+
+def _on_the_scale(interactions: DataFrame, config: Config) -> DataFrame:
+    """Where rows outside a stated scale may not be skipped, `rating_scale` refuses them."""
+    rules, rating = config.feedback, F.col(RATING)
+    if rules.unrated:
+        interactions = interactions.withColumn(RATING, F.when(~rating.isin(rules.unrated), rating))
+    if rules.scale and config.inputs.interactions.bad_rows == "skip":
+        interactions = interactions.where(rating.isNull() | rating.between(*rules.scale))
+    return interactions

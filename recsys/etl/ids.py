@@ -1,0 +1,187 @@
+"""Number the users, items and networks that a run can see."""
+
+from datetime import date
+from math import inf
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, TIME, TITLE, USER
+from recsys.config.job import Config
+from recsys.config.period import day_number
+from recsys.data.index import (
+    ITEMS_FILE,
+    LISTABLE,
+    NUMBER,
+    USERS_FILE,
+    Index,
+    attribute_column,
+)
+from recsys.data.snapshot import TARGET, Timeline
+from recsys.errors import InputError
+from recsys.etl.cutoff import IN_HISTORY, Visible
+from recsys.etl.intervals import timeline_back_from
+from recsys.etl.listing import apply_id_rules, is_not_idle
+from recsys.etl.spelling import absent, respelt
+from recsys.ingest.saved import ATTRIBUTES
+from recsys.storage import Place, spark_url
+
+MAX_ROWS_PER_USER = 5_000_000
+MOST_TWINS_BY_CHANCE = 0.1
+LISTED = -1
+"""In place of a network's number: the user has a row in inputs.users."""
+
+
+def build_index(visible: Visible, config: Config, as_of: date, hides_users: bool = False) -> Index:
+    """Collects one row per user and per item, never one per event.
+
+    With `hides_users`, an evaluation has taken some listed users' events away.
+    """
+    users = _population(visible, config).toArrow()
+    for row in users.filter(pc.field("rows") > MAX_ROWS_PER_USER).slice(0, 1).to_pylist():
+        raise InputError(
+            f"The user '{row[USER]}' has {row['rows']:,} rows, over the limit of "
+            f"{MAX_ROWS_PER_USER:,}. If it is a bot or all guests, leave it out with `where`."
+        )
+    items = _catalogue(visible, config, as_of).toArrow()
+    if not pc.any(items[IN_HISTORY]).as_py():
+        raise InputError(
+            f"inputs.interactions has no row before {as_of}"
+            + (f" and within history: {config.history}." if config.history else ".")
+        )
+    timeline = Timeline.untimed()
+    if config.timed:
+        timeline = timeline_back_from(as_of, config.interval, np.nanmin(users[TIME].to_numpy()))
+    _check_item_ids(items)
+    _check_user_ids(users, config, hides_users)
+    items, id_rules = apply_id_rules(visible.items.sparkSession, items, config)
+    return Index(
+        as_of,
+        timeline,
+        config.timezone,
+        list(config.inputs.sources),
+        _number(users.drop_columns([TIME, "rows", "inputs"]), USER),
+        _number(items.drop_columns(["listed", "chosen", IN_HISTORY]), ITEM),
+        [(match.user, match.item) for match in config.rules.match],
+        config.rules.cap,
+        id_rules,
+    )
+
+
+def with_numbers(rows: DataFrame, index_folder: Place, *columns: str) -> DataFrame:
+    """Replace the ids in the `user` or `item` columns by numbers; unknown ids lose their rows."""
+    for column in columns:
+        file = index_folder / {USER: USERS_FILE, ITEM: ITEMS_FILE}[column]
+        numbers = rows.sparkSession.read.schema(f"{column} string, {NUMBER} int")
+        joined = rows.join(numbers.parquet(spark_url(file)), column, "inner")
+        rows = joined.drop(column).withColumnRenamed(NUMBER, column)
+    return rows
+
+
+def with_domain_numbers(posts: DataFrame, sources: list[str]) -> DataFrame:
+    names = F.array(*map(F.lit, sources)).cast("array<string>")
+    return posts.withColumn("network", F.array_position(names, F.col("network")).cast("int"))
+
+
+def _population(visible: Visible, config: Config) -> DataFrame:
+    """Each user's first time in the history, their rows, and the `inputs` that have them."""
+    posts = with_domain_numbers(visible.posts, list(config.inputs.sources))
+    everyone = (
+        posts.select(USER, TIME, IN_HISTORY, "network")
+        .union(visible.interactions.select(USER, TIME, IN_HISTORY, F.lit(TARGET)))
+        .union(visible.users.select(USER, F.lit(None), F.lit(False), F.lit(LISTED)))
+    )
+    facts = [
+        F.min(F.when(F.col(IN_HISTORY), F.col(TIME))).alias(TIME),
+        F.count(TIME).alias("rows"),
+        F.bit_or(F.expr(f"shiftleft(1L, network - {LISTED})")).alias("inputs"),
+    ]
+    users = everyone.groupBy(USER).agg(*facts)
+    described = users.join(visible.users.dropna(subset=ATTRIBUTES), USER, "left")
+    return described.select(*users.columns, *_attributes(config.rules.user_attributes))
+
+
+def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
+    today, stated, first = day_number(as_of), F.col(AVAILABLE_FROM), F.col("first")
+    events = visible.interactions.groupBy(ITEM).agg(
+        F.floor(F.min(TIME)).alias("first"),
+        F.max(TIME).alias("last"),
+        F.bool_or(IN_HISTORY).alias(IN_HISTORY),
+    )
+    items = visible.items.withColumn("listed", F.lit(True)).join(events, ITEM, "full")
+    start = F.coalesce(stated, F.when(F.col("listed"), -inf), first)
+    end = F.coalesce(F.col(AVAILABLE_UNTIL), F.lit(inf))
+    launch = F.coalesce(F.when(stated < today, F.floor(stated)), first, F.lit(inf))
+    is_available = (start < today) & (end > today)
+    known = items.where(first.isNotNull() | (start < today))
+    is_active = is_not_idle(F.greatest("last", stated), config.rules, as_of)
+    if not config.timed:
+        # Events have no calendar to share with these dates, so settle them now.
+        start = F.when(is_available, -inf).otherwise(inf)
+        launch = F.coalesce(first, F.lit(inf))
+    return known.select(
+        ITEM,
+        TITLE,
+        start.cast("double").alias(AVAILABLE_FROM),
+        end.alias(AVAILABLE_UNTIL),
+        launch.cast("double").alias("launch"),
+        (is_active & is_available).alias(LISTABLE),
+        *_attributes(config.rules.item_attributes),
+        "listed",
+        first.isNotNull().alias("chosen"),
+        IN_HISTORY,
+    )
+
+
+def _check_item_ids(items: pa.Table) -> None:
+    listed, chosen = (items.filter(pc.field(name))[ITEM] for name in ("listed", "chosen"))
+    _check_same_ids("inputs.items", ITEM, listed, chosen, must_meet=True)
+
+
+def _check_user_ids(users: pa.Table, config: Config, hides_users: bool) -> None:
+    """A short users file may hold only newcomers, and a source may share no user yet."""
+
+    def of(domains: range) -> pa.ChunkedArray:
+        bits = sum(1 << (domain - LISTED) % 64 for domain in domains)
+        return users[USER].filter(users["inputs"].to_numpy().view(np.uint64) & np.uint64(bits) > 0)
+
+    sources = list(config.inputs.sources)
+    listed, active = of(range(LISTED, TARGET)), of(range(TARGET, len(sources) + 1))
+    must_meet = bool(config.rules.match) or 2 * len(listed) >= len(active) > 2
+    _check_same_ids("inputs.users", USER, listed, active, must_meet and not hides_users)
+    for domain, name in enumerate(sources, start=1):
+        posting, choosing = of(range(domain, domain + 1)), of(range(TARGET, TARGET + 1))
+        _check_same_ids(f"inputs.sources.{name}", USER, posting, choosing, must_meet=False)
+
+
+def _check_same_ids(
+    key: str, column: str, ids: pa.ChunkedArray, active: pa.ChunkedArray, must_meet: bool
+) -> None:
+    """Ids such as 7 and 7.0 would otherwise split every user or item in two."""
+    strangers = absent(ids, active)
+    shared = len(ids) - len(strangers)
+    twins = respelt(strangers, absent(active, ids))
+    fix = f"Check both `columns.{column}`, and export the ids alike."
+    if len(ids) and not shared and (must_meet or twins):
+        theirs, ours = twins[0] if twins else (pc.min(ids), pc.min(active))
+        raise InputError(
+            f"{key} has none of the {column}s of inputs.interactions: its ids are like "
+            f"'{theirs}', and those are like '{ours}'. {fix}"
+        )
+    if len(twins) > max(MOST_TWINS_BY_CHANCE * min(len(ids), len(active)), 1):
+        raise InputError(
+            f"{key} spells {len(twins):,} {column}s otherwise than inputs.interactions does, "
+            f"such as '{twins[0][0]}' for '{twins[0][1]}'. {fix}"
+        )
+
+
+def _attributes(names: list[str]) -> list[Column]:
+    return [F.col(ATTRIBUTES)[name].alias(attribute_column(name)) for name in names]
+
+
+def _number(table: pa.Table, column: str) -> pa.Table:
+    numbers = pa.array(np.arange(len(table), dtype=np.int32))
+    return table.sort_by(column).add_column(0, NUMBER, numbers).combine_chunks()

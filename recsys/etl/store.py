@@ -1,0 +1,170 @@
+"""The folder of features for one date: its index, its text model and its datasets."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow.parquet as pq
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+from scipy import sparse
+
+from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, SIMILARITY, TIME, USER
+from recsys.data.index import ITEMS_FILE, Index
+from recsys.data.neighbours import Neighbours
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
+from recsys.data.snapshot import (
+    Catalogue,
+    Counts,
+    Events,
+    RatedEvents,
+    Ratings,
+    Snapshot,
+    Users,
+    Verdict,
+)
+from recsys.data.state import (
+    COLUMN_TYPES,
+    EVENTS,
+    RATINGS,
+    TERM_COUNTS,
+    TOPIC_COUNTS,
+    RowsT,
+    by_user,
+)
+from recsys.datasets import open_dataset, read_dataset, write_dataset
+from recsys.etl import reuse, topics
+from recsys.etl.intervals import COUNT_KEYS
+from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES
+from recsys.models.rating.base import RatingData
+from recsys.serving.text_model import TextModel
+from recsys.storage import (
+    Place,
+    file_sizes,
+    spark_url,
+)
+
+ITEM_TEXT = "item_text"
+NEIGHBOURS = "neighbours"
+DAILY_COUNTS = "daily_counts"
+DAY_DIGESTS = "day_digests"
+_DAILY_SCHEMAS = {DAILY_COUNTS: topics.DAILY_COUNTS, DAY_DIGESTS: reuse.DIGESTS}
+_TYPES = {
+    **COLUMN_TYPES,
+    ITEM_TEXT: {ITEM: "i4", "is_topic": "?", "feature": "i4", "count": "f4"},
+    NEIGHBOURS: NEIGHBOUR_TYPES,
+}
+# Only training looks back at past cut-offs, so a model's state is read without these.
+_RATED_EVENTS = COLUMN_TYPES[EVENTS] | {"full_weight": "f4", "full_goal": "?", "verdict": "i4"}
+_USER_ORDER = {
+    EVENTS: [USER, TIME, ITEM],
+    RATINGS: [USER, ITEM],
+    TOPIC_COUNTS: COUNT_KEYS,
+    TERM_COUNTS: COUNT_KEYS,
+}
+
+
+@dataclass(frozen=True)
+class FeatureStore:
+    """A dataset that the inputs give no reason to write reads as empty."""
+
+    folder: Place
+
+    @cached_property
+    def index(self) -> Index:
+        return Index.load(self.folder)
+
+    @cached_property
+    def text_model(self) -> TextModel:
+        return TextModel.load(self.folder)
+
+    def dataset(self, name: str) -> Place:
+        return self.folder / "datasets" / name
+
+    @property
+    def bucket(self) -> Column:
+        return F.col(USER) % self.index.n_buckets
+
+    def write(self, name: str, rows: DataFrame, in_buckets: bool = False) -> None:
+        """`in_buckets`: the rows are partitioned by `bucket` already, which spares a shuffle."""
+        bucket = self.bucket if name in _USER_ORDER else None
+        if bucket is not None and not in_buckets:
+            rows = rows.repartition(bucket)
+        types = _RATED_EVENTS if "verdict" in rows.columns else _TYPES[name]
+        write_dataset(rows, self.dataset(name), types, bucket, _USER_ORDER.get(name, ()))
+
+    def frame(self, spark: SparkSession, name: str) -> DataFrame:
+        return open_dataset(spark, self.dataset(name), _TYPES[name])
+
+    def write_daily(self, name: str, rows: DataFrame) -> None:
+        rows.write.mode("overwrite").parquet(spark_url(self.folder / name))
+
+    def daily(self, spark: SparkSession, name: str) -> DataFrame:
+        return spark.read.schema(_DAILY_SCHEMAS[name]).parquet(spark_url(self.folder / name))
+
+    def items(self, spark: SparkSession) -> DataFrame:
+        schema = from_arrow_schema(self.index.items.schema)  # inferring it would take a Spark job
+        return spark.read.schema(schema).parquet(spark_url(self.folder / ITEMS_FILE))
+
+    def snapshot(self, group: ProcessGroup = SINGLE_PROCESS) -> Snapshot:
+        """With this worker's share of the users."""
+        numbers = np.arange(len(self.index.users), dtype=np.int32)
+        own = numbers[np.isin(numbers % self.index.n_buckets, self._buckets(group))]
+
+        def renumbered(found: RowsT) -> RowsT:
+            return replace(found, user=np.searchsorted(own, found.user).astype(np.int32))
+
+        counts = (self._user_rows(Counts, name, group) for name in (TOPIC_COUNTS, TERM_COUNTS))
+        users = Users(own, renumbered(self._events(group)), *map(renumbered, counts))
+        return Snapshot(
+            self.index.timeline, self._catalogue(), users, len(self.index.sources), group
+        )
+
+    def rating_data(self, group: ProcessGroup = SINGLE_PROCESS) -> RatingData:
+        """With the ratings of this worker's share of the users."""
+        n_items, rows = len(self.index.items), self._read(NEIGHBOURS)
+        return RatingData(
+            len(self.index.users),
+            n_items,
+            self._user_rows(Ratings, RATINGS, group),
+            Neighbours.from_rows(n_items, rows[ITEM], rows["neighbour"], rows[SIMILARITY]),
+            self.index.timeline.timed,
+            group,
+        )
+
+    def _catalogue(self) -> Catalogue:
+        items, text = self.index.items, self._read(ITEM_TEXT)
+
+        def matrix(kept: np.ndarray, width: int) -> sparse.csr_array:
+            cells = (text[ITEM][kept], text["feature"][kept])
+            return sparse.csr_array((text["count"][kept], cells), (len(items), width))
+
+        return Catalogue(
+            available_from=items[AVAILABLE_FROM].to_numpy(),
+            available_until=items[AVAILABLE_UNTIL].to_numpy(),
+            launch=items["launch"].to_numpy(),
+            topics=matrix(text["is_topic"], self.text_model.n_topics).toarray(),
+            terms=matrix(~text["is_topic"], len(self.text_model.terms)),
+        )
+
+    def _events(self, group: ProcessGroup) -> Events:
+        """Plain events, which take less memory, unless a rating changes what other days mean."""
+        folder, types = self.dataset(EVENTS), _TYPES[EVENTS]
+        is_rated = False
+        for name in list(file_sizes(folder))[:1]:
+            with (folder / name).open("rb") as file:
+                is_rated = "verdict" in pq.read_schema(file).names
+        columns = read_dataset(folder, _RATED_EVENTS if is_rated else types, self._buckets(group))
+        if is_rated and (columns["verdict"] != Verdict.SETTLED).any():
+            return by_user(RatedEvents, columns)
+        return by_user(Events, {name: columns[name] for name in types})
+
+    def _buckets(self, group: ProcessGroup) -> range:
+        return range(group.rank, self.index.n_buckets, group.size)
+
+    def _user_rows(self, kind: type[RowsT], name: str, group: ProcessGroup) -> RowsT:
+        return by_user(kind, self._read(name, self._buckets(group)))
+
+    def _read(self, name: str, buckets: range | None = None) -> dict[str, np.ndarray]:
+        return read_dataset(self.dataset(name), _TYPES[name], buckets)

@@ -1,0 +1,117 @@
+"""Where evaluations and tuning get their folds and measurements, reusing earlier work."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from datetime import date
+
+import pandas as pd
+
+from recsys.config.job import Config
+from recsys.etl.cutoff import day_after_newest
+from recsys.etl.feedback import check_event_types
+from recsys.etl.rating_scale import rating_scale
+from recsys.evaluation.cohorts import active_enough, hidden_users
+from recsys.evaluation.folds import Fold, kept_table
+from recsys.evaluation.measuring import measure_ranker, measure_rater
+from recsys.evaluation.model_specs import ModelSpec
+from recsys.evaluation.splits import Split
+from recsys.ingest import Inputs, open_inputs, read_inputs
+from recsys.ingest.saved import COUNTS_FILE
+from recsys.models.base import Runtime
+from recsys.pipeline.fingerprint import code_version, data_fingerprint, digest
+from recsys.pipeline.monitor import Monitor
+from recsys.spark import start_spark
+from recsys.spark.failures import explaining_failures
+from recsys.storage import (
+    Place,
+    children,
+    remove_tree,
+    spark_url,
+)
+from recsys.training.setup import runtime_for
+from recsys.workspace.folder import Workspace
+from recsys.workspace.layout import EVALUATION_CACHE
+
+_FEATURE_SETTINGS = {"interval", "history", "seed", "feedback", "topics", "neighbourhoods", "rules"}
+# Working on a model should not cost the Spark stages again.
+_NOT_IN_FEATURES = ("ranking", "rating", "report", "cli")
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    config: Config
+    inputs: Inputs
+    cache: Place
+    runtime: Runtime
+    monitor: Monitor
+    workspace: Workspace
+
+    def folds(self, splits: list[Split]) -> Iterator[Fold]:
+        """One at a time, so that only one is in memory. All have the same cohorts."""
+        config = self.config
+        first_date = min(splits[0].as_of, config.evaluation.cohorts_at or date.max)
+        inputs = active_enough(self.inputs, config, first_date)
+        hidden = hidden_users(inputs, config, first_date)
+        settings = config.model_dump(mode="json", include=_FEATURE_SETTINGS)
+        settings |= config.evaluation.model_dump(include={"new_items"}, exclude_defaults=True)
+        least = config.evaluation.min_interactions
+        for split in splits:
+            key = digest(settings, asdict(split), hidden, least and (least, first_date))
+            yield Fold(config, inputs, split, hidden, self.cache / key, self.monitor)
+
+    def measure(self, spec: ModelSpec, fold: Fold, seed: int) -> tuple[pd.DataFrame, dict]:
+        """The measured rows, and the training curves."""
+        model = spec.make(replace(self.runtime, seed=seed))
+        limits = self.config.top_n, self.config.evaluation.max_users
+        key = digest(spec.kind.__name__, asdict(model.settings), seed, limits, code_version())
+
+        def fit_and_measure() -> pd.DataFrame:
+            fold.prepare(for_ratings=not spec.ranks)
+            with self.monitor.stage(f"{fold.split}: {spec.label}"):
+                rows = (measure_ranker if spec.ranks else measure_rater)(model, fold)
+            rows.attrs = dict(model.curves)
+            return rows
+
+        rows = kept_table(fold.folder / "measured" / f"{key}.parquet", fit_and_measure)
+        curves, rows.attrs = rows.attrs, {}
+        return rows, curves
+
+
+@contextmanager
+def open_evaluator(config: Config, monitor: Monitor) -> Iterator[Evaluator]:
+    """The cache holds work on the present inputs only, so removed rows leave it too."""
+    workspace = Workspace(config)
+    with workspace.locked("evaluation"), explaining_failures(workspace.spark_log):
+        key = digest(data_fingerprint(config, workspace.spark_log), code_version(*_NOT_IN_FEATURES))
+        cache = _own_cache(workspace, key)
+        with monitor.stage("Read and check the inputs"):
+            spark = start_spark(workspace.spark_log, config.spark_settings)
+            if not (cache / "inputs" / COUNTS_FILE).exists():
+                read_inputs(spark, config.inputs, config.timezone, cache / "inputs")
+            inputs = open_inputs(spark, cache / "inputs")
+            check_event_types(inputs.interactions, config.feedback)
+            if config.rated:  # each fold checks only what it learns from, not its test rows
+                rating_scale(inputs, config, day_after_newest(inputs.interactions, config))
+        remove_tree(cache / "checkpoints")
+        spark.sparkContext.setCheckpointDir(spark_url(cache / "checkpoints"))
+        yield Evaluator(
+            config, inputs, cache, runtime_for(config, monitor.progress), monitor, workspace
+        )
+
+
+def _own_cache(workspace: Workspace, key: str) -> Place:
+    """Never one that a stalled evaluation may still write to. All others are deleted."""
+    caches = children(workspace.folder / EVALUATION_CACHE)
+    cache = next(
+        (each for each in caches if each.name.startswith(key) and workspace.occupy(each)), None
+    )
+    if cache is None:
+        cache = workspace.folder / EVALUATION_CACHE / f"{key}-{secrets.token_hex(4)}"
+        workspace.occupy(cache)
+    for other in caches:
+        if other.name != cache.name:
+            workspace.confirm()
+            remove_tree(other)
+    return cache

@@ -1,0 +1,81 @@
+"""The models that an evaluation compares."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from recsys.config.evaluation import Variant
+from recsys.config.job import Config
+from recsys.errors import ConfigError
+from recsys.evaluation.spark_als import SparkALS
+from recsys.models.base import Model, Runtime
+from recsys.models.ranking import RANKERS, ranker_type
+from recsys.models.ranking.base import Ranker
+from recsys.models.rating import RATERS, rater_type
+from recsys.serving.choice import check_name, make_model
+from recsys.training.setup import missing_for
+
+SPARK_ALS = "spark-als"
+OUR_MODELS = {"unified", "unified-paper", "rlt", "rlt-paper"}
+USUAL_RANKERS = ["pop", "timepop", "listwise-mf", "trend-cf", "source-knn", SPARK_ALS]
+USUAL_RATERS = ["svdpp", "icf"]
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    label: str
+    kind: type[Model]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    baseline: bool = True
+
+    @property
+    def ranks(self) -> bool:
+        return issubclass(self.kind, Ranker)
+
+    def make(self, runtime: Runtime) -> Any:
+        return make_model(self.kind, self.settings, runtime, f"the settings of {self.label}")
+
+
+def choose_models(config: Config, labels: Sequence[str] = ()) -> list[ModelSpec]:
+    """Those named, or else the nightly models and the usual baselines that the data allows."""
+    if labels := labels or config.evaluation.models:
+        return [_checked(_spec(label, config), config) for label in dict.fromkeys(labels)]
+    usual = [
+        *([config.ranker, *USUAL_RANKERS] if config.ranker else []),
+        *([config.rater, *USUAL_RATERS] if config.rater else []),
+        *config.evaluation.variants,
+    ]
+    specs = (_spec(label, config) for label in dict.fromkeys(usual))
+    return [_checked(each, config) for each in specs if not _lacks(each, config)]
+
+
+def _spec(label: str, config: Config) -> ModelSpec:
+    variants, models = config.evaluation.variants, [*RANKERS, SPARK_ALS, *RATERS]
+    check_name(label, [*variants, *models], "--models")
+    variant = variants.get(label, Variant())
+    name = variant.model or label
+    check_name(name, models, f"evaluation.variants.{label}.model")
+    kind: type[Model] = SparkALS
+    if name != SPARK_ALS:
+        kind = ranker_type(name) if name in RANKERS else rater_type(name)
+    nightly = {config.ranker: config.ranking.settings, config.rater: config.rating.settings}
+    is_baseline = name not in OUR_MODELS and name not in nightly
+    return ModelSpec(
+        label,
+        kind,
+        nightly.get(name, {}) | variant.settings,
+        is_baseline if variant.baseline is None else variant.baseline,
+    )
+
+
+def _lacks(spec: ModelSpec, config: Config) -> str | None:
+    if issubclass(spec.kind, Ranker):
+        return missing_for(spec.kind, config)
+    return None if config.rated else "inputs.interactions.columns.rating"
+
+
+def _checked(spec: ModelSpec, config: Config) -> ModelSpec:
+    if missing := _lacks(spec, config):
+        raise ConfigError(f"{spec.label} needs {missing}.")
+    spec.make(Runtime())
+    return spec

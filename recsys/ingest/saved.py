@@ -1,0 +1,121 @@
+"""The folder of clean inputs: its tables, their schemas, and the counts of rows."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import (
+    ArrayType,
+    DataType,
+    DoubleType,
+    MapType,
+    StringType,
+    StructField,
+    StructType,
+    TimestampType,
+)
+
+from recsys import columns
+from recsys.errors import InputError
+from recsys.ingest.checking import PROBLEM
+from recsys.storage import Place, spark_url
+
+DOMAIN = "network"
+ATTRIBUTES = "attributes"
+SOURCE = "sources."
+COUNTS_FILE = "counts.json"
+BAD_ROWS_FOLDER = "bad_rows"
+
+_TYPES: dict[str, DataType] = {
+    columns.TIME: TimestampType(),
+    columns.AVAILABLE_FROM: TimestampType(),
+    columns.AVAILABLE_UNTIL: TimestampType(),
+    columns.RATING: DoubleType(),
+    columns.WEIGHT: DoubleType(),
+    ATTRIBUTES: MapType(StringType(), ArrayType(StringType())),
+}
+
+
+def _schema(*names: str) -> StructType:
+    return StructType([StructField(name, _TYPES.get(name, StringType())) for name in names])
+
+
+INTERACTIONS = _schema(
+    columns.USER, columns.ITEM, columns.TIME, columns.RATING, columns.EVENT, columns.WEIGHT
+)
+ITEMS = _schema(
+    columns.ITEM,
+    columns.TITLE,
+    columns.TEXT,
+    columns.AVAILABLE_FROM,
+    columns.AVAILABLE_UNTIL,
+    ATTRIBUTES,
+)
+USERS = _schema(columns.USER, ATTRIBUTES)
+POSTS = _schema(DOMAIN, columns.USER, columns.TIME, columns.TEXT, columns.ITEM)
+
+
+@dataclass(frozen=True)
+class InputCounts:
+    kept: int
+    skipped: int = 0
+    """Bad rows, under `bad_rows: skip`. They are saved in the folder's bad_rows/."""
+    filtered: int = 0
+    """Rows that `where` removed."""
+    unmapped: int = 0
+    """Rows whose user is not in the source's user map."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Clean rows. A column that is not mapped is null, and an input that is absent has no rows."""
+
+    interactions: DataFrame
+    items: DataFrame
+    users: DataFrame
+    posts: DataFrame
+    counts: dict[str, InputCounts]
+
+
+def write_rows(rows: DataFrame, folder: Place) -> None:
+    """Small files and row groups, so that one large input still reaches every core."""
+    writer = rows.write.option("maxRecordsPerFile", 250_000).option("parquet.block.size", 2**22)
+    writer.mode("overwrite").parquet(spark_url(folder))
+
+
+def read_rows(spark: SparkSession, schema: StructType, *folders: Place) -> DataFrame:
+    if not folders:
+        return spark.range(0).select([F.lit(None).cast(f.dataType).alias(f.name) for f in schema])
+    # Spark takes every path that it reads for a glob.
+    paths = [re.sub(r"[][{}*?\\]", r"\\\g<0>", spark_url(folder)) for folder in folders]
+    return spark.read.schema(schema).parquet(*paths)
+
+
+def write_counts(counts: dict[str, InputCounts], folder: Place) -> None:
+    """Written last: it marks the folder as complete."""
+    plain = {name: asdict(each) for name, each in counts.items()}
+    (folder / COUNTS_FILE).write_text(json.dumps(plain, indent=2), "utf-8")
+
+
+def open_inputs(spark: SparkSession, folder: Place) -> Inputs:
+    """The inputs that `read_inputs` saved in `folder`."""
+    if not (folder / COUNTS_FILE).exists():
+        raise InputError(f"{folder} holds no saved inputs. Read the inputs first.")
+    saved = json.loads((folder / COUNTS_FILE).read_text("utf-8"))
+
+    def table(schema: StructType, *names: str) -> DataFrame:
+        # Skipped rows share the files of the clean ones, which spares a second pass.
+        stored = StructType([*schema, StructField(PROBLEM, StringType())])
+        rows = read_rows(spark, stored, *(folder / name for name in names if name in saved))
+        return rows.where(F.col(PROBLEM).isNull()).drop(PROBLEM)
+
+    sources = [name for name in saved if name.startswith(SOURCE) and name.count(".") == 1]
+    return Inputs(
+        interactions=table(INTERACTIONS, "interactions"),
+        items=table(ITEMS, "items"),
+        users=table(USERS, "users"),
+        posts=table(POSTS, *sources),
+        counts={name: InputCounts(**each) for name, each in saved.items()},
+    )

@@ -1,0 +1,1 @@
+"""Matrix factorisation under the paper's listwise loss."""

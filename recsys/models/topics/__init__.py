@@ -1,0 +1,1 @@
+"""Topic models for posts and item texts."""

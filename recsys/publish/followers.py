@@ -1,0 +1,117 @@
+"""Keep the `champion` alias and the publish targets in step with the pointer."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from recsys.config.job import Config
+from recsys.config.sinks import Target
+from recsys.errors import BusyError, CrossloopError
+from recsys.publish import sinks as targets
+from recsys.publish.registering import register
+from recsys.publish.sinks.base import Owner, Table
+from recsys.workspace.folder import Workspace
+from recsys.workspace.layout import RUN_ID
+from recsys.workspace.run import Run
+
+if TYPE_CHECKING:
+    from recsys.registry.tracker import Tracker
+
+
+class Followers:
+    """The caller holds the workspace's lock."""
+
+    def __init__(self, config: Config, workspace: Workspace) -> None:
+        self.config, self.workspace = config, workspace
+
+    @cached_property
+    def tracker(self) -> "Tracker":
+        from recsys.registry.tracker import Tracker  # slow, so a run imports it while Spark starts
+
+        return Tracker(self.config, self.workspace.id, self.workspace.confirm)
+
+    def prepare(self) -> None:
+        """Stop before a night's work for a dead server or somebody else's table.
+
+        Also mend what a killed run left undone. If that fails, tonight's run may yet cure it.
+        """
+        self.tracker.champion()
+        for target in self.config.publish:
+            self._open(target).check()
+        with suppress(CrossloopError):
+            self.follow_pointer()
+        self.workspace.confirm()
+
+    def follow_pointer(self) -> list[str]:
+        """Put the alias and each target on the live run, and name those that were behind.
+
+        One that fails does not hold up the others.
+        """
+        if not (live := self.workspace.live()):
+            return []
+        if not live.record.published:
+            live.record.published = True
+            self.workspace.confirm()
+            live.save()
+        followers: dict[str, Callable[[], bool]] = {
+            "The champion alias": partial(self._move_alias, live)
+        }
+        for target in self.config.publish:
+            table = self._open(target)
+            followers[table.title] = partial(table.follow, live.id, live.table(target.rows))
+        moved, failures = [], []
+        for title, follow in followers.items():
+            try:
+                moved += [title] if follow() else []
+            except BusyError:
+                raise
+            except CrossloopError as error:
+                failures.append(f"{title} is not on it. {error}")
+        if failures:
+            advice = "`recsys status` tries again."
+            raise CrossloopError(" ".join([f"Run {live.id} is live.", *failures, advice]))
+        return moved
+
+    def _open(self, target: Target) -> Table:
+        owner = Owner(
+            self.workspace.id,
+            self._made,
+            self._left_unmarked,
+            self._note_unmarked,
+            self.workspace.confirm,
+        )
+        return targets.open_target(target, self.config, self.workspace.spark_log, owner)
+
+    def _made(self, run_id: str) -> bool:
+        """MLflow is asked last, so that a rollback works while it is down."""
+        return bool(RUN_ID.fullmatch(run_id)) and (
+            bool(self.workspace.find(run_id)) or self.tracker.remembers(run_id, self.workspace.id)
+        )
+
+    def _left_unmarked(self, run_id: str, title: str) -> bool:
+        """0.1.0 marked no table. A later run in an unmarked one was copied there, unless noted."""
+        if run := self.workspace.find(run_id):
+            return run.record.is_from_first_release or title in run.record.unmarked_tables
+        if not RUN_ID.fullmatch(run_id):
+            return False
+        return self.tracker.remembers(run_id, self.workspace.id, untagged=True)
+
+    def _note_unmarked(self, title: str) -> None:
+        live = self.workspace.require_live()
+        live.record.unmarked_tables = sorted({*live.record.unmarked_tables, title})
+        self.workspace.confirm()
+        live.save()
+
+    def _move_alias(self, live: Run) -> bool:
+        """Also mends a registry that is new or was emptied."""
+        if live.record.model_version not in self.tracker.versions_of(str(live.record.mlflow_run)):
+            self.workspace.confirm()
+            self.workspace.access.make_file(live.report)
+            register(self.config, live, self.tracker)
+            self.workspace.confirm()
+            live.save()
+        if self.tracker.champion() == live.record.model_version:
+            return False
+        self.tracker.set_champion(str(live.record.model_version))
+        return True

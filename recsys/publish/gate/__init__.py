@@ -1,0 +1,99 @@
+"""Is what a run is about to publish fit to replace what is live? See docs/gate.md.
+
+dates        whether the run would take the lists back in time
+days         each log's newest days, against its own past
+sizes        how much each input holds, against the live run
+continuity   whether ids and histories carry on from the live run
+lists        the published tables, rules included, against the live ones and recent events
+validation   the models' lead over their baselines, against the live run's
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from recsys.publish.gate import continuity, days, lists, sizes, validation
+from recsys.publish.gate.days import logs_of
+from recsys.publish.outputs import Outputs, is_whole
+from recsys.workspace.record import Record
+from recsys.workspace.run import Run
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`silent` names the stale inputs that an earlier `promote` accepted."""
+
+    refusals: list[str]
+    warnings: list[str]
+    silent: list[str]
+
+
+def judge(run: Run, live: Run | None, before_live: Run | None = None) -> Verdict:
+    """With nothing live to protect, only broken output is refused, and doubts are warnings."""
+    record = run.record
+    if broken := list(broken_output(record)):
+        return Verdict(broken, [], [])
+    stale = stale_inputs(record)
+    if live is None:
+        return Verdict([], [*stale.values(), *_first_doubts(run)], [])
+    silent = [name for name in stale if name in live.record.silent]
+    tonight = Outputs(run)
+    doubts = list(_doubts(tonight, live, before_live))
+    # A live run that was promoted over doubts may be the odd one out.
+    if doubts and live.record.refusals and before_live and not any(_doubts(tonight, before_live)):
+        doubts = []
+    unsettled = [reason for name, reason in stale.items() if name not in silent]
+    accepted = [f"{stale[name]} A promotion has accepted this." for name in silent]
+    return Verdict(unsettled + _advising_once(doubts), accepted, silent)
+
+
+def broken_output(run: Record) -> Iterator[str]:
+    """What no `promote` can overrule."""
+    if run.failure:
+        yield run.failure
+    if run.lists and run.lists.not_finite:
+        yield f"{run.lists.not_finite:,} scores are not finite."
+    if run.lists and run.lists.missing_users:
+        hint = "" if run.lists.users else f" {sizes.CHECK_RULES}"
+        yield f"{run.lists.missing_users:,} users have no list.{hint}"
+
+
+def stale_inputs(run: Record) -> dict[str, str]:
+    return {name: reason for name, log in logs_of(run).items() if (reason := days.silence(log))}
+
+
+def _advising_once(doubts: list[str]) -> list[str]:
+    """One bad rule trips several checks, which all end in the same advice."""
+    advice = f" {sizes.CHECK_RULES}"
+    return [
+        doubt.removesuffix(advice) if any(advice in later for later in doubts[at + 1 :]) else doubt
+        for at, doubt in enumerate(doubts)
+    ]
+
+
+def _first_doubts(run: Run) -> Iterator[str]:
+    for name, log in logs_of(run.record).items():
+        yield from days.unusual_days(log, None)
+        if log.health.overlap == 0:
+            fix = "Check its ids, or give a `user_map`."
+            yield f"{name} shares no user with the interactions. {fix}"
+    yield from lists.unfit_alone(Outputs(run))
+    yield from validation.trails_baseline(run.record)
+
+
+def _doubts(tonight: Outputs, live: Run, before_live: Run | None = None) -> Iterator[str]:
+    """Causes come before their effects."""
+    run, theirs = tonight.run, Outputs(live)
+    is_readable = is_whole(live)
+    if is_readable:
+        yield from continuity.broken_ids(tonight, theirs)
+    live_logs = logs_of(live.record)
+    for name, log in logs_of(run.record).items():
+        yield from days.unusual_days(log, live_logs.get(name))
+        if name in live_logs:
+            yield from days.lost_days(log, live_logs[name])
+    yield from sizes.changed_inputs(run.record, live.record)
+    if is_readable:
+        yield from sizes.changed_rules(tonight, theirs)
+        yield from lists.unfit_to_replace(tonight, theirs)
+    references = [each.record for each in (live, before_live) if each]
+    yield from validation.worse_than_before(run.record, references)

@@ -1,0 +1,189 @@
+"""Move the pointer: publish, promote and roll back."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from recsys.config.job import Config
+from recsys.errors import BusyError, CrossloopError, InputError, RefusedError
+from recsys.publish.barred import barred_by_now, listed_again
+from recsys.publish.followers import Followers
+from recsys.publish.gate import broken_output, judge, stale_inputs
+from recsys.publish.gate.dates import goes_back
+from recsys.publish.registering import register, write_report
+from recsys.workspace.folder import Pointer, Workspace
+from recsys.workspace.run import OUTPUTS, Run
+
+
+class Outcome(StrEnum):
+    PUBLISHED = "Published."
+    UNCHANGED = "It is live, and nothing has changed since it was published."
+    SHADOW = "Not published, as asked. `recsys promote` publishes it."
+    BACKFILL = "Not published: the live run has a later date."
+    HELD = "Not published: a rollback holds the workspace until `recsys promote`."
+    ROLLED_BACK = "Not published: it was rolled back, and nothing has changed since."
+    PARTIAL = "The stage is done."
+
+
+@dataclass(frozen=True)
+class Result:
+    """`warnings` are about the lists that are live afterwards, whichever run they are from."""
+
+    run: Run
+    outcome: Outcome
+    warnings: tuple[str, ...] = ()
+
+
+class Publisher:
+    """`promote`, `rollback` and `mend` take the workspace's lock; the rest expect it held."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.workspace = config, Workspace(config)
+        self.followers = Followers(config, self.workspace)
+
+    def check_and_register(self, run: Run) -> None:
+        self._apply_gate(run)
+        self.workspace.confirm()
+        register(self.config, run, self.followers.tracker)
+
+    def publish(self, run: Run, shadow: bool) -> Result:
+        """Raises RefusedError if the gate refuses."""
+        pointer, live, record = self.workspace.pointer(), self.workspace.live(), run.record
+        outcome = None
+        if pointer and pointer.run == run.id:
+            outcome = Outcome.UNCHANGED
+        elif pointer and record.published and run.id not in pointer.earlier:
+            outcome = Outcome.ROLLED_BACK
+        elif record.judged_against != (live and live.id):  # it was made while another was live
+            self._apply_gate(run)
+            self.workspace.confirm()
+            write_report(self.config, run)
+        record.last_run_at = datetime.now(UTC)
+        self._save(run)
+        if outcome is None and record.refusals:
+            raise RefusedError(self._refusal(run, live))
+        if outcome := outcome or self._reason_to_hold_back(run, shadow):
+            self.followers.follow_pointer()
+            is_live = outcome == Outcome.UNCHANGED
+            return Result(run, outcome, () if is_live else self._barred_in_live(run, live))
+        self._point_at(run)
+        self.followers.follow_pointer()
+        return Result(self.workspace.require_live(), Outcome.PUBLISHED)
+
+    def promote(self, run_id: str | None = None) -> Result:
+        """Publish a run whatever the gate doubted, by default the last, and lift any hold."""
+        with self.workspace.locked():
+            finished = [run for run in self.workspace.runs() if run.record.mlflow_run]
+            if not (run_id or finished):
+                raise InputError(f"{self.workspace.folder} has no finished run to promote.")
+            run = (
+                self.workspace.run(run_id)
+                if run_id
+                else max(finished, key=lambda run: run.record.recency)
+            )
+            if broken := " ".join(broken_output(run.record)):
+                raise RefusedError(f"Run {run.id} cannot be promoted. {broken}")
+            if not run.record.model_version:
+                raise InputError(f"Run {run.id} did not finish, so it cannot be promoted.")
+            _require_whole(run)
+            replaced = self.workspace.live()
+            run.record.silent = list(stale_inputs(run.record))
+            self._save(run)
+            self._point_at(run)
+            return self._moved_by_hand(replaced)
+
+    def rollback(self, hold: bool = False) -> Result:
+        with self.workspace.locked():
+            pointer, earlier = self.workspace.pointer(), self.workspace.earlier_runs()
+            if not (pointer and earlier):
+                raise InputError(f"{self.workspace.folder} has no earlier published run.")
+            _require_whole(self.workspace.run(earlier[-1]))
+            replaced = self.workspace.live()
+            # The pointer moves first, so a rollback works while MLflow is down.
+            back = Pointer(run=earlier[-1], earlier=earlier[:-1], hold=hold or pointer.hold)
+            self.workspace.point(back)
+            return self._moved_by_hand(replaced)
+
+    def mend(self) -> list[str]:
+        """As `follow_pointer`. A run at work is left to do that itself."""
+        with suppress(BusyError), self.workspace.locked():
+            return self.followers.follow_pointer()
+        return []
+
+    def _apply_gate(self, run: Run) -> None:
+        """A backfill has less data and replaces nothing, so it is judged on its own."""
+        record, (live, before) = run.record, self._references()
+        record.judged_against = live.id if live else None
+        is_back = self._goes_back(run)
+        verdict = judge(run, None if is_back and record.as_of_given else live, before)
+        record.refusals, record.warnings = verdict.refusals, verdict.warnings
+        record.silent = verdict.silent
+        if live and not (is_back or record.refusals):
+            record.warnings += listed_again(run, live)
+        if live and is_back and not record.as_of_given:
+            record.refusals.append(
+                f"The newest rows are gone: the interactions end before {record.as_of}, and the "
+                f"live run is as of {live.record.as_of}. Check their export."
+            )
+
+    def _references(self) -> tuple[Run | None, Run | None]:
+        """The live run, and the one that was live before it."""
+        before = self.workspace.earlier_runs()[-1:]
+        return self.workspace.live(), self.workspace.run(before[0]) if before else None
+
+    def _goes_back(self, run: Run) -> bool:
+        live, before = self._references()
+        earlier = before.record if before else None
+        return bool(live and goes_back(run.record, live.record, earlier, self.config.today))
+
+    def _reason_to_hold_back(self, run: Run, shadow: bool) -> Outcome | None:
+        pointer = self.workspace.pointer()
+        if shadow:
+            return Outcome.SHADOW
+        if self._goes_back(run):
+            return Outcome.BACKFILL
+        return Outcome.HELD if pointer and pointer.hold else None
+
+    def _refusal(self, run: Run, live: Run | None) -> str:
+        parts = ["Refused to publish.", *run.record.refusals]
+        if live:
+            parts += [f"Run {live.id} stays live.", *self._barred_in_live(run, live)]
+        parts.append("Mend the cause and run again.")
+        if not any(broken_output(run.record)):
+            parts.append(f"If the change is real, `recsys promote CONF {run.id}` accepts it.")
+        return " ".join([*parts, f"Report: {run.report}"])
+
+    def _barred_in_live(self, run: Run, live: Run | None) -> tuple[str, ...]:
+        dates = [each.record.as_of for each in (run, live) if each and each.record.as_of]
+        return tuple(barred_by_now(self.config, max(dates)))
+
+    def _point_at(self, run: Run) -> None:
+        pointer = self.workspace.pointer()
+        before = [*self.workspace.earlier_runs(), pointer.run] if pointer else []
+        self.workspace.point(
+            Pointer(run=run.id, earlier=[each for each in before if each != run.id])
+        )
+
+    def _moved_by_hand(self, replaced: Run | None) -> Result:
+        """The run was made earlier, under the rules and the stock of its day."""
+        live = self.workspace.require_live()
+        try:
+            self.followers.follow_pointer()
+        except CrossloopError as error:  # the pointer has moved all the same
+            raise type(error)(" ".join([str(error), *self._barred(live, replaced)])) from None
+        warnings = self._barred(live, replaced)
+        return Result(self.workspace.require_live(), Outcome.PUBLISHED, warnings)
+
+    def _barred(self, live: Run, replaced: Run | None) -> tuple[str, ...]:
+        barred = barred_by_now(self.config)
+        return tuple(barred or (listed_again(live, replaced) if replaced else ()))
+
+    def _save(self, run: Run) -> None:
+        self.workspace.confirm()
+        run.save()
+
+
+def _require_whole(run: Run) -> None:
+    if damaged := run.damaged_file(OUTPUTS):
+        raise RefusedError(f"Run {run.id} cannot go live: its file {damaged} is lost or cut short.")

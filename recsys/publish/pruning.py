@@ -1,0 +1,49 @@
+"""Delete old runs and logs."""
+
+import json
+from typing import TYPE_CHECKING
+
+from recsys.storage import read_whole, write_atomically
+from recsys.workspace.folder import Workspace
+from recsys.workspace.layout import SPARED
+from recsys.workspace.run import Run
+
+if TYPE_CHECKING:
+    from recsys.registry.tracker import Tracker
+
+KEPT_UNFINISHED = 2
+KEPT_LOGS = 30
+
+
+def prune(workspace: Workspace, tracker: "Tracker", keep_runs: int, tonight: Run) -> None:
+    """Keeps the newest finished runs, the live one, the one before it, and any to be resumed."""
+    runs, pointer = workspace.runs(), workspace.pointer()
+    finished = [run.id for run in runs if run.record.mlflow_run]
+    unfinished = [run.id for run in runs if run.id > max(finished, default="")]
+    kept = {
+        *finished[-keep_runs:],
+        *unfinished[-KEPT_UNFINISHED:],
+        *workspace.earlier_runs()[-1:],
+        pointer and pointer.run,
+        tonight.id,
+    }
+    old = [run for run in runs if run.id not in kept]
+    _forget(workspace, tracker, {run.id for run in old}, {run.id for run in runs})
+    workspace.delete(old)
+    for log in sorted(workspace.spark_log.parent.glob("spark-????-??-??.log"))[:-KEPT_LOGS]:
+        log.unlink()
+
+
+def _forget(workspace: Workspace, tracker: "Tracker", old: set[str], present: set[str]) -> None:
+    """What a model version still uses is noted, and tried again at each later pruning."""
+    file = workspace.folder / SPARED
+    saved = read_whole(file)
+    # Without the note, only MLflow can tell what was left behind.
+    spared = json.loads(saved) if saved else tracker.own_runs(workspace.id) - present
+    in_use = []
+    for name in sorted({*old, *spared}):
+        workspace.confirm()
+        if not tracker.forget(name, workspace.id):
+            in_use.append(name)
+    if in_use != spared:
+        write_atomically(file, json.dumps(in_use).encode(), workspace.confirm)

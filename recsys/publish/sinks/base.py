@@ -1,0 +1,77 @@
+"""What every publish target has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from recsys import columns as c
+from recsys.config.sinks import Target
+from recsys.errors import ConfigError, CrossloopError
+from recsys.storage import Place
+
+_STAMP = {c.RUN_ID: "string", c.AS_OF: "date"}
+# The same with and without a rater, so that a change of config alters nobody's table.
+COLUMNS = {
+    c.RECOMMENDATIONS: {
+        c.USER: "string",
+        c.ITEM: "string",
+        c.RANK: "int",
+        c.SCORE: "double",
+        c.BASIS: "string",
+        c.REASON: "string",
+        c.PREDICTED_RATING: "double",
+    },
+    c.SIMILAR_ITEMS: {
+        c.ITEM: "string",
+        c.SIMILAR_ITEM: "string",
+        c.RANK: "int",
+        c.SIMILARITY: "double",
+    },
+    c.ITEM_TOPICS: {c.ITEM: "string", c.TOPIC: "int", c.WEIGHT: "double"},
+}
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The workspace that publishes."""
+
+    id: str = ""
+    made: Callable[[str], bool] = lambda run_id: False
+    """Whether it made the run with that id."""
+    left_unmarked: Callable[[str, str], bool] = lambda run_id, title: False
+    """Whether it may have put that run in that table without a mark."""
+    note_unmarked: Callable[[str], None] = lambda title: None
+    """Told before the live run goes into a table that cannot be marked."""
+    confirm: Callable[[], None] = lambda: None
+    """Raises if it may no longer change anything."""
+
+
+class Table(ABC):
+    def __init__(self, target: Target, where: str, owner: Owner) -> None:
+        self.target, self.owner = target, owner
+        self.title = f"The table {target.table} in {where}"
+        self.columns = COLUMNS[target.rows] | _STAMP
+
+    @abstractmethod
+    def check(self) -> str | None:
+        """The run that it holds, if any. Refuses a table that the owner did not make."""
+
+    @abstractmethod
+    def replace(self, run_id: str, rows: Place) -> None:
+        """Readers see all of the old rows or all of the new."""
+
+    def follow(self, run_id: str, rows: Place) -> bool:
+        """Whether it had to be replaced."""
+        if self.check() == run_id:
+            return False
+        if not rows.exists():
+            raise CrossloopError(f"That run has no {self.target.rows}.")
+        self.owner.confirm()
+        self.replace(run_id, rows)
+        return True
+
+    def not_ours(self, why: str) -> ConfigError:
+        return ConfigError(
+            f"publish: {self.title} exists, but not as this recommender's {self.target.rows}: "
+            f"{why}. Choose another name, or drop it."
+        )

@@ -1,0 +1,141 @@
+"""Add what a user has done since training, so that a stranger gets a list without retraining."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from recsys.config.section import unknown_name
+from recsys.data.ids import Id, as_id, as_ids, is_missing, listed
+from recsys.data.snapshot import Counts, Events, Users
+from recsys.data.state import COLUMN_TYPES, EVENTS, join_parts
+from recsys.errors import InputError
+from recsys.serving.artifact import Artifact
+from recsys.serving.rules import Attributes
+from recsys.serving.text_model import COUNT_UNIT
+
+MAX_ENTRIES = 10_000
+MAX_POST_LENGTH = 100_000
+_COUNT_KEYS = ["user", "domain", "interval", "feature"]
+
+
+@dataclass(frozen=True, init=False)
+class Request:
+    """A user, and what the model does not know of them yet. One value may stand for a list of it.
+
+    user           an id, known or not; a number means its decimal text, as in the inputs
+    posts          texts, or item ids for a source without text; empty ones are passed over
+    source         where the posts are from; by default the first source
+    recent_items   ids, oldest first; each counts as a typical event of the log
+    attributes     name -> values, for `rules.match`, in place of the stored ones
+    """
+
+    user: str
+    posts: Sequence[str]
+    source: str | None
+    recent_items: Sequence[str]
+    attributes: Attributes
+
+    def __init__(
+        self,
+        user: Id,
+        posts: Id | Iterable[Id] = (),
+        source: str | None = None,
+        recent_items: Id | Iterable[Id] = (),
+        attributes: Mapping[str, Id | Iterable[Id]] | None = None,
+    ) -> None:
+        if not isinstance(attributes, Mapping | None):
+            raise InputError('attributes must map names to values, as in {"chamber": "House"}.')
+        written = [post for post in listed(posts, "posts") if not is_missing(post)]
+        vars(self).update(
+            user=as_id(user, "user"),
+            posts=list(filter(None, as_ids(written, "posts"))),
+            source=None if is_missing(source) else as_id(source, "source"),
+            recent_items=as_ids(recent_items, "recent_items"),
+            attributes={name: _values(each, name) for name, each in (attributes or {}).items()},
+        )
+
+
+def _values(attribute: Id | Iterable[Id], name: str) -> list[str]:
+    """Without outer spaces, like the stored ones. Unlike an id, a value may be a fraction."""
+    return [
+        str(each)
+        if isinstance(each, float | np.floating) and each % 1 > 0
+        else as_id(each, name).strip()
+        for each in listed(attribute, name)
+    ]
+
+
+def users_of(artifact: Artifact, requests: Sequence[Request]) -> Users:
+    """Their stored state, plus what each request adds, dated just before the model's date."""
+    index = artifact.index
+    stored = artifact.state.users(index.user_numbers([request.user for request in requests]))
+    events, topics, terms = [vars(stored.events)], [vars(stored.topics)], [vars(stored.terms)]
+    for row, request in enumerate(requests):
+        _check_size(request)
+        if request.recent_items:
+            events.append(_events(artifact, row, request.recent_items))
+        if request.posts:
+            domain = _domain(artifact, request.source)
+            nothing: Sequence[str | None] = [None] * len(request.posts)
+            is_text = domain not in artifact.text_model.catalogue_domains
+            texts, items = (request.posts, nothing) if is_text else (nothing, request.posts)
+            encoded = artifact.text_model.encode(domain, texts, items)
+            for parts, counts in zip((topics, terms), encoded, strict=True):
+                parts.append(_newest_interval(row, domain, counts))
+    return Users(
+        stored.index,
+        _merged_events(events) if len(events) > 1 else stored.events,
+        _merged_counts(topics) if len(topics) > 1 else stored.topics,
+        _merged_counts(terms) if len(terms) > 1 else stored.terms,
+    )
+
+
+def _check_size(request: Request) -> None:
+    if max(len(request.posts), len(request.recent_items)) > MAX_ENTRIES:
+        raise InputError(f"User {request.user}: give at most {MAX_ENTRIES:,} posts or items.")
+    if any(len(post) > MAX_POST_LENGTH for post in request.posts):
+        raise InputError(f"User {request.user}: a post is over {MAX_POST_LENGTH:,} characters.")
+
+
+def _domain(artifact: Artifact, source: str | None) -> int:
+    sources = artifact.index.sources
+    if not sources:
+        raise InputError("This model was trained without a source network, so it cannot use posts.")
+    if source is not None and source not in sources:
+        raise InputError(unknown_name("source", source, sources))
+    return sources.index(source) + 1 if source else 1
+
+
+def _events(artifact: Artifact, row: int, ids: Sequence[str]) -> dict[str, np.ndarray]:
+    """Oldest first, a second apart. Items newer than the model say nothing to it."""
+    items, timeline = artifact.index.item_numbers(ids), artifact.index.timeline
+    items = items[items >= 0]
+    times = (timeline.as_of - np.arange(len(items), 0, -1) / 86_400) * timeline.timed
+    yes = np.ones(len(items), bool)
+    user, weight = np.full(len(items), row), np.full(len(items), artifact.state.typical_weight)
+    return {"user": user, "item": items, "time": times, "weight": weight, "goal": yes, "had": yes}
+
+
+def _newest_interval(row: int, domain: int, posts: sparse.csr_array) -> dict[str, np.ndarray]:
+    units = posts.sum(axis=0)
+    features = np.flatnonzero(units)
+    constants = {"user": row, "domain": domain, "interval": 0}
+    columns = {name: np.full(len(features), value) for name, value in constants.items()}
+    return columns | {"feature": features, "count": units[features] * COUNT_UNIT}
+
+
+def _merged_counts(parts: list[dict[str, np.ndarray]]) -> Counts:
+    rows = pd.DataFrame(join_parts(parts, dict.fromkeys(_COUNT_KEYS, "i4") | {"count": "f4"}))
+    summed = rows.groupby(_COUNT_KEYS, as_index=False).sum()
+    return Counts(**{name: summed[name].to_numpy() for name in rows})
+
+
+def _merged_events(parts: list[dict[str, np.ndarray]]) -> Events:
+    rows = pd.DataFrame(join_parts(parts, COLUMN_TYPES[EVENTS]))
+    daily = rows.assign(day=rows["time"] // 1).groupby(["user", "item", "day"], as_index=False)
+    merged = daily.agg({"time": "max", "weight": "sum", "goal": "any", "had": "any"})
+    merged = merged.sort_values(["user", "time", "item"])
+    return Events(**{name: merged[name].to_numpy() for name in rows})

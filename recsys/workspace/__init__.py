@@ -1,0 +1,1 @@
+"""A recommender's folder: its runs, their records and its lock."""

@@ -1,0 +1,106 @@
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from recsys.config.feedback import Feedback
+from recsys.errors import ConfigError
+from recsys.etl import feedback
+
+SCHEMA = (
+    "user int, item int, time double, rating double, "
+    "event string, weight double, in_history boolean"
+)
+
+
+def frame(spark, *rows):
+    def filled(item, time, rating=None, event=None, weight=1.0, in_history=True):
+        return 0, item, time, rating, event, weight, in_history
+
+    return spark.createDataFrame([filled(*row) for row in rows], SCHEMA)
+
+
+def events(rows, rules, lowest=3.0):
+    found = feedback.daily_events(rows, rules, lowest)
+    return sorted(tuple(row)[1:6] for row in found.collect())
+
+
+def test_a_repeated_rating_keeps_the_latest_and_averages_ties(spark):
+    rows = frame(spark, (1, 2.0, 1.0), (1, 1.0, 5.0), (1, 3.0), (2, 4.0, 2.0), (2, 4.0, 5.0))
+    assert sorted(map(tuple, feedback.latest_ratings(rows).collect())) == [
+        (0, 1, 1, 2),
+        (0, 2, 3.5, 4),
+    ]
+
+
+def test_a_low_rating_is_had_but_not_liked(spark):
+    rows = frame(spark, (1, 1.0, 5.0), (1, 2.0, 1.0), (2, 1.0, 3.0), (3, 1.0, 5.0))
+    assert events(rows, Feedback()) == [
+        (1, 1, 0, False, True),
+        (1, 2, 0, False, True),
+        (2, 1, 1, True, True),
+        (3, 1, 1, True, True),
+    ]
+    assert [row[0] for row in events(rows, Feedback(), 4.0) if row[3]] == [3]
+
+
+def test_event_types_set_weight_goal_and_had(spark):
+    rows = frame(
+        spark,
+        (1, 1.25, None, "view"),
+        (1, 1.5, None, "view"),
+        (2, 1.0, None, "buy", 2.0),
+        (3, 1.0, None, "buy", 1.0, False),
+        (4, 1.0),
+    )
+    assert events(rows, Feedback(weights={"buy": 5}, predict=["buy"], had=["buy"])) == [
+        (1, 1.5, 2, False, False),
+        (2, 1, 10, True, True),
+        (3, 1, 0, False, True),
+        (4, 1, 1, False, False),
+    ]
+    assert not any(row[4] for row in events(rows, Feedback(had=[])))
+    with pytest.raises(ConfigError, match="unknown event type 'veiw'; did you mean 'view'"):
+        feedback.check_event_types(rows, Feedback(weights={"veiw": 1, "buy": 5}))
+
+
+@pytest.fixture
+def small_batches(spark):
+    key = "spark.sql.execution.arrow.maxRecordsPerBatch"
+    before = spark.conf.get(key)
+    spark.conf.set(key, 17)
+    yield
+    spark.conf.set(key, before)
+
+
+def test_many_users_against_a_literal_reading(spark, small_batches):
+    random, size = np.random.default_rng(0), 600
+    columns = (
+        random.integers(0, 12, size),
+        random.integers(0, 9, size),
+        random.integers(0, 8, size) / 2,
+        random.choice([None, 1.0, 2.0, 4.0, 5.0], size),
+        np.full(size, None),
+        random.choice([0.0, 1.0, 2.5], size),
+        random.random(size) < 0.8,
+    )
+    rows = list(zip(*(column.tolist() for column in columns), strict=True))
+    rated, days = defaultdict(list), defaultdict(list)
+    for user, item, time, rating, _, weight, in_history in rows:
+        days[user, item, int(time)].append((time, weight * in_history))
+        if in_history and rating:
+            rated[user, item].append((time, rating))
+    latest = {
+        pair: (np.mean([rating for time, rating in own if time == max(own)[0]]), max(own)[0])
+        for pair, own in rated.items()
+    }
+    expected = []
+    for (user, item, _), own in days.items():
+        liked = latest.get((user, item), [5])[0] >= 3
+        weight = liked * sum(weight for _, weight in own)
+        expected.append((user, item, max(own)[0], weight, weight > 0, True))
+
+    interactions = spark.createDataFrame(rows, SCHEMA)
+    assert {row[:2]: row[2:] for row in feedback.latest_ratings(interactions).collect()} == latest
+    found = feedback.daily_events(interactions, Feedback(), 3.0).collect()
+    assert sorted(row[:6] for row in found) == sorted(expected)

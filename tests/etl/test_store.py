@@ -1,0 +1,46 @@
+"""What training reads back, against pandas on the input files."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from recsys.etl.store import FeatureStore
+from recsys.text import words
+from tests.shop import AS_OF
+
+
+@pytest.fixture(scope="module")
+def store(shop):
+    return FeatureStore(shop.live.folder / "features")
+
+
+@pytest.fixture(scope="module")
+def posts(shop, store):
+    rows = shop.before("posts")
+    age = (pd.Timestamp(AS_OF, tz="UTC") - rows["time"].dt.floor("D")).dt.days - 1
+    return rows.assign(user=store.index.user_numbers(rows["user"]), interval=age // 14)
+
+
+def test_term_counts_per_interval(store, posts):
+    terms = pd.DataFrame(vars(store.snapshot().users.terms))
+    terms["word"] = np.array(store.text_model.terms)[terms["feature"]]
+    expected = posts.assign(word=posts["text"].map(words)).explode("word")
+    keys = ["user", "interval", "word"]
+    assert terms.set_index(keys)["count"].to_dict() == expected.groupby(keys).size().to_dict()
+
+
+def test_each_post_adds_one_to_its_intervals_topics(store, posts):
+    topics = pd.DataFrame(vars(store.snapshot().users.topics))
+    totals, expected = (rows.groupby(["user", "interval"]) for rows in (topics, posts))
+    assert totals["count"].sum().to_dict() == pytest.approx(expected.size().to_dict(), rel=1e-3)
+
+
+def test_rows_come_sorted_as_the_models_expect(store):
+    users = store.snapshot().users
+    for rows, keys in [
+        (users.events, ["user", "time", "item"]),
+        (users.terms, ["user", "domain", "interval", "feature"]),
+        (store.rating_data().ratings, ["user", "item"]),
+    ]:
+        index = pd.DataFrame(vars(rows)).set_index(keys).index
+        assert index.is_monotonic_increasing and index.is_unique

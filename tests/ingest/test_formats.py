@@ -1,0 +1,162 @@
+from datetime import date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from recsys.config.inputs import Items
+from recsys.errors import InputError
+from recsys.ingest.parquet import read_parquet
+from tests.ingest.reading_files import PAIR, read, utc, written
+
+TIMED = PAIR | {"time": "time"}
+ITEM = {"item": "id", "text": ["about.title", "tags"], "attributes": {"tag": "tags"}}
+
+
+def parquet(path, columns, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path, **options)
+    return path
+
+
+def test_json_numbers_keep_every_digit(tmp_path):
+    text = '{"user": 12056403086574919751, "item": "007"}\n\n{"User": 7.0, "item": "null"}\n'
+    assert read(written(tmp_path / "a.jsonl", text)) == [
+        ("12056403086574919751", "007"),
+        ("7", "null"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("number", "expected"), [("70.0000000000", "70"), ("0E-10", "0"), ("1.2000001E7", "12000001")]
+)
+def test_a_json_id_is_its_decimal_text(tmp_path, number, expected):
+    file = written(tmp_path / "a.jsonl", f'{{"user": {number}, "item": "7.0"}}')
+    assert read(file) == [(expected, "7.0")]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"user": 1, "item"', "line 2: .* is not a JSON object"),
+        ("3", "line 2: .* is not a JSON object"),
+        ('{"user": 1, "item": 1.205640308657492E18}', "line 2: item .* rounded"),
+        ('{"user": 1}', "line 2: item .* is missing"),
+        ('{"user": 1, "item": [1, 2]}', "line 2: item .* is a list"),
+        ('{"user": 1, "item": "\\ud83d"}', "line 2: .* half of a character"),
+    ],
+)
+def test_bad_json_lines(tmp_path, line, message):
+    with pytest.raises(InputError, match=message):
+        read(written(tmp_path / "a.jsonl", '{"user": 1, "item": 2}\n' + line))
+
+
+def test_nested_fields_and_lists_read_alike_in_json_and_parquet(tmp_path):
+    text = '{"id": 1, "about": {"title": "Up"}, "tags": ["a", "b", "a"]}\n{"id": 2}\n'
+    columns = {"id": [1, 2], "about": [{"title": "Up"}, None], "tags": [["a", "b", "a"], None]}
+    for file in (written(tmp_path / "a.jsonl", text), parquet(tmp_path / "a.parquet", columns)):
+        assert read(file, ITEM, Items) == [("1", "Up\na b a", ["a", "b"]), ("2", None, [])]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (pa.array([2**64 - 1], pa.uint64()), "18446744073709551615"),
+        (pa.array([1e15]), "1000000000000000"),
+        (pa.array([Decimal("12056403086574919751")]), "12056403086574919751"),
+        (pa.array([Decimal(70)], pa.decimal128(38, 10)), "70"),
+        (pa.array([Decimal(0)], pa.decimal128(38, 10)), "0"),
+        (pa.array([Decimal("7.5")], pa.decimal128(38, 10)), "7.5"),
+        (pa.array([Decimal(2**64 + 1)], pa.decimal128(38, 18)), "18446744073709551617"),
+        (pa.array([[Decimal(70)]], pa.list_(pa.decimal128(38, 10))), "70"),
+        (pa.array([" 007"]).dictionary_encode(), " 007"),
+        (pa.array(["x"], pa.large_string()), "x"),
+    ],
+)
+def test_parquet_ids(tmp_path, cells, expected):
+    assert read(parquet(tmp_path / "000000_0", {"user": cells, "item": [1]})) == [(expected, "1")]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([1.2e18], "not an exact id"),
+        ([float("nan")], "not an exact id"),
+        ([None], "is missing"),
+        ([b"\xff"], "holds binary"),
+    ],
+)
+def test_parquet_values_that_are_no_ids(tmp_path, cells, message):
+    with pytest.raises(InputError, match=message):
+        read(parquet(tmp_path / "a.parquet", {"user": cells, "item": [1]}))
+
+
+@pytest.mark.parametrize(
+    ("cells", "int96", "expected"),
+    [
+        (pa.array([datetime(2024, 1, 2, 9)], pa.timestamp("ns")), False, utc(2024, 1, 2)),
+        (pa.array([utc(2024, 1, 2)], pa.timestamp("ms", "Europe/Paris")), False, utc(2024, 1, 2)),
+        (pa.array([utc(2024, 1, 2)]), True, utc(2024, 1, 2)),
+        (pa.array([date(2024, 1, 2)]), False, utc(2024, 1, 1, 15)),
+        (pa.array([1704153600]), False, utc(2024, 1, 2)),
+        (pa.array([1704153600000.0]), False, utc(2024, 1, 2)),
+    ],
+)
+def test_parquet_times(tmp_path, cells, int96, expected):
+    columns = {"user": [1], "item": [2], "time": cells}
+    file = parquet(tmp_path / "a.parquet", columns, use_deprecated_int96_timestamps=int96)
+    assert read(file, TIMED, timezone="Asia/Tokyo") == [("1", "2", expected)]
+
+
+@pytest.mark.parametrize(("unit", "tag"), [("ms", b"\x1c"), ("us", b"\x2c")])
+def test_the_old_timestamp_types_are_in_utc(tmp_path, unit, tag):
+    times = pa.array([utc(2024, 1, 2)], pa.timestamp(unit, "UTC"))
+    columns = {"user": [1], "item": [2], "time": times}
+    content = parquet(tmp_path / "a.parquet", columns, store_schema=False).read_bytes()
+    # Cut the logical type from the footer, which leaves the converted type, as old writers do.
+    logical_type = b"\x4c\x8c\x11\x1c" + tag + b"\x00" * 4
+    assert content.count(logical_type) == 1
+    footer_size = int.from_bytes(content[-8:-4], "little") - len(logical_type)
+    old = content[:-8].replace(logical_type, b"") + footer_size.to_bytes(4, "little") + b"PAR1"
+    file = written(tmp_path / "a.parquet", old)
+    assert read(file, TIMED, timezone="Asia/Tokyo") == [("1", "2", utc(2024, 1, 2))]
+
+
+def test_parts_of_a_parquet_file_hold_each_row_once_under_its_number(tmp_path):
+    file = parquet(tmp_path / "a.parquet", {"row": range(1, 11)}, row_group_size=3)
+    chunks = [chunk for part in range(3) for chunk in read_parquet(file, ["row"], part, 3)]
+    assert sorted(number for chunk in chunks for number in chunk.numbers) == list(range(1, 11))
+    assert all(chunk.cells["row"].to_pylist() == list(chunk.numbers) for chunk in chunks)
+
+
+def test_a_partitioned_folder_gives_columns_and_skips_only_bookkeeping(tmp_path):
+    parquet(tmp_path / "time=2024-01-02/user=007/_part.parquet", {"item": ["a"]})
+    written(tmp_path / "time=2024-01-03/user=a%2Fb/part.csv", "item\nb\n")
+    written(tmp_path / "time=2024-01-03/user=c/empty.csv", "")
+    for name in ("_SUCCESS", ".part.crc", "_temporary/0/part.csv"):
+        written(tmp_path / name, b"\xff")
+    assert read(tmp_path, TIMED) == [("007", "a", utc(2024, 1, 2)), ("a/b", "b", utc(2024, 1, 3))]
+
+
+def test_a_glob_may_start_in_a_folder_with_brackets(tmp_path):
+    written(tmp_path / "[old] data/1.csv", "user,item\na,b\n")
+    written(tmp_path / "[old] data/2.csv", "item;user\nd;c\n")
+    written(tmp_path / "[old] data/README", "Not data")
+    assert read(tmp_path / "[old] data/*.csv") == [("a", "b"), ("c", "d")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.parquet", "user,item\n", "cannot be read as Parquet"),
+        ("a.xlsx", "PK", "Save it as CSV"),
+        ("a.json", '[{"user": 1}]', "not JSON Lines"),
+        ("_delta_log/0.json", "{}", "Delta table"),
+        ("_SUCCESS", "", "holds no files"),
+    ],
+)
+def test_files_that_are_not_read(tmp_path, name, content, message):
+    written(tmp_path / name, content)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path)

@@ -1,0 +1,297 @@
+import getpass
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+
+from recsys.config.sinks import Target
+from recsys.errors import ConfigError, CrossloopError
+from recsys.publish.followers import Followers
+from recsys.publish.pointer import Publisher
+from recsys.publish.sinks.database import DatabaseTable
+from recsys.registry.tracker import Tracker
+from recsys.workspace.folder import Pointer
+from tests.processes import free_port
+from tests.shop import Shop, exit_code, night, tiny_shop
+
+AWKWARD = ["007", "", "NULL", "\\N", "\\.", 'a,"b"\n\'; DROP TABLE lists; --', "用户"]
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """A real server on loopback. It refuses to run as root."""
+    servers = [*Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), shutil.which("pg_ctl")]
+    assert servers[0], "these tests need PostgreSQL's pg_ctl"
+    user, port = "nobody" if os.geteuid() == 0 else getpass.getuser(), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.chown(folder, user)
+
+        def control(*arguments):
+            command = [servers[0], "-s", "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True)
+
+        control("initdb", "-o", "-U shop -A trust -E UTF8 --no-locale --no-sync")
+        control("start", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}")
+        yield f"postgresql://shop:s3cret@127.0.0.1:{port}/postgres"
+        control("stop", "-m", "immediate")
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def url(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres")
+    return f"sqlite:///{tmp_path / 'shop.db'}"
+
+
+def query(url, statement):
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        result = connection.execute(sa.text(statement))
+        return [tuple(row) for row in result] if result.returns_rows else None
+
+
+def saved_lists(folder, run_id, users):
+    columns = {"item": "i", "rank": 1, "score": 0.1 + 0.2, "basis": "popular", "reason": "a\0b"}
+    rows = pd.DataFrame({"user": users, **columns, "run_id": run_id, "as_of": date(2025, 1, 1)})
+    rows.to_parquet(folder / run_id)
+    return folder / run_id
+
+
+def test_publish_rollback_promote_and_status_move_every_target(spark, tmp_path, url):
+    spark.sql("DROP TABLE IF EXISTS nightly")
+    publish = [
+        {"table": "nightly"},
+        {"table": "nightly", "url": url},
+        {"table": "similar_nightly", "url": url, "rows": "similar_items"},
+    ]
+    shop = tiny_shop(tmp_path / "it's here", publish=publish)
+
+    def assert_all_on(run):
+        counting = "SELECT run_id, count(*) FROM nightly GROUP BY run_id"
+        assert list(map(tuple, spark.sql(counting).collect())) == [(run.id, 120)]
+        assert query(url, counting) == [(run.id, 120)]
+        assert query(url, "SELECT DISTINCT run_id FROM similar_nightly") == [(run.id,)]
+
+    first = shop.run(**night(28)).run
+    assert_all_on(first)
+    second = shop.run(**night(29)).run
+    assert_all_on(second)
+    assert spark.table("nightly").where("predicted_rating IS NULL").count() == 120
+    Publisher(shop.config()).rollback()
+    assert_all_on(first)
+    Publisher(shop.config()).promote()
+    assert_all_on(second)
+    assert Publisher(shop.config()).mend() == []
+    query(url, "DELETE FROM nightly")
+    assert exit_code("status", shop.conf) == 0
+    assert_all_on(second)
+
+    query(url, "CREATE TABLE backup AS SELECT * FROM nightly")
+    with pytest.raises(ConfigError, match="did not put there"):
+        shop.run(f"publish=[{{table: backup, url: '{url}'}}]", **night(30))
+
+
+def test_somebody_elses_table_is_left_alone(spark, tmp_path, url):
+    query(url, "CREATE TABLE orders AS SELECT 1 AS item")
+    spark.sql("CREATE TABLE IF NOT EXISTS orders USING parquet AS SELECT 1 AS item")
+    for target in ({"table": "orders"}, {"table": "orders", "url": url}):
+        with pytest.raises(ConfigError, match="exists, but not as this recommender's"):
+            tiny_shop(tmp_path, publish=[target]).run()
+    assert query(url, "SELECT * FROM orders") == [(1,)] and spark.table("orders").count() == 1
+
+
+def published(folder, target):
+    """A workspace with two runs of one list each, the second live. Nothing follows it yet."""
+    config = tiny_shop(folder, publish=[target]).config()
+    publisher = Publisher(config)
+    with (workspace := publisher.workspace).locked():
+        runs = [workspace.new_run("key") for _ in range(2)]
+        for run in runs:
+            run.table("recommendations").mkdir(parents=True)
+            saved_lists(run.table("recommendations"), run.id, ["u"])
+        workspace.point(Pointer(run=runs[1].id, earlier=[runs[0].id]))
+    return publisher, runs
+
+
+@pytest.fixture
+def without_alias(monkeypatch):
+    """These runs have no model to register."""
+    monkeypatch.setattr(Followers, "_move_alias", lambda *arguments: False)
+
+
+def unmarked(url, name, run_ids, more=""):
+    """A table as 0.1.0 made it."""
+    columns = (
+        '"user" TEXT, item TEXT, rank INTEGER, score DOUBLE PRECISION, basis TEXT, reason TEXT, '
+        "predicted_rating DOUBLE PRECISION, run_id TEXT, as_of DATE"
+    )
+    query(url, f"CREATE TABLE {name} ({columns}{more})")
+    for run_id in run_ids:
+        query(url, f"INSERT INTO {name} (item, run_id) VALUES ('kept', '{run_id}')")
+
+
+@pytest.mark.parametrize("kind", ["wider", "several", "empty", "stranger", "view"])
+def test_a_table_that_only_looks_like_ours_is_left_alone(tmp_path, url, kind, without_alias):
+    name = f"alike_{kind}"
+    publisher, (old, live) = published(tmp_path, {"table": name, "url": url})
+    held = {"several": [old.id, live.id], "empty": [], "stranger": ["20250101-000000-00000"]}
+    table = "underneath" if kind == "view" else name
+    unmarked(url, table, held.get(kind, [old.id]), ", note TEXT" if kind == "wider" else "")
+    if kind == "view":
+        query(url, f"CREATE VIEW {name} AS SELECT * FROM {table}")
+    before = query(url, f"SELECT * FROM {name}")
+    with pytest.raises(CrossloopError, match="exists, but not as this recommender's"):
+        publisher.mend()
+    assert query(url, f"SELECT * FROM {name}") == before
+
+
+@pytest.mark.parametrize("in_database", [True, False])
+def test_a_table_stays_with_its_workspace_when_that_is_copied_or_moved(
+    spark, tmp_path, url, in_database, without_alias
+):
+    spark.sql("DROP TABLE IF EXISTS owned")
+    target = {"table": "owned"} | ({"url": url} if in_database else {})
+
+    def held():
+        asking = "SELECT run_id FROM owned"
+        return (query(url, asking) if in_database else spark.sql(asking).collect())[0][0]
+
+    first, (old, live) = published(tmp_path / "first", target)
+    first.mend()
+    namesake, _ = published(tmp_path / "namesake", target)
+    copy = Shop(shutil.copytree(tmp_path / "first", tmp_path / "copy"), {})
+    for other in (namesake, Publisher(copy.config())):
+        with pytest.raises(CrossloopError, match="exists, but not as this recommender's"):
+            other.rollback()
+        assert held() == live.id
+    moved = Publisher(Shop((tmp_path / "first").rename(tmp_path / "moved"), {}).config())
+    moved.mend()
+    assert held() == live.id
+    moved.rollback()
+    assert held() == old.id
+
+
+def test_a_table_renamed_as_an_archive_is_no_longer_ours(tmp_path, url, without_alias):
+    publisher, (old, live) = published(tmp_path, {"table": "current", "url": url})
+    publisher.mend()
+    query(url, 'ALTER TABLE "current" RENAME TO archive')
+    publisher.rollback()
+    archive = tiny_shop(tmp_path, publish=[{"table": "archive", "url": url}]).config()
+    with pytest.raises(CrossloopError, match="under another name"):
+        Publisher(archive).mend()
+    assert query(url, 'SELECT run_id FROM "current"') == [(old.id,)]
+    assert query(url, "SELECT run_id FROM archive") == [(live.id,)]
+
+
+def test_an_unmarked_table_of_ours_is_taken_over_without_mlflow(tmp_path, url, without_alias):
+    publisher, (old, live) = published(tmp_path, {"table": "adopted", "url": url})
+    (tmp_path / "workspace" / "mlflow.db").write_text("not a database")
+    unmarked(url, "adopted", [live.id])
+    publisher.rollback()
+    assert query(url, "SELECT run_id FROM adopted") == [(old.id,)]
+    query(url, "DELETE FROM adopted")
+    query(url, "ALTER TABLE adopted ADD COLUMN note TEXT")
+    assert len(publisher.mend()) == 1
+
+
+def test_mlflow_vouches_for_an_unmarked_table_whose_run_was_pruned(tmp_path, without_alias):
+    url = f"sqlite:///{tmp_path / 'shop.db'}"
+    publisher, (old, live) = published(tmp_path, {"table": "lists", "url": url})
+    with Tracker(publisher.config).run(old.id, "nightly"):
+        shutil.rmtree(old.folder)
+    unmarked(url, "lists", [old.id])
+    publisher.mend()
+    assert query(url, "SELECT run_id FROM lists") == [(live.id,)]
+
+
+@pytest.mark.slow
+def test_a_role_that_may_only_fill_an_unmarked_table_still_can(tmp_path, postgres, without_alias):
+    target = {"table": "granted", "url": postgres.replace("//shop:", "//loader:")}
+    publisher, (old, live) = published(tmp_path, target)
+    unmarked(postgres, "granted", [live.id])
+    query(postgres, "CREATE ROLE loader LOGIN; GRANT SELECT, INSERT, DELETE ON granted TO loader")
+    old.record.last_run_at = datetime.now(UTC)
+    old.save()
+    publisher.rollback()
+    assert query(postgres, "SELECT run_id FROM granted") == [(old.id,)]
+    assert publisher.mend() == []
+
+
+@pytest.mark.parametrize(
+    ("table", "setting"),
+    [
+        ("lake.shop.lists", {}),
+        ("lake.lists", {}),
+        ("shop.lists", {"spark.sql.defaultCatalog": "lake"}),
+        ("lists", {"spark.sql.catalog.spark_catalog.parquet-enabled": "true"}),
+    ],
+)
+def test_a_catalog_that_keeps_its_own_files_is_refused(
+    spark, tmp_path, table, setting, without_alias
+):
+    """Spark's JDBC catalog stands in for Iceberg's: neither reads the files at a location."""
+    jdbc = "org.apache.spark.sql.execution.datasources.v2.jdbc.JDBCTableCatalog"
+    settings = setting | {
+        "spark.sql.catalog.lake": jdbc,
+        "spark.sql.catalog.lake.url": "jdbc:derby:memory:lake;create=true",
+    }
+    publisher, _ = published(tmp_path, {"table": table})
+    try:
+        for key, value in settings.items():
+            spark.conf.set(key, value)
+        with pytest.raises(CrossloopError, match="would show it empty"):
+            publisher.mend()
+    finally:
+        for key in settings:
+            spark.conf.unset(key)
+
+
+def test_text_and_numbers_arrive_exactly_and_a_failed_load_changes_nothing(tmp_path, url):
+    table = DatabaseTable(Target(table="exact", url=url))
+    assert table.follow("one", saved_lists(tmp_path, "one", AWKWARD))
+    broken = saved_lists(tmp_path, "two", ["u"])
+    broken.write_bytes(b"PAR1" + bytes(40) + broken.read_bytes()[44:])
+    with pytest.raises((OSError, ValueError)):
+        table.follow("two", broken)
+    found = query(url, 'SELECT "user", score FROM exact')
+    assert sorted(found) == sorted((user, 0.1 + 0.2) for user in AWKWARD)
+
+
+@pytest.mark.slow
+def test_readers_and_their_views_never_see_half_a_table(tmp_path, postgres):
+    table, users = (
+        DatabaseTable(Target(table="public.big", url=postgres)),
+        list(map(str, range(300_000))),
+    )
+    table.follow("one", saved_lists(tmp_path, "one", users))
+    query(postgres, "CREATE VIEW totals AS SELECT run_id, count(*) FROM big GROUP BY run_id")
+    writer = threading.Thread(
+        target=table.follow, args=["two", saved_lists(tmp_path, "two", users)]
+    )
+    writer.start()
+    seen = []
+    while writer.is_alive():
+        seen.append(query(postgres, "SELECT * FROM totals"))
+    seen.append(query(postgres, "SELECT * FROM totals"))
+    assert set(map(tuple, seen)) == {(("one", 300_000),), (("two", 300_000),)}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:s3cret@127.0.0.1:{}/shop",
+        "postgresql://me@127.0.0.1:{}/shop?password=s3cret",
+        "postgresql://me:a@s3cret@127.0.0.1:{}/shop",
+        "me:s3cret@127.0.0.1:{}",
+    ],
+)
+def test_a_password_is_in_no_message(url):
+    with pytest.raises(CrossloopError, match="lists") as failure:
+        DatabaseTable(Target(table="lists", url=url.format(free_port()))).check()
+    assert "s3cret" not in str(failure.value)
