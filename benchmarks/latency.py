@@ -10,7 +10,7 @@ import pandas as pd
 
 from recsys.config.loading import load_config
 from recsys.data.index import Index
-from recsys.registry.tracker import tracking_uri
+from recsys.publish.registry.tracker import tracking_uri
 from recsys.workspace.folder import Workspace
 
 

@@ -10,8 +10,8 @@ from recsys.cli import main
 from recsys.config.loading import load_config
 from recsys.generator import Scale, generate
 from recsys.pipeline.nightly import run_nightly
+from recsys.publish.registry.tracker import Tracker
 from recsys.publish.tables import open_table
-from recsys.registry.tracker import Tracker
 from recsys.workspace.folder import Workspace
 
 AS_OF = date(2025, 4, 1)

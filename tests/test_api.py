@@ -8,7 +8,7 @@ import pytest
 
 from recsys.api import Crossloop, Request
 from recsys.errors import BusyError, ConfigError, InputError
-from recsys.registry.packaging import save_pyfunc
+from recsys.publish.registry.packaging import save_pyfunc
 from recsys.serving.fresh_activity import users_of
 from recsys.serving.recommender import Recommender
 from recsys.text import words

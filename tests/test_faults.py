@@ -11,7 +11,7 @@ import pytest
 from recsys.errors import CrossloopError, RefusedError
 from recsys.pipeline.steps import STAGES
 from recsys.publish.pointer import Publisher
-from recsys.registry.tracker import Tracker
+from recsys.publish.registry.tracker import Tracker
 from recsys.workspace.folder import Workspace
 from tests.processes import ROOT, finished, free_port, mlflow_server, started
 from tests.shop import AS_OF, assert_live, exit_code, night, quick_shop, tiny_shop

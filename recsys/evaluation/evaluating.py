@@ -17,8 +17,8 @@ from recsys.evaluation.samples import sample_lists
 from recsys.evaluation.splits import Window, testing_splits
 from recsys.evaluation.summary import MODEL, SEED, SPLIT, by_split, summarise
 from recsys.pipeline.monitor import Monitor
+from recsys.publish.registry.tracker import Tracker
 from recsys.publish.report.pages import Findings, write_evaluation_report
-from recsys.registry.tracker import Tracker
 from recsys.storage import Place, make_folder
 
 

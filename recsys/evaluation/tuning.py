@@ -17,7 +17,7 @@ from recsys.evaluation.model_specs import ModelSpec
 from recsys.evaluation.splits import validation_splits
 from recsys.models.base import Range
 from recsys.pipeline.monitor import Monitor
-from recsys.registry.tracker import Tracker
+from recsys.publish.registry.tracker import Tracker
 
 RANDOM_TRIALS = 5
 

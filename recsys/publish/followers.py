@@ -16,7 +16,7 @@ from recsys.workspace.layout import RUN_ID
 from recsys.workspace.run import Run
 
 if TYPE_CHECKING:
-    from recsys.registry.tracker import Tracker
+    from recsys.publish.registry.tracker import Tracker
 
 
 class Followers:
@@ -27,7 +27,8 @@ class Followers:
 
     @cached_property
     def tracker(self) -> "Tracker":
-        from recsys.registry.tracker import Tracker  # slow, so a run imports it while Spark starts
+        # Slow, so a run imports it while Spark starts.
+        from recsys.publish.registry.tracker import Tracker
 
         return Tracker(self.config, self.workspace.id, self.workspace.confirm)
 

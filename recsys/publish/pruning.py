@@ -9,7 +9,7 @@ from recsys.workspace.layout import SPARED
 from recsys.workspace.run import Run
 
 if TYPE_CHECKING:
-    from recsys.registry.tracker import Tracker
+    from recsys.publish.registry.tracker import Tracker
 
 KEPT_UNFINISHED = 2
 KEPT_LOGS = 30

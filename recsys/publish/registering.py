@@ -10,7 +10,7 @@ from recsys.serving.text_model import TextModel
 from recsys.workspace.run import Run
 
 if TYPE_CHECKING:
-    from recsys.registry.tracker import Tracker
+    from recsys.publish.registry.tracker import Tracker
 
 
 def write_report(config: Config, run: Run) -> None:

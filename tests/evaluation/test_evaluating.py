@@ -14,7 +14,7 @@ from recsys.evaluation.model_specs import choose_models
 from recsys.evaluation.splits import Window, validation_splits
 from recsys.evaluation.tuning import settings_to_paste, tune
 from recsys.pipeline.monitor import Monitor
-from recsys.registry.tracker import tracking_uri
+from recsys.publish.registry.tracker import tracking_uri
 from tests.shop import AS_OF, WITHDRAWN, exit_code
 
 DATED = f"evaluation.dates=[{AS_OF}]"

@@ -12,7 +12,7 @@ import s3fs
 
 from recsys.errors import BusyError, ConfigError
 from recsys.publish.pruning import prune
-from recsys.registry.tracker import Tracker
+from recsys.publish.registry.tracker import Tracker
 from recsys.storage import file_sizes
 from recsys.workspace import lease
 from recsys.workspace.folder import Pointer, Workspace

@@ -5,7 +5,7 @@ import pytest
 
 from recsys.errors import BusyError, ConfigError, InputError, RefusedError
 from recsys.publish.pointer import Outcome, Publisher
-from recsys.registry.tracker import Tracker
+from recsys.publish.registry.tracker import Tracker
 from recsys.serving.recommender import Recommender
 from recsys.workspace.folder import Workspace
 from tests.shop import Shop, assert_live, exit_code, night, tiny_shop

@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 
 from recsys.publish.followers import Followers
 from recsys.publish.pruning import prune
-from recsys.registry.tracker import tracking_uri
+from recsys.publish.registry.tracker import tracking_uri
 from recsys.workspace.folder import Workspace
 from tests.processes import free_port, mlflow_server
 from tests.shop import Shop, tiny_shop

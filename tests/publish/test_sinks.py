@@ -15,8 +15,8 @@ from recsys.config.sinks import Target
 from recsys.errors import ConfigError, CrossloopError
 from recsys.publish.followers import Followers
 from recsys.publish.pointer import Publisher
+from recsys.publish.registry.tracker import Tracker
 from recsys.publish.sinks.database import DatabaseTable
-from recsys.registry.tracker import Tracker
 from recsys.workspace.folder import Pointer
 from tests.processes import free_port
 from tests.shop import Shop, exit_code, night, tiny_shop

@@ -19,7 +19,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from recsys.config.job import MLFLOW_ARTIFACTS, MLFLOW_DATABASE, Config
 from recsys.errors import ConfigError, CrossloopError, without_passwords
-from recsys.registry.packaging import save_pyfunc
+from recsys.publish.registry.packaging import save_pyfunc
 from recsys.storage import Place, copy_tree, url_of
 
 CHAMPION = "champion"

@@ -12,8 +12,8 @@ from mlflow.pyfunc.scoring_server import invocations
 from pyspark.sql import functions as F
 
 from recsys.generator.themes import THEME_WORDS
-from recsys.registry.packaging import save_pyfunc
-from recsys.registry.tracker import tracking_uri
+from recsys.publish.registry.packaging import save_pyfunc
+from recsys.publish.registry.tracker import tracking_uri
 from tests.processes import BIN, free_port, serving
 from tests.shop import SILENT_USER
 
@@ -23,7 +23,7 @@ sys.modules.update(pyspark=None, petastorm=None)
 import mlflow, pandas
 model = mlflow.pyfunc.load_model("models:/shop@champion")
 items = model.predict(pandas.DataFrame({"user": ["007"]}))["items"][0]
-print(json.dumps([items, sys.modules["recsys"].__file__]))
+print(json.dumps([items, sys.modules[model.loader_module].__file__, "recsys" in sys.modules]))
 """
 
 
@@ -46,9 +46,9 @@ def test_it_loads_its_own_code_and_recommends_in_a_process_without_spark(shop, t
     output = subprocess.check_output(
         [sys.executable, "-c", WITHOUT_SPARK], cwd=tmp_path, env=environment
     )
-    items, code = json.loads(output)
+    items, code, took_the_name = json.loads(output)
     assert items == batch_lists(shop).loc["007", "item"]
-    assert "/code/recsys/" in code
+    assert "/code/recsys_" in code and not took_the_name
 
 
 def test_nothing_in_the_model_is_pickled(shop):

@@ -1,5 +1,6 @@
 """Wrap a model folder as an MLflow pyfunc model that carries its own code."""
 
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from mlflow.types.schema import AnyType, Array, ColSpec, DataType, ParamSchema, 
 
 import recsys
 from recsys import columns as c
-from recsys.registry import served
+from recsys.registry.served import copy_package, private_name
 from recsys.serving.artifact import Artifact
 
 SERVING_PACKAGES = [
@@ -36,18 +37,33 @@ def save_pyfunc(model: Path, destination: Path) -> None:
     example = {c.USER: ["a new user"]}
     if not artifact.has("ranker"):
         example[c.ITEM] = [artifact.index.items[c.ITEM][0].as_py()]
-    mlflow.pyfunc.save_model(
-        str(destination),
-        loader_module=served.__name__,
-        data_path=str(model),
-        code_paths=[str(Path(recsys.__file__).parent)],
-        signature=_signature(artifact.top_n),
-        input_example=pd.DataFrame(example),
-        # A folder with no uv.lock, or MLflow would copy the current folder's project files.
-        uv_project_path=model,
-        # Without a local tag such as +cpu, which PyPI does not have.
-        pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in SERVING_PACKAGES],
-    )
+    # Without a local tag such as +cpu, which PyPI does not have.
+    requirements = [f"{name}=={version(name).split('+')[0]}" for name in SERVING_PACKAGES]
+    with tempfile.TemporaryDirectory() as scratch:
+        code = _copy_code(model, Path(scratch))
+        mlflow.pyfunc.save_model(
+            str(destination),
+            loader_module=f"{code.name}.serving.pyfunc",
+            data_path=str(model),
+            code_paths=[str(code)],
+            signature=_signature(artifact.top_n),
+            input_example=pd.DataFrame(example),
+            # A folder with no uv.lock, or MLflow would copy the current folder's project files.
+            uv_project_path=model,
+            pip_requirements=requirements,
+        )
+
+
+def _copy_code(model: Path, folder: Path) -> Path:
+    """Nights with the same code and settings share a name, so a server compiles for them once.
+
+    Other settings may import other modules, after the first night's copy has been pruned.
+    """
+    package = Path(recsys.__file__).parent
+    settings = [model / f"{role}.json" for role in ("ranker", "rater")]
+    name = private_name(package, *(file.read_bytes() for file in settings if file.exists()))
+    copy_package(package, folder / name)
+    return folder / name
 
 
 def _signature(top_n: int) -> ModelSignature:
