@@ -17,6 +17,7 @@ from pyspark.sql import functions as F
 from raters import read_ratings
 from watching import watching
 
+from recsys.data.neighbours import Cut
 from recsys.etl.neighbourhoods import best_neighbours, top_neighbours
 from recsys.spark import start_spark
 
@@ -59,7 +60,7 @@ def column_similarities(pairs: DataFrame, shape: tuple[int, int], scratch: Path)
 
 
 def crossloop(pairs: DataFrame, shape: tuple[int, int], scratch: Path) -> DataFrame:
-    return top_neighbours(pairs, shape, KEEP, 1, scratch / "scratch")
+    return top_neighbours(pairs, shape, [Cut(KEEP)], scratch / "scratch")
 
 
 def main() -> None:

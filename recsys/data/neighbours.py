@@ -1,10 +1,32 @@
-"""Exact top-M Jaccard neighbours: |users of both| / |users of either|."""
+"""Exact top-M Jaccard neighbours: |users of both| / |users of either|.
 
+A user with n items costs n² steps, so nobody counts with more than MAX_ITEMS_PER_USER of them.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from scipy import sparse
+
+MAX_ITEMS_PER_USER = 10_000
+BATCH_ROWS = 1_000_000
+
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""Columns (item, neighbour, similarity, shared users); an item's rows are together, best first."""
+
+
+class Cut(NamedTuple):
+    """Each item's best `keep` neighbours among those that share `min_shared` users with it."""
+
+    keep: int
+    min_shared: int = 1
+
+
+RANKING_CUT = Cut(keep=100, min_shared=2)
+"""What a ranker sees of the table, whatever else the table is kept for."""
 
 
 @dataclass(frozen=True)
@@ -19,85 +41,175 @@ class Neighbours:
     similarity: np.ndarray
 
     @classmethod
-    def from_rows(
-        cls, n_items: int, item: np.ndarray, neighbour: np.ndarray, similarity: np.ndarray
-    ) -> "Neighbours":
-        """Each item's rows must already be in order among themselves."""
-        order = np.argsort(item, kind="stable")
-        starts = np.concatenate([[0], np.cumsum(np.bincount(item, minlength=n_items))])
-        return cls(starts, neighbour[order], similarity[order])
+    def from_batches(cls, n_items: int, batches: Iterable[Rows], cut: Cut) -> "Neighbours":
+        """The rows that pass `cut`. Only those are held, so the batches may hold many more."""
+        sizes, parts = np.zeros(n_items, np.int64), []
+        for item, neighbour, similarity, shared in batches:
+            passes = _passes(item, shared, *cut, sizes)
+            parts.append((item[passes], neighbour[passes], similarity[passes]))
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        table = cls(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32))
+        next_row = starts[:-1].copy()
+        while parts:
+            item, neighbour, similarity = parts.pop(0)
+            rows = _take_rows(item, next_row)
+            table.neighbour[rows], table.similarity[rows] = neighbour, similarity
+        return table
+
+
+def within_cap(place: Any, n_items: Any) -> Any:
+    """Whether a user's item counts: all do, or MAX_ITEMS_PER_USER that are evenly spaced.
+
+    `place` is the item's position, from 0 and by number, among the user's `n_items`. Both are
+    64-bit, as NumPy arrays or as Spark columns.
+    """
+    return place * MAX_ITEMS_PER_USER % n_items < MAX_ITEMS_PER_USER
+
+
+def jaccard_rows(
+    user_items: sparse.csr_array, items: np.ndarray, keep: int, min_shared: int = 1
+) -> Neighbours:
+    """The neighbours of some items, in one process. The other items' rows are empty.
+
+    user_items   (users, items); every stored cell is a pair, whatever its value
+    items        the numbers of the items whose rows are wanted, in any order
+    keep         the most neighbours of one item
+    min_shared   the fewest users that a neighbour shares with the item
+    """
+    pairs, cut = _capped(user_items), Cut(keep, min_shared)
+    wanted = np.unique(items).astype(np.int32)
+    batches = jaccard_batches(wanted, pairs.T.tocsr()[wanted], pairs, [cut])
+    return Neighbours.from_batches(pairs.shape[1], batches, cut)
 
 
 def jaccard_neighbours(user_items: sparse.csr_array, keep: int) -> Neighbours:
-    """All items' neighbours in one process, from a (users, items) matrix without repeats."""
-    item, neighbour, similarity, _ = jaccard_block(user_items.T.tocsr(), user_items, keep, 0, 0)
-    return Neighbours.from_rows(user_items.shape[1], item, neighbour, similarity)
+    """`jaccard_rows` of all items."""
+    return jaccard_rows(user_items, np.arange(user_items.shape[1]), keep)
 
 
-def jaccard_block(
+def jaccard_batches(
+    items: np.ndarray,
     item_users: sparse.csr_array,
     user_panel: sparse.csr_array,
-    keep: int,
-    first_item: int,
-    first_in_panel: int,
-    min_shared: int = 1,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Rows of (item, neighbour, similarity, shared users): a block's best within one panel.
+    cuts: Sequence[Cut],
+    first_in_panel: int = 0,
+) -> Iterator[Rows]:
+    """The neighbours of `items` within one panel of items that pass any of the `cuts`.
 
-    `item_users` (block, users) starts at item `first_item`, and `user_panel` (users, panel) at
+    `item_users` is (len(items), users), and `user_panel` (users, panel) starts at the item
     `first_in_panel`. Both hold all users of their items, which makes the counts exact.
     """
-    sizes = np.bincount(user_panel.indices, minlength=user_panel.shape[1])
-    item, neighbour, similarity, shared = _best_in_panel(
+    inputs = (
+        (items - first_in_panel).astype(np.int32),
         item_users.indptr.astype(np.int64),
-        item_users.indices.astype(np.int32),
+        item_users.indices.astype(np.int32, copy=False),
         user_panel.indptr.astype(np.int64),
-        user_panel.indices.astype(np.uint32),
-        sizes,
-        min(keep, len(sizes)),
-        first_item - first_in_panel,
-        min_shared,
+        user_panel.indices.astype(np.int32, copy=False).view(np.uint32),
+        np.bincount(user_panel.indices, minlength=user_panel.shape[1]).astype(np.int32),
+        np.array(cuts, np.int64),
     )
-    return item + first_item, neighbour + first_in_panel, similarity, shared
+    done, longest_row = 0, min(sum(cut.keep for cut in cuts), user_panel.shape[1])
+    while done < len(items):
+        found = np.empty((4, BATCH_ROWS + longest_row), np.int32)
+        done, used = _best_in_panel(*inputs, done, BATCH_ROWS, found)
+        item, neighbour, bits, shared = found[:, :used]
+        yield item + first_in_panel, neighbour + first_in_panel, bits.view(np.float32), shared
+
+
+def _capped(user_items: sparse.csr_array) -> sparse.csr_array:
+    cells = (np.ones(user_items.nnz, bool), user_items.indices.copy(), user_items.indptr.copy())
+    pairs = sparse.csr_array(cells, user_items.shape)
+    pairs.sum_duplicates()
+    for user in np.flatnonzero(np.diff(pairs.indptr) > MAX_ITEMS_PER_USER):
+        own = pairs.data[pairs.indptr[user] : pairs.indptr[user + 1]]
+        own[:] = within_cap(np.arange(len(own)), len(own))
+    pairs.eliminate_zeros()
+    return pairs
 
 
 @numba.njit(cache=True, nogil=True)
 def _best_in_panel(
+    items: np.ndarray,
     item_starts: np.ndarray,
     item_users: np.ndarray,
     user_starts: np.ndarray,
     user_items: np.ndarray,
     sizes: np.ndarray,
-    keep: int,
-    own_offset: int,
-    min_shared: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    capacity = (len(item_starts) - 1) * keep
-    items, neighbours = np.empty(capacity, np.int32), np.empty(capacity, np.int32)
-    similarities, counts = np.empty(capacity, np.float32), np.empty(capacity, np.int32)
+    cuts: np.ndarray,
+    row: int,
+    enough: int,
+    found: np.ndarray,
+) -> tuple[int, int]:
+    """Fills `found` from `items[row]` on. Returns the next row to do, and the columns filled."""
     shared, touched = np.zeros(len(sizes), np.int32), np.empty(len(sizes) + 1, np.uint32)
+    keys, best = np.empty(len(sizes), np.int64), np.empty(len(cuts) * len(sizes), np.int64)
     # Ranked at the stored precision, so that merging panels gives the same order.
-    jaccard, keys = np.empty(len(sizes), np.float32), np.empty(len(sizes), np.int64)
+    jaccard = np.empty(1, np.float32)
     bits, used = jaccard.view(np.int32), 0
-    for item in range(len(item_starts) - 1):
-        users, n_touched, n_found = item_users[item_starts[item] : item_starts[item + 1]], 0, 0
+    while row < len(items) and used < enough:
+        users, n_touched, n_best = item_users[item_starts[row] : item_starts[row + 1]], 0, 0
         for user in users:
             for other in user_items[user_starts[user] : user_starts[user + 1]]:
                 touched[n_touched] = other
                 n_touched += shared[other] == 0
                 shared[other] += 1
-        for other in touched[:n_touched]:
-            if shared[other] >= min_shared and other != item + own_offset:
-                jaccard[other] = shared[other] / (len(users) + sizes[other] - shared[other])
-                # A positive float's bits sort as it does, so one number orders by both.
-                keys[n_found] = other - (np.int64(bits[other]) << 32)
-                n_found += 1
-        keys[:n_found].sort()
-        for key in keys[: min(n_found, keep)]:
-            neighbour = key & 0xFFFFFFFF
-            items[used], neighbours[used] = item, neighbour
-            similarities[used], counts[used] = jaccard[neighbour], shared[neighbour]
-            used += 1
+        for cut in range(len(cuts)):
+            keep, min_shared, n_keys = cuts[cut, 0], cuts[cut, 1], 0
+            for other in touched[:n_touched]:
+                if shared[other] >= min_shared and other != items[row]:
+                    jaccard[0] = shared[other] / (len(users) + sizes[other] - shared[other])
+                    # A positive float's bits sort as it does, so one number orders by both.
+                    keys[n_keys] = other - (np.int64(bits[0]) << 32)
+                    n_keys += 1
+            for key in _smallest(keys[:n_keys], keep):
+                best[n_best] = key
+                n_best += 1
+        best[:n_best].sort()
+        for place in range(n_best):
+            if place == 0 or best[place] != best[place - 1]:
+                neighbour = best[place] & 0xFFFFFFFF
+                found[0, used], found[1, used] = items[row], neighbour
+                found[2, used], found[3, used] = -(best[place] >> 32), shared[neighbour]
+                used += 1
         for other in touched[:n_touched]:
             shared[other] = 0
-    return items[:used], neighbours[:used], similarities[:used], counts[:used]
+        row += 1
+    return row, used
+
+
+@numba.njit(cache=True, nogil=True)
+def _smallest(keys: np.ndarray, count: int) -> np.ndarray:
+    """Quickselect, in place, for distinct keys. Numba's np.partition copies them at every call."""
+    low, high, draw = 0, len(keys), 1
+    while low < count < high:
+        # Keys often come in order, or in a few ordered runs, which would defeat a fixed pivot.
+        draw = draw * 48271 % 2147483647
+        chosen = low + draw % (high - low)
+        pivot, keys[chosen], split = keys[chosen], keys[high - 1], low
+        for place in range(low, high - 1):
+            key = keys[place]
+            keys[place], keys[split] = keys[split], key
+            split += key < pivot
+        keys[high - 1], keys[split] = keys[split], pivot
+        low, high = (split + 1, high) if split < count else (low, split)
+    return keys[:count]
+
+
+@numba.njit(cache=True, nogil=True)
+def _passes(
+    item: np.ndarray, shared: np.ndarray, keep: int, min_shared: int, taken: np.ndarray
+) -> np.ndarray:
+    passes = np.empty(len(item), np.bool_)
+    for row in range(len(item)):
+        passes[row] = shared[row] >= min_shared and taken[item[row]] < keep
+        taken[item[row]] += passes[row]
+    return passes
+
+
+@numba.njit(cache=True, nogil=True)
+def _take_rows(item: np.ndarray, next_row: np.ndarray) -> np.ndarray:
+    rows = np.empty(len(item), np.int64)
+    for place in range(len(item)):
+        rows[place] = next_row[item[place]]
+        next_row[item[place]] += 1
+    return rows

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys.data.state import BUCKET, join_parts
+from recsys.data.state import BUCKET
 from recsys.errors import CrossloopError
-from recsys.storage import Place, file_sizes, read_table, remove_tree, spark_url
+from recsys.storage import Place, file_sizes, remove_tree, spark_url
 
 ENGINE = "petastorm" if find_spec("petastorm") else "pyarrow"
 _SPARK_TYPES = {"i4": "int", "f4": "float", "f8": "double", "?": "boolean"}
@@ -58,21 +58,33 @@ def read_dataset(
     folder: Place, types: Mapping[str, str], buckets: Collection[int] | None = None
 ) -> dict[str, np.ndarray]:
     """Every column as one array, of all rows or some buckets. A file's rows keep their order."""
-    counts = json.loads(_row_counts(folder).read_text()) if folder.exists() else {}
-    if buckets is not None:
-        wanted = {f"{BUCKET}={bucket}" for bucket in buckets}
-        counts = {name: rows for name, rows in counts.items() if name.split("/")[0] in wanted}
-    files, written = [folder / name for name in counts], sum(counts.values())
-    batches = _parquet_batches(files, list(types))
+    n_rows, filled = sum(_rows_by_file(folder, buckets).values()), 0
+    columns = {name: np.empty(n_rows, kind) for name, kind in types.items()}
+    for batch in dataset_batches(folder, list(types), buckets):
+        rows = slice(filled, filled := filled + _length(batch))
+        for name, column in columns.items():
+            column[rows] = batch[name]
+    return columns
+
+
+def dataset_batches(
+    folder: Place, columns: list[str], buckets: Collection[int] | None = None
+) -> Iterator[Mapping[str, np.ndarray]]:
+    """The rows of `read_dataset`, a row group at a time."""
+    counts = _rows_by_file(folder, buckets)
+    files, written, read = [folder / name for name in counts], sum(counts.values()), 0
+    batches = _parquet_batches(files, columns)
     if files and ENGINE == "petastorm":
         from recsys.datasets.petastorm_engine import read_batches
 
-        batches = read_batches(files, list(types))
+        batches = read_batches(files, columns)
     try:
-        columns = join_parts(list(batches), types)
-        if all(len(column) == written for column in columns.values()):
-            return columns
-        problem = f"{len(next(iter(columns.values())))} of {written} rows could be read"
+        for batch in batches:
+            if (read := read + _length(batch)) <= written:
+                yield batch
+        if read == written:
+            return
+        problem = f"{read} of {written} rows could be read"
     except (OSError, pa.ArrowInvalid) as error:
         problem = str(error)
     raise CrossloopError(f"The dataset {folder} is damaged: {problem}. Run again.")
@@ -89,10 +101,25 @@ def _row_counts(folder: Place) -> Place:
     return folder.with_suffix(".json")
 
 
+def _rows_by_file(folder: Place, buckets: Collection[int] | None) -> dict[str, int]:
+    counts = json.loads(_row_counts(folder).read_text()) if folder.exists() else {}
+    if buckets is None:
+        return counts
+    wanted = {f"{BUCKET}={bucket}" for bucket in buckets}
+    return {name: rows for name, rows in counts.items() if name.split("/")[0] in wanted}
+
+
+def _length(batch: Mapping[str, np.ndarray]) -> int:
+    return len(next(iter(batch.values())))
+
+
 def _parquet_batches(files: list[Place], columns: list[str]) -> Iterator[Mapping[str, np.ndarray]]:
     for file in files:
-        table = read_table(file, columns)
-        yield {name: table[name].to_numpy() for name in columns}
+        with file.open("rb") as stream:
+            parquet = pq.ParquetFile(stream)
+            for group in range(parquet.num_row_groups):
+                table = parquet.read_row_group(group, columns)
+                yield {name: table[name].to_numpy() for name in columns}
 
 
 def _drop_empty_files_and_count(folder: Place) -> dict[str, int]:

@@ -1,7 +1,9 @@
 """The folder of features for one date: its index, its text model and its datasets."""
 
+import json
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -10,9 +12,9 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 from scipy import sparse
 
-from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, SIMILARITY, TIME, USER
+from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, TIME, USER
 from recsys.data.index import ITEMS_FILE, Index
-from recsys.data.neighbours import Neighbours
+from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import (
     Catalogue,
@@ -33,7 +35,7 @@ from recsys.data.state import (
     RowsT,
     by_user,
 )
-from recsys.datasets import open_dataset, read_dataset, write_dataset
+from recsys.datasets import dataset_batches, open_dataset, read_dataset, write_dataset
 from recsys.etl import reuse, topics
 from recsys.etl.intervals import COUNT_KEYS
 from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES
@@ -47,6 +49,7 @@ from recsys.storage import (
 
 ITEM_TEXT = "item_text"
 NEIGHBOURS = "neighbours"
+RATING_CUT_FILE = "rating-cut.json"
 DAILY_COUNTS = "daily_counts"
 DAY_DIGESTS = "day_digests"
 _DAILY_SCHEMAS = {DAILY_COUNTS: topics.DAILY_COUNTS, DAY_DIGESTS: reuse.DIGESTS}
@@ -94,6 +97,11 @@ class FeatureStore:
         types = _RATED_EVENTS if "verdict" in rows.columns else _TYPES[name]
         write_dataset(rows, self.dataset(name), types, bucket, _USER_ORDER.get(name, ()))
 
+    def write_neighbours(self, rows: DataFrame, rating_cut: Cut) -> None:
+        """`rating_cut` says which of the rows are the rater's."""
+        self.write(NEIGHBOURS, rows)
+        (self.folder / RATING_CUT_FILE).write_text(json.dumps(rating_cut))
+
     def frame(self, spark: SparkSession, name: str) -> DataFrame:
         return open_dataset(spark, self.dataset(name), _TYPES[name])
 
@@ -123,15 +131,21 @@ class FeatureStore:
 
     def rating_data(self, group: ProcessGroup = SINGLE_PROCESS) -> RatingData:
         """With the ratings of this worker's share of the users."""
-        n_items, rows = len(self.index.items), self._read(NEIGHBOURS)
+        cut = Cut(*json.loads((self.folder / RATING_CUT_FILE).read_text()))
         return RatingData(
             len(self.index.users),
-            n_items,
+            len(self.index.items),
             self._user_rows(Ratings, RATINGS, group),
-            Neighbours.from_rows(n_items, rows[ITEM], rows["neighbour"], rows[SIMILARITY]),
+            self.neighbours(cut),
             self.index.timeline.timed,
             group,
         )
+
+    def neighbours(self, cut: Cut = RANKING_CUT) -> Neighbours:
+        """One reader's part of the Jaccard table, which is never in memory as a whole."""
+        batches = dataset_batches(self.dataset(NEIGHBOURS), list(NEIGHBOUR_TYPES))
+        rows = (itemgetter(*NEIGHBOUR_TYPES)(batch) for batch in batches)
+        return Neighbours.from_batches(len(self.index.items), rows, cut)
 
     def _catalogue(self) -> Catalogue:
         items, text = self.index.items, self._read(ITEM_TEXT)

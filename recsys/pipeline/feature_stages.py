@@ -14,16 +14,13 @@ from recsys.data.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
 from recsys.etl import feedback, ids, reuse, topics
 from recsys.etl.cutoff import IN_HISTORY, Visible, visible_at
 from recsys.etl.intervals import interval_counts
-from recsys.etl.neighbourhoods import top_neighbours
+from recsys.etl.neighbourhoods import rating_cut, stored_cuts, top_neighbours
 from recsys.etl.rating_scale import RatingScale, rating_scale
-from recsys.etl.store import DAILY_COUNTS, DAY_DIGESTS, ITEM_TEXT, NEIGHBOURS, FeatureStore
+from recsys.etl.store import DAILY_COUNTS, DAY_DIGESTS, ITEM_TEXT, FeatureStore
 from recsys.ingest import Inputs
 from recsys.models.base import Runtime
 from recsys.serving.text_model import COUNT_UNIT, TextModel
 from recsys.storage import remove_tree
-
-NEIGHBOURS_FOR_RATINGS = 1000
-NEIGHBOURS_FOR_SIMILAR_ITEMS = 100
 
 
 @dataclass(frozen=True)
@@ -98,14 +95,13 @@ class FeatureStages:
                 self.store.write(name, interval_counts(of_sources, timeline))
 
     def neighbourhoods(self) -> None:
-        """The rater needs every neighbour it can get; similar items need only trustworthy ones."""
-        settings, index = self.config.neighbourhoods, self.store.index
-        keep = max(NEIGHBOURS_FOR_SIMILAR_ITEMS, self.config.top_n)
-        keep = settings.keep or (NEIGHBOURS_FOR_RATINGS if self.for_ratings else keep)
-        min_shared = 1 if self.for_ratings else settings.min_shared_users
+        """One table, of which the ranker, the rater and the similar items each read part."""
+        index, scratch = self.store.index, self.store.folder / "pairs"
+        n_users, n_items = len(index.users), len(index.items)
+        cuts = stored_cuts(self.config, n_items, self.for_ratings)
         pairs = self._interactions.where(IN_HISTORY)
-        shape, scratch = (len(index.users), len(index.items)), self.store.folder / "pairs"
-        self.store.write(NEIGHBOURS, top_neighbours(pairs, shape, keep, min_shared, scratch))
+        rows = top_neighbours(pairs, (n_users, n_items), cuts, scratch)
+        self.store.write_neighbours(rows, rating_cut(self.config, n_items))
         remove_tree(scratch)
 
     def _count_text(self, model: TextModel, earlier: FeatureStore | None) -> None:
