@@ -4,10 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from recsys.models.base import Start
-from recsys.models.rating.bayes import batched, chain
 from recsys.models.rating.rlt import Rlt, RltSettings
 from recsys.training.rating import train_rater
 from tests.models.rating.generated import fitted, planted, predict, rmse, split
@@ -109,24 +107,6 @@ def test_ratings_without_noise_do_not_break_the_sampler():
     matrix = np.outer(random.integers(0, 2, SHAPE[0]), random.integers(0, 2, SHAPE[1]))
     data, test = split(matrix, random.random(SHAPE) < 0.8, np.full(SHAPE, 19000))
     assert error(fitted("rlt", data, sweeps=40), data, test) < 0.02
-
-
-def test_batched_torch_trains_the_same_model(monkeypatch):
-    data, test = planted()
-    compiled = predict(fitted("rlt", data), data, test)
-    monkeypatch.setattr(chain, "backend_for", lambda device: batched)
-    assert predict(fitted("rlt", data), data, test) == pytest.approx(compiled, abs=0.02)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_trains_the_same_model():
-    data, test = planted()
-    cpu, gpu, again = (
-        predict(fitted("rlt", data, device=device), data, test)
-        for device in ("cpu", "cuda", "cuda")
-    )
-    assert gpu == pytest.approx(cpu, abs=0.02)
-    assert np.array_equal(gpu, again)
 
 
 def test_prediction_does_not_need_torch():

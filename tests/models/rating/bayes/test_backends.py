@@ -5,16 +5,21 @@ import pytest
 import torch
 
 from recsys.models.rating.bayes import batched, compiled
+from recsys.models.rating.bayes.chain import backend_for
 from recsys.models.rating.bayes.layout import Given, Layout
 
 SIZES = [1, 2, 3, 3, 4, 17, compiled.CHUNK, 2 * compiled.CHUNK + 1]
 RANK, WIDTH, OTHERS, SESSIONS = 5, 8, 30, 9
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-every_backend = pytest.mark.parametrize(
-    ("backend", "device"),
-    [(compiled, "cpu"), (batched, "cpu"), pytest.param(batched, "cuda", marks=NO_GPU)],
-    ids=["compiled", "batched", "gpu"],
-)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    return request.getfixturevalue("gpu") if request.param == "gpu" else "cpu"
+
+
+@pytest.fixture
+def backend(device):
+    return backend_for(torch.device(device))
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +50,6 @@ def tensors(arrays, device="cpu"):
     return [torch.tensor(a, device=device) for a in single]
 
 
-@every_backend
 def test_conditionals_equal_the_equation(backend, device):
     columns, given = problem()
     layout = Layout.of(*tensors(columns, device))
@@ -63,7 +67,6 @@ def test_conditionals_equal_the_equation(backend, device):
         assert deviation[row].tolist() == pytest.approx(spread, abs=1e-3)
 
 
-@every_backend
 def test_estimates_equal_the_equation(backend, device):
     (user, item, session, _), given = problem()
     users, items, context = given.noise, given.other_vectors, given.context
