@@ -1,42 +1,86 @@
-"""Time a piece of work, and sample the memory of the processes that do it."""
+"""Time a piece of work or a nightly job, and sample the memory of the processes that do it."""
 
+import json
+import subprocess
+import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import psutil
+
+from recsys.config.loading import load_config
+
+STAGES = ("ingest", "topics", "intervals", "neighbourhoods", "train", "score", "publish")
+Peaks = dict[str, float]
+"""In GB. `all` counts shared pages once; `driver`, `JVM` and `task` are single processes."""
 
 
 @dataclass
 class Usage:
-    """`peaks` are in GB: `all` counts shared pages once, and the rest are single processes."""
-
     seconds: float = 0.0
-    peaks: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    by_phase: dict[str, Peaks] = field(default_factory=lambda: defaultdict(dict))
+
+    @property
+    def peaks(self) -> Peaks:
+        return highest(*self.by_phase.values())
 
     def __str__(self) -> str:
-        peaks = ", ".join(f"{name} {size:.2f}" for name, size in sorted(self.peaks.items()))
-        return f"{self.seconds:.1f} s; peak GB: {peaks}"
+        return described(self.seconds, self.peaks)
+
+
+@dataclass(frozen=True)
+class Night:
+    """A run's folder, its run.json, and the peaks of each stage."""
+
+    folder: Path
+    record: dict[str, Any]
+    by_stage: dict[str, Peaks]
+
+    @property
+    def peaks(self) -> Peaks:
+        return highest(*self.by_stage.values())
+
+    def __str__(self) -> str:
+        seconds = self.record["seconds"]
+        lines = [
+            f"  {stage}: {described(seconds[stage], self.by_stage.get(stage, {}))}"
+            for stage in STAGES
+            if stage in seconds
+        ]
+        return "\n".join([f"{self.folder}: {self.record['sizes']}", *lines])
+
+
+def highest(*found: Peaks) -> Peaks:
+    return {role: max(each.get(role, 0) for each in found) for role in set().union(*found)}
+
+
+def described(seconds: float, peaks: Peaks) -> str:
+    sizes = ", ".join(f"{role} {size:.2f}" for role, size in sorted(peaks.items()))
+    return f"{seconds:.1f} s" + (f"; peak GB: {sizes}" if sizes else "")
 
 
 @contextmanager
 def watching(
     pid: int | None = None, phase: Callable[[], str] = str, every: float = 0.5
 ) -> Iterator[Usage]:
-    """That process, by default this one, and its descendants. `phase` labels the driver's peak."""
+    """That process, by default this one, and its descendants. `phase` names what they are at."""
     usage, done, root = Usage(), threading.Event(), psutil.Process(pid)
 
     def sample() -> None:
-        total = 0.0
+        name, total = phase(), 0.0
+        peaks = usage.by_phase[name]
         for process in [root, *root.children(recursive=True)]:
             with suppress(psutil.Error):
-                memory, role = process.memory_full_info(), _role(process, phase())
-                usage.peaks[role] = max(usage.peaks[role], memory.rss / 1e9)
+                memory, role = process.memory_full_info(), _role(process)
+                peaks[role] = max(peaks.get(role, 0), memory.rss / 1e9)
                 total += memory.pss / 1e9
-        usage.peaks["all"] = max(usage.peaks["all"], total)
+        peaks["all"] = max(peaks.get("all", 0), total)
 
     def watch() -> None:
         while not done.wait(every):
@@ -53,7 +97,47 @@ def watching(
         watcher.join()
 
 
-def _role(process: psutil.Process, phase: str) -> str:
+def watched_night(conf: Path, overrides: Sequence[str], until: str = "publish") -> Night:
+    """Run jobs/UNTIL.py in a process of its own. It skips finished stages, whose peaks are kept.
+
+    Stages that run side by side are counted under the later one.
+    """
+    runs = Path(str(load_config(conf, overrides).workspace)) / "runs"
+
+    def newest() -> tuple[Path, dict[str, Any]]:
+        file = max(runs.glob("*/run.json"))
+        return file.parent, json.loads(file.read_text())
+
+    def phase() -> str:
+        with suppress(OSError, ValueError, StopIteration):
+            folder, record = newest()
+            stage = next(stage for stage in STAGES if stage not in record["seconds"])
+            is_training = stage == "neighbourhoods" and (folder / "model").exists()
+            return f"{folder.name} {'train' if is_training else stage}"
+        return ""
+
+    script = ["-P", "-c", f"from recsys.cli import job; job({until!r})"]
+    job = subprocess.Popen(
+        [sys.executable, *script, conf, *(f"--set={each}" for each in overrides)]
+    )
+    with watching(job.pid, phase, every=0.25) as usage:
+        job.wait()
+    saved = conf.with_name("peaks.json")
+    peaks = dict(usage.by_phase)
+    for name, earlier in (json.loads(saved.read_text()) if saved.exists() else {}).items():
+        peaks[name] = highest(peaks.get(name, {}), earlier)
+    saved.write_text(json.dumps(peaks, indent=1))
+    if job.returncode:
+        raise SystemExit(job.returncode)
+    folder, record = newest()
+    if record["failure"]:
+        raise SystemExit(record["failure"])
+    return Night(
+        folder, record, {stage: peaks.get(f"{folder.name} {stage}", {}) for stage in STAGES}
+    )
+
+
+def _role(process: psutil.Process) -> str:
     if "pyspark.daemon" in process.cmdline():
         return "task"
-    return f"driver {phase}".strip() if "python" in process.exe() else "JVM"
+    return "driver" if "python" in process.exe() else "JVM"
