@@ -1,16 +1,18 @@
-"""What the target network's rows mean: interest, goals, items had, and ratings."""
+"""What the target domain's rows mean: interest, goals, items had, and ratings."""
+
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from recsys.columns import EVENT, ITEM, RATING, TIME, USER, WEIGHT
 from recsys.config.feedback import Feedback
 from recsys.config.section import unknown_name
 from recsys.data.snapshot import Verdict
 from recsys.errors import ConfigError
-from recsys.etl.by_user import map_users
 from recsys.etl.cutoff import IN_HISTORY
 
 
@@ -77,6 +79,31 @@ def daily_events(
         full = {"full_weight": F.col(WEIGHT), "full_goal": F.col("goal")}
         result = result.withColumns(full | {"verdict": F.lit(0)})
     return map_users(events.repartition(partition_by), by_day, result.schema)
+
+
+def map_users(
+    rows: DataFrame, transform: Callable[[pd.DataFrame], pd.DataFrame], schema: StructType
+) -> DataFrame:
+    """`transform` gets all rows of some users. None of a user's `rows` may be in two partitions.
+
+    Grouping by user and item hardly shrinks the rows, which makes Spark's own aggregates slow.
+    """
+    return rows.sortWithinPartitions(USER).mapInPandas(
+        lambda batches: map(transform, whole_users(batches)), schema
+    )
+
+
+def whole_users(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Holds back each batch's last user, who may go on in the next."""
+    held: list[pd.DataFrame] = []
+    for batch in batches:
+        last = batch[USER].to_numpy() == batch[USER].iloc[-1]
+        if not last.all() or (held and held[0][USER].iloc[0] != batch[USER].iloc[0]):
+            yield pd.concat([*held, batch[~last]], ignore_index=True)
+            held = []
+        held.append(batch[last])
+    if held:
+        yield pd.concat(held, ignore_index=True)
 
 
 def _judged(days: pd.DataFrame, rating: np.ndarray, lowest: float) -> pd.DataFrame:

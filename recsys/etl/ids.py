@@ -1,4 +1,4 @@
-"""Number the users, items and networks that a run can see."""
+"""Number the users, items and domains that a run can see."""
 
 from datetime import date
 from math import inf
@@ -32,7 +32,7 @@ from recsys.storage import Place, spark_url
 MAX_ROWS_PER_USER = 5_000_000
 MOST_TWINS_BY_CHANCE = 0.1
 LISTED = -1
-"""In place of a network's number: the user has a row in inputs.users."""
+"""In place of a domain's number: the user has a row in inputs.users."""
 
 
 def build_index(visible: Visible, config: Config, as_of: date, hides_users: bool = False) -> Index:

@@ -33,10 +33,11 @@ from recsys.data.state import (
     TERM_COUNTS,
     TOPIC_COUNTS,
     RowsT,
-    by_user,
+    join_parts,
+    rows_of,
 )
 from recsys.datasets import dataset_batches, open_dataset, read_dataset, write_dataset
-from recsys.etl import reuse, topics
+from recsys.etl import topics
 from recsys.etl.intervals import COUNT_KEYS
 from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES
 from recsys.models.rating.base import RatingData
@@ -52,7 +53,7 @@ NEIGHBOURS = "neighbours"
 RATING_CUT_FILE = "rating-cut.json"
 DAILY_COUNTS = "daily_counts"
 DAY_DIGESTS = "day_digests"
-_DAILY_SCHEMAS = {DAILY_COUNTS: topics.DAILY_COUNTS, DAY_DIGESTS: reuse.DIGESTS}
+_DAILY_SCHEMAS = {DAILY_COUNTS: topics.DAILY_COUNTS, DAY_DIGESTS: topics.DIGESTS}
 _TYPES = {
     **COLUMN_TYPES,
     ITEM_TEXT: {ITEM: "i4", "is_topic": "?", "feature": "i4", "count": "f4"},
@@ -148,18 +149,20 @@ class FeatureStore:
         return Neighbours.from_batches(len(self.index.items), rows, cut)
 
     def _catalogue(self) -> Catalogue:
-        items, text = self.index.items, self._read(ITEM_TEXT)
-
-        def matrix(kept: np.ndarray, width: int) -> sparse.csr_array:
-            cells = (text[ITEM][kept], text["feature"][kept])
-            return sparse.csr_array((text["count"][kept], cells), (len(items), width))
-
+        items, model = self.index.items, self.text_model
+        topics, words = np.zeros((len(items), model.n_topics), np.float32), []
+        for batch in dataset_batches(self.dataset(ITEM_TEXT), list(_TYPES[ITEM_TEXT])):
+            is_topic = batch["is_topic"]
+            topics[batch[ITEM][is_topic], batch["feature"][is_topic]] = batch["count"][is_topic]
+            words.append({name: column[~is_topic] for name, column in batch.items()})
+        terms = join_parts(words, _TYPES[ITEM_TEXT])
+        cells = (terms["count"], (terms[ITEM], terms["feature"]))
         return Catalogue(
             available_from=items[AVAILABLE_FROM].to_numpy(),
             available_until=items[AVAILABLE_UNTIL].to_numpy(),
             launch=items["launch"].to_numpy(),
-            topics=matrix(text["is_topic"], self.text_model.n_topics).toarray(),
-            terms=matrix(~text["is_topic"], len(self.text_model.terms)),
+            topics=topics,
+            terms=sparse.csr_array(cells, (len(items), len(model.terms))),
         )
 
     def _events(self, group: ProcessGroup) -> Events:
@@ -171,14 +174,20 @@ class FeatureStore:
                 is_rated = "verdict" in pq.read_schema(file).names
         columns = read_dataset(folder, _RATED_EVENTS if is_rated else types, self._buckets(group))
         if is_rated and (columns["verdict"] != Verdict.SETTLED).any():
-            return by_user(RatedEvents, columns)
-        return by_user(Events, {name: columns[name] for name in types})
+            return _by_user(RatedEvents, columns)
+        columns = {name: columns[name] for name in types}
+        return _by_user(Events, columns)
 
     def _buckets(self, group: ProcessGroup) -> range:
         return range(group.rank, self.index.n_buckets, group.size)
 
     def _user_rows(self, kind: type[RowsT], name: str, group: ProcessGroup) -> RowsT:
-        return by_user(kind, self._read(name, self._buckets(group)))
+        return _by_user(kind, read_dataset(self.dataset(name), _TYPES[name], self._buckets(group)))
 
-    def _read(self, name: str, buckets: range | None = None) -> dict[str, np.ndarray]:
-        return read_dataset(self.dataset(name), _TYPES[name], buckets)
+
+def _by_user(kind: type[RowsT], columns: dict[str, np.ndarray]) -> RowsT:
+    """Sorts in place, a column at a time, so that the rows are never in memory twice."""
+    order = np.argsort(columns[USER], kind="stable")
+    for column in columns.values():
+        column[:] = column[order]
+    return rows_of(kind, columns)

@@ -1,4 +1,8 @@
-"""Fit topics on a bounded sample, then count topics and terms over all text on the executors."""
+"""Fit topics on a bounded sample, then count topics and terms over all text on the executors.
+
+Between refits only new text is inferred. A user's day in one domain is known by a hash of its
+content, so a late, corrected or deleted post makes that day new.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -19,12 +23,14 @@ MAX_SAMPLED_CHARACTERS = 2000
 MIN_ITEM_USERS = 2
 """For another catalogue's items. Unlike words they are public, and never shown."""
 DAILY_COUNTS = "user int, network int, day int, is_topic boolean, feature int, units bigint"
+DAY = [USER, "network", "day"]
+DIGESTS = "user int, network int, day int, digest decimal(38,0)"
 
 
 def documents(posts: DataFrame, items: DataFrame) -> DataFrame:
     """(user, network, day, text, item) from numbered posts and items.
 
-    An item's text is a post on the target network, with the item as its only author.
+    An item's text is a post in the target domain, with the item as its only author.
     """
     item_texts = items.where(F.col(TEXT).isNotNull()).select(
         F.col(ITEM).alias(USER),
@@ -72,6 +78,25 @@ def daily_counts(documents: DataFrame, model: TextModel) -> DataFrame:
     # Keeping a user's day together shrinks the output, and spreads one big file over all cores.
     spread = documents.repartition(context.defaultParallelism * 2, USER)
     return spread.sortWithinPartitions(USER, "day").mapInArrow(count, DAILY_COUNTS)
+
+
+def day_digests(documents: DataFrame) -> DataFrame:
+    content = F.xxhash64(TEXT, ITEM).cast("decimal(38,0)")
+    return documents.groupBy(DAY).agg(F.sum(content).alias("digest"))
+
+
+def split_by_novelty(
+    documents: DataFrame, digests: DataFrame, earlier_digests: DataFrame, earlier_counts: DataFrame
+) -> tuple[DataFrame, DataFrame]:
+    """The documents of new days, and the daily counts of all others under today's numbers."""
+    content = ["network", "day", "digest"]
+    # Equal content has equal counts, so it does not matter whose they were.
+    known = earlier_digests.groupBy(content).agg(F.min(USER).alias("earlier"))
+    new_days = digests.join(known, content, "anti")
+    same_days = digests.join(known, content, "inner").drop("digest")
+    counts = earlier_counts.withColumnRenamed(USER, "earlier")
+    kept = counts.join(same_days, ["earlier", "network", "day"], "inner")
+    return documents.join(new_days, DAY, "semi"), kept.select(earlier_counts.columns)
 
 
 def without_rare_terms(model: TextModel, counts: DataFrame) -> TextModel:

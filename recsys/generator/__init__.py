@@ -1,4 +1,4 @@
-"""Generated two-network data, at any size, for the demo, tests and scale benchmarks.
+"""Generated two-domain data, at any size, for the demo, tests and scale benchmarks.
 
 Users' interests drift, items appear and fade, activity follows a power law, and ratings mix taste
 with item quality. The same settings give the same files.

@@ -4,7 +4,7 @@ workspace: workspace # relative paths start at this file's folder
 interval: 14d # the step of short-term preferences, validation and backtests
 top_n: 10
 inputs:
-  interactions: # the target network, whose items are recommended
+  interactions: # the target domain, whose items are recommended
     path: generated/interactions
     columns: { user: user, item: item, time: time, rating: rating }
   items:

@@ -11,7 +11,7 @@ from recsys.columns import ITEM, USER
 from recsys.config.job import Config
 from recsys.data.snapshot import TARGET
 from recsys.data.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
-from recsys.etl import feedback, ids, reuse, topics
+from recsys.etl import feedback, ids, topics
 from recsys.etl.cutoff import IN_HISTORY, Visible, visible_at
 from recsys.etl.intervals import interval_counts
 from recsys.etl.neighbourhoods import rating_cut, stored_cuts, top_neighbours
@@ -106,9 +106,9 @@ class FeatureStages:
 
     def _count_text(self, model: TextModel, earlier: FeatureStore | None) -> None:
         spark, store, documents = self.inputs.interactions.sparkSession, self.store, self.documents
-        store.write_daily(DAY_DIGESTS, reuse.day_digests(documents))
+        store.write_daily(DAY_DIGESTS, topics.day_digests(documents))
         if earlier:
-            documents, kept = reuse.split_by_novelty(
+            documents, kept = topics.split_by_novelty(
                 documents,
                 store.daily(spark, DAY_DIGESTS),
                 earlier.daily(spark, DAY_DIGESTS),

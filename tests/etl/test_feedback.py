@@ -1,7 +1,10 @@
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from recsys.config.feedback import Feedback
 from recsys.errors import ConfigError
@@ -104,3 +107,13 @@ def test_many_users_against_a_literal_reading(spark, small_batches):
     assert {row[:2]: row[2:] for row in feedback.latest_ratings(interactions).collect()} == latest
     found = feedback.daily_events(interactions, Feedback(), 3.0).collect()
     assert sorted(row[:6] for row in found) == sorted(expected)
+
+
+@given(st.lists(st.integers(0, 5)), st.integers(1, 6))
+def test_every_row_comes_once_and_no_user_is_split(users, size):
+    rows = pd.DataFrame({"user": sorted(users), "row": range(len(users))})
+    parts = list(feedback.whole_users(rows[at : at + size] for at in range(0, len(rows), size)))
+    assert [row for part in parts for row in part["row"]] == list(rows["row"])
+    assert sum(part["user"].nunique() for part in parts) == len(set(users))
+    longest = max(map(users.count, users), default=0)
+    assert all(0 < len(part) < longest + size for part in parts)

@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from recsys.data.neighbours import RANKING_CUT, jaccard_rows
+from recsys.data.snapshot import TARGET
 from recsys.etl.store import FeatureStore
+from recsys.serving.text_model import COUNT_UNIT
 from recsys.text import words
 from tests.shop import AS_OF
 
@@ -44,3 +47,18 @@ def test_rows_come_sorted_as_the_models_expect(store):
     ]:
         index = pd.DataFrame(vars(rows)).set_index(keys).index
         assert index.is_monotonic_increasing and index.is_unique
+
+
+def test_the_catalogue_has_each_titles_words_and_topics(store):
+    catalogue, titles = store.snapshot().catalogue, store.index.items["title"].to_pylist()
+    topics, terms = store.text_model.encode(TARGET, titles, [None] * len(titles))
+    assert catalogue.topics.any()
+    assert catalogue.topics == pytest.approx(topics.toarray() * COUNT_UNIT)
+    assert catalogue.terms.toarray() == pytest.approx(terms.toarray() * COUNT_UNIT)
+
+
+def test_the_ranker_and_the_rater_each_read_their_own_neighbours(store):
+    users, n_items = store.snapshot().users, len(store.index.items)
+    pairs = users.matrix(n_items, np.ones(len(users.events)))
+    for found, cut in [(store.neighbours(), RANKING_CUT), (store.rating_data().neighbours, [1000])]:
+        np.testing.assert_equal(vars(found), vars(jaccard_rows(pairs, np.arange(n_items), *cut)))

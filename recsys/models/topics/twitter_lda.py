@@ -1,7 +1,7 @@
-"""Twitter-LDA (Zhao et al. 2011), with a background and a coin for each network.
+"""Twitter-LDA (Zhao et al. 2011), with a background and a coin for each domain.
 
 An author has a mix of topics and a post has one topic. Each word comes from that topic or, by a
-coin, from the network's background. With one background for all, a network's own phrasing ends up
+coin, from the domain's background. With one background for all, a domain's own phrasing ends up
 as a topic that swallows most of its posts.
 """
 
@@ -20,7 +20,7 @@ COIN_PRIOR = 20.0
 
 @dataclass(frozen=True)
 class TopicModel:
-    """topic_words (words, topics), background (networks, words), topical_share (networks,)."""
+    """topic_words (words, topics), background (domains, words), topical_share (domains,)."""
 
     topic_words: np.ndarray
     background: np.ndarray
@@ -132,7 +132,7 @@ def _sweep(
     prior_total = n_words * WORD_PRIOR
     topic_sizes, odds = word_topics.sum(axis=0).astype(np.float64), np.empty(n_topics)
     for post in range(len(topic)):
-        first, end, k, net = starts[post], starts[post + 1], topic[post], domain[post]
+        first, end, k, own = starts[post], starts[post + 1], topic[post], domain[post]
         author_counts = author_topics[author[post]]
         author_counts[k] -= 1
         for at in range(first, end):
@@ -155,16 +155,16 @@ def _sweep(
             word, was = words[at], int(topical[at])
             word_topics[word, k] -= was
             topic_sizes[k] -= was
-            background[net, word] -= 1 - was
-            coins[net, was] -= 1
+            background[own, word] -= 1 - was
+            coins[own, was] -= 1
             # Each side is multiplied by the other's divisor.
-            from_topic = (word_topics[word, k] + WORD_PRIOR) * (coins[net, 1] + COIN_PRIOR)
-            from_background = (background[net, word] + WORD_PRIOR) * (coins[net, 0] + COIN_PRIOR)
-            from_topic *= coins[net, 0] + prior_total
+            from_topic = (word_topics[word, k] + WORD_PRIOR) * (coins[own, 1] + COIN_PRIOR)
+            from_background = (background[own, word] + WORD_PRIOR) * (coins[own, 0] + COIN_PRIOR)
+            from_topic *= coins[own, 0] + prior_total
             from_background *= topic_sizes[k] + prior_total
             now = int(word_draws[at] * (from_topic + from_background) < from_topic)
             topical[at] = now
             word_topics[word, k] += now
             topic_sizes[k] += now
-            background[net, word] += 1 - now
-            coins[net, now] += 1
+            background[own, word] += 1 - now
+            coins[own, now] += 1
