@@ -15,14 +15,14 @@ from watching import watching
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
-from recsys.models.base import Range, SettingsT
-from recsys.models.ranking.base import Ranker
+from recsys.models.base import Range, SettingsT, Start
+from recsys.models.ranking.dense import DenseRanker
 
 HERE = Path(__file__).parent
 SAMPLE_SECONDS = 0.05
 
 
-class FittedApart(Ranker[SettingsT]):
+class FittedApart(DenseRanker[SettingsT]):
     def fit_by(self, command: list[Path], data: Snapshot, arguments: dict[str, Any]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             matrix, result = Path(folder, "matrix.npz"), Path(folder, "result.npz")
@@ -38,7 +38,11 @@ class FittedApart(Ranker[SettingsT]):
                 self.cpu_seconds = float(fitted["cpu_seconds"])
         self.peak_megabytes = 1000 * max(usage.peaks.values())
 
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+    @property
+    def n_items(self) -> int:
+        return len(self.item_factors)
+
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         return self.user_factors[users.index] @ self.item_factors.T
 
 
@@ -62,7 +66,9 @@ class ImplicitALS(FittedApart[ImplicitALSSettings]):
     python: ClassVar[Path]
     """The interpreter of the environment that has implicit; set it before fitting."""
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         arguments = {
             "factors": self.settings.dimensions,
             "iterations": self.settings.sweeps,

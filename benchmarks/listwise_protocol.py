@@ -10,6 +10,7 @@ from recsys.data.snapshot import Catalogue, Counts, Events, Snapshot, Timeline, 
 from recsys.metrics import accuracy
 from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.lists import ListMaker
+from recsys.models.ranking.validation import AreaUnderCurve
 
 HELD_SHARE = 0.1
 
@@ -45,16 +46,18 @@ def split(data: Snapshot, random: np.random.Generator) -> Holdout:
 def measure(ranker: Ranker, holdout: Holdout) -> np.ndarray:
     """(users, 2): AUC and NDCG@10, over all items that the user had not had."""
     maker, values = ListMaker.at(holdout.past, ranker), []
+    auc = AreaUnderCurve(maker, seed=0, exact=True)
     for block in maker.blocks(len(holdout.rows)):
-        users = holdout.past.users.select(holdout.rows[block])
-        scored, truth = maker.score(users, maker.allowed(users)), holdout.truth[block].toarray()
-        ndcg = accuracy.ndcg(accuracy.hits_in(maker.top(scored, 10), truth), truth.sum(axis=1))
-        values.append(np.column_stack([accuracy.auc(scored.scores, truth), ndcg]))
+        users, truth = holdout.past.users.select(holdout.rows[block]), holdout.truth[block]
+        allowed = maker.allowed(users)
+        hits = accuracy.hits_in(maker.recommend(users, 10, allowed).items, truth)
+        ndcg = accuracy.ndcg(hits, truth.sum(axis=1))
+        values.append(np.column_stack([auc(users, allowed, truth), ndcg]))
     return np.concatenate(values)
 
 
 def training_auc(ranker: Ranker, data: Snapshot) -> float:
     """The training items against all others."""
     chosen = data.users.matrix(data.n_items).toarray() > 0
-    scores = ranker.score(data.users, np.ones_like(chosen))
+    scores = ranker.score(data.users, np.broadcast_to(np.arange(data.n_items), chosen.shape))
     return float(accuracy.auc(scores, chosen).mean())

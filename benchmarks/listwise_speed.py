@@ -10,13 +10,15 @@ from listwise_protocol import measure, read_interactions, split
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot
-from recsys.models.base import NoSettings
+from recsys.models.base import NoSettings, Start
 
 TUNED_ALS = ImplicitALSSettings(regularization=60, alpha=4.2)  # as listwise.py finds
 
 
 class DefaultListwiseMF(FittedApart[NoSettings]):
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         self.fit_by([Path(sys.executable), HERE / "listwise_ours.py"], data, {})
 
 

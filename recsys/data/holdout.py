@@ -1,10 +1,13 @@
 """Split the newest part off a snapshot, to validate on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from recsys.data.filters import ItemFilter, had_pairs
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Events, Snapshot
 
 MIN_USERS = 100
@@ -26,39 +29,42 @@ class Holdout:
     truth: sparse.csr_array
     hidden: Events | None = None
 
-    def allowed(self, block: np.ndarray) -> np.ndarray:
-        """(block, items) for those places in `rows`: available, and not had even in hiding."""
-        available = self.past.catalogue.available(self.past.timeline.as_of)
-        allowed = np.tile(available, (len(block), 1))
-        for events in (self.past.users.events, self.hidden):
-            if events is not None:
-                own = events.of_users(self.rows[block])
-                allowed[own.user[own.had], own.item[own.had]] = False
-        return allowed
+    @cached_property
+    def available(self) -> np.ndarray:
+        return self.past.catalogue.available(self.past.timeline.as_of)
+
+    def allowed(self, block: np.ndarray) -> ItemFilter:
+        """For those places in `rows`: available, and not had even in hiding."""
+        rows, shape = self.rows[block], (len(block), self.past.n_items)
+        had = had_pairs(self.past.users.events.of_users(rows), shape)
+        if self.hidden is not None:
+            had = had + had_pairs(self.hidden.of_users(rows), shape)
+        return ItemFilter(self.available, had)
 
 
-def hold_out(data: Snapshot, seed: int) -> Holdout | None:
+def hold_out(data: Snapshot, seed: int, group: ProcessGroup = SINGLE_PROCESS) -> Holdout | None:
     """The last interval, widened on sparse data; a random share without time. None if too small."""
-    group = data.group
     random = group.own_random(np.random.default_rng(seed))
-    holdout = _last_intervals(data) if data.timeline.timed else _random_pairs(data, random)
+    holdout = (
+        _last_intervals(data, group) if data.timeline.timed else _random_pairs(data, random, group)
+    )
     if holdout is None or not group.count(len(holdout.rows)):
         return None
     sample = np.sort(random.permutation(len(holdout.rows))[: group.share_of(MAX_USERS)])
     return Holdout(holdout.past, holdout.rows[sample], holdout.truth[sample])
 
 
-def with_new_users(holdout: Holdout, seed: int) -> Holdout:
+def with_new_users(holdout: Holdout, seed: int, group: ProcessGroup = SINGLE_PROCESS) -> Holdout:
     """Some of its users who have a source side lose their target side, in all that is fitted.
 
     Hiding it only when they are scored would leave them among their own items' adopters.
     """
     past, rows = holdout.past, holdout.rows
-    random = past.group.own_random(np.random.default_rng(seed + 1))
+    random = group.own_random(np.random.default_rng(seed + 1))
     on_both_sides = rows[(past.users.has_history & past.users.has_source)[rows]]
     chosen = random.permutation(on_both_sides)[: int(NEW_SHARE * len(on_both_sides))]
     hidden = np.isin(past.users.events.user, chosen)
-    return Holdout(past.hiding(hidden), rows, holdout.truth, past.users.events.where(hidden))
+    return Holdout(past.hiding(hidden, group), rows, holdout.truth, past.users.events.where(hidden))
 
 
 def choices_after(data: Snapshot, past: Snapshot, later: np.ndarray) -> sparse.csr_array:
@@ -83,9 +89,8 @@ def next_choices(data: Snapshot, past: Snapshot, later: np.ndarray) -> Holdout:
     return Holdout(past, rows, truth[rows])
 
 
-def _last_intervals(data: Snapshot) -> Holdout | None:
+def _last_intervals(data: Snapshot, group: ProcessGroup) -> Holdout | None:
     time, holdout, width = data.users.events.time, None, 1
-    group = data.group
     wanted, n_events = min(MIN_USERS, group.count(data.n_users) // 4), group.count(len(time))
     while width < data.timeline.n_intervals:
         later = time >= data.timeline.cutoffs[width]
@@ -102,6 +107,6 @@ def _last_intervals(data: Snapshot) -> Holdout | None:
     return holdout
 
 
-def _random_pairs(data: Snapshot, random: np.random.Generator) -> Holdout:
+def _random_pairs(data: Snapshot, random: np.random.Generator, group: ProcessGroup) -> Holdout:
     later = random.random(len(data.users.events)) < UNTIMED_SHARE
-    return next_choices(data, data.hiding(later), later)
+    return next_choices(data, data.hiding(later, group), later)

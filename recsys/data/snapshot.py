@@ -1,9 +1,10 @@
 """What is known about users and items at one cut-off, as flat arrays.
 
 Time is counted in days since 1970-01-01 on the local calendar, with the time of day as the
-fraction. Network 0 is the target; sources are numbered from 1.
+fraction. Domain 0 is the target; sources are numbered from 1.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import cached_property
@@ -12,6 +13,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from recsys.data.neighbours import Neighbours
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 
 TARGET = 0
@@ -142,7 +144,7 @@ class Ratings(UserRows):
 
 @dataclass(frozen=True)
 class Counts(UserRows):
-    """Source activity: one row per user, network, interval and feature, sorted in that order.
+    """Source activity: one row per user, domain, interval and feature, sorted in that order.
 
     `count` is float32 and the other columns are integers.
     """
@@ -248,15 +250,16 @@ class Catalogue:
 class Snapshot:
     """A ranker's training data. Every row is dated before `as_of`.
 
-    There may be no sources, no topics and no terms. `users.index` is 0, 1, ..., unless the other
-    workers of `group` hold some of the users.
+    There may be no sources, no topics and no terms. `users.index` is 0, 1, ..., unless other
+    workers hold some of the users. `neighbours` reads the Jaccard table of exactly these events, so
+    a snapshot that hides any of them has none.
     """
 
     timeline: Timeline
     catalogue: Catalogue
     users: Users
     n_sources: int = 0
-    group: ProcessGroup = SINGLE_PROCESS
+    neighbours: Callable[[], Neighbours] | None = None
 
     @property
     def n_users(self) -> int:
@@ -288,21 +291,23 @@ class Snapshot:
                 users.terms.earlier(intervals),
             ),
             self.n_sources,
-            self.group,
         )
 
     def with_events(self, keep: np.ndarray) -> "Snapshot":
-        return replace(self, users=replace(self.users, events=self.users.events.where(keep)))
+        users = replace(self.users, events=self.users.events.where(keep))
+        return replace(self, users=users, neighbours=None)
 
-    def hiding(self, hidden: np.ndarray) -> "Snapshot":
+    def hiding(self, hidden: np.ndarray, group: ProcessGroup = SINGLE_PROCESS) -> "Snapshot":
         """As if those events had not happened, so they do not launch an item that has no date."""
         events, catalogue = self.users.events.where(~hidden), self.catalogue
         first = np.full(self.n_items, np.inf)
         np.minimum.at(first, events.item, np.floor(events.time))
         is_dated = np.isfinite(catalogue.available_from)
-        launch = np.where(is_dated, catalogue.launch, self.group.min(first))
+        launch = np.where(is_dated, catalogue.launch, group.min(first))
         users = replace(self.users, events=events)
-        return replace(self, catalogue=replace(catalogue, launch=launch), users=users)
+        return replace(
+            self, catalogue=replace(catalogue, launch=launch), users=users, neighbours=None
+        )
 
 
 def _without_rows(matrix: sparse.csr_array, emptied: np.ndarray) -> sparse.csr_array:

@@ -126,9 +126,7 @@ class FeatureStore:
 
         counts = (self._user_rows(Counts, name, group) for name in (TOPIC_COUNTS, TERM_COUNTS))
         users = Users(own, renumbered(self._events(group)), *map(renumbered, counts))
-        return Snapshot(
-            self.index.timeline, self._catalogue(), users, len(self.index.sources), group
-        )
+        return Snapshot(self.index.timeline, self._catalogue(), users, len(self.index.sources))
 
     def rating_data(self, group: ProcessGroup = SINGLE_PROCESS) -> RatingData:
         """With the ratings of this worker's share of the users."""
@@ -139,7 +137,6 @@ class FeatureStore:
             self._user_rows(Ratings, RATINGS, group),
             self.neighbours(cut),
             self.index.timeline.timed,
-            group,
         )
 
     def neighbours(self, cut: Cut = RANKING_CUT) -> Neighbours:

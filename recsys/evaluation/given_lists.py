@@ -1,4 +1,4 @@
-"""The lists of a system that the group already runs, read from a file."""
+"""The lists of a system that is already running, read from a file."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,12 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.columns import AS_OF, ITEM, RANK, SCORE, USER
+from recsys.data.filters import ItemFilter
+from recsys.data.holdout import Holdout
 from recsys.data.index import Index
+from recsys.data.snapshot import Snapshot, Users, rows_of_users
 from recsys.errors import InputError
 from recsys.ingest import read_pairs
 from recsys.ingest.names import matches
 from recsys.ingest.times import TimeParser
 from recsys.ingest.values import AmbiguousError, Parsed, parse_numbers
+from recsys.models.base import NoSettings, Start
+from recsys.models.ranking.base import Ranker, TopK
 
 
 @dataclass(frozen=True)
@@ -60,12 +65,38 @@ class GivenLists:
         return known
 
 
-def scores_from(lists: pd.DataFrame, users: np.ndarray, n_items: int) -> np.ndarray:
-    """(users, items) that order each list as given, and are -inf off it. `users` is sorted."""
-    rows = lists[lists[USER].isin(users)]
-    scores = np.full((len(users), n_items), -np.inf, np.float32)
-    scores[np.searchsorted(users, rows[USER]), rows[ITEM]] = -rows.groupby(USER).cumcount()
-    return scores
+class GivenRanker(Ranker[NoSettings]):
+    """Gives each user what is allowed of their list, so its lists can be short."""
+
+    serves_new_users = True
+
+    def __init__(self, lists: pd.DataFrame) -> None:
+        """`lists` comes from `GivenLists.numbered`."""
+        super().__init__()
+        rows = lists.sort_values(USER, kind="stable")
+        self._user, self._item = rows[USER].to_numpy(), rows[ITEM].to_numpy()
+        self._score = -rows.groupby(USER).cumcount().to_numpy()
+
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
+        """There is nothing to learn."""
+
+    def recommend(self, users: Users, k: int, allowed: ItemFilter) -> TopK:
+        given, user = rows_of_users(self._user, users.index)
+        kept = allowed.allows(user, self._item[given])
+        given, user = given[kept], user[kept]
+        place = np.arange(len(user)) - np.searchsorted(user, user)
+        top, given, cells = (
+            TopK.empty(len(users), k),
+            given[place < k],
+            (user[place < k], place[place < k]),
+        )
+        top.items[cells], top.scores[cells] = self._item[given], self._score[given]
+        return top
+
+    def score(self, users: Users, items: np.ndarray) -> np.ndarray:
+        raise NotImplementedError("Given lists say nothing about the items that they leave out.")
 
 
 def _numbers(cells: pa.Array) -> Parsed:

@@ -1,20 +1,18 @@
 """Fit one model on one fold and measure it: a row per tested list, or per tested rating."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from recsys.columns import ITEM, RATING, USER
-from recsys.data.snapshot import Users
+from recsys.data.filters import had_pairs, pairs_matrix
 from recsys.evaluation.folds import Fold
-from recsys.evaluation.given_lists import GivenLists, scores_from
+from recsys.evaluation.given_lists import GivenLists, GivenRanker
 from recsys.metrics import accuracy, variety
 from recsys.models.ranking.base import Ranker
-from recsys.models.ranking.lists import ListMaker, ScoredBlock
-from recsys.models.ranking.popularity import Fallback
+from recsys.models.ranking.lists import ListMaker
+from recsys.models.ranking.popularity import fallback_scores
+from recsys.models.ranking.validation import AreaUnderCurve
 from recsys.models.rating.base import Pairs, Rater
 from recsys.serving.rules import ListRules
 from recsys.training.ranking import train_ranker
@@ -22,25 +20,17 @@ from recsys.training.rating import train_rater
 
 COHORT = "cohort"
 EXISTING, NEW = "existing", "new"
-Scorer = Callable[[Users, np.ndarray], ScoredBlock]
 
 
 def measure_ranker(ranker: Ranker, fold: Fold) -> pd.DataFrame:
     """Without rows for new users if the ranker cannot serve them."""
     train_ranker(ranker, fold.snapshot, validate=False)
-    maker = _list_maker(ranker, fold)
-    return _measure_lists(maker, maker.score, fold, ranker.serves_new_users)
+    return _measure_lists(ranker, fold, with_auc=True)
 
 
 def measure_given_lists(lists: GivenLists, fold: Fold) -> pd.DataFrame:
     """A user who is not in the file has an empty list. AUC needs scores for all items."""
-    maker, given = _list_maker(Fallback(), fold), lists.numbered(fold.store.index)
-
-    def score(users: Users, allowed: np.ndarray) -> ScoredBlock:
-        scores = scores_from(given, users.index, fold.snapshot.n_items)
-        return ScoredBlock(users, np.where(allowed, scores, -np.inf), maker.ranker.basis(users))
-
-    return _measure_lists(maker, score, fold, True).drop(columns="auc", errors="ignore")
+    return _measure_lists(GivenRanker(lists.numbered(fold.store.index)), fold, with_auc=False)
 
 
 def measure_rater(rater: Rater, fold: Fold) -> pd.DataFrame:
@@ -53,37 +43,41 @@ def measure_rater(rater: Rater, fold: Fold) -> pd.DataFrame:
     return pd.DataFrame({USER: test["id"], COHORT: cohort, "rmse": errors**2, "mae": abs(errors)})
 
 
-def _list_maker(ranker: Ranker, fold: Fold) -> ListMaker:
-    return replace(ListMaker.at(fold.snapshot, ranker), available=fold.candidates)
-
-
-def _measure_lists(maker: ListMaker, score: Scorer, fold: Fold, with_new: bool) -> pd.DataFrame:
+def _measure_lists(ranker: Ranker, fold: Fold, with_auc: bool) -> pd.DataFrame:
     data, top_n = fold.snapshot, fold.config.top_n
+    maker = ListMaker(ranker, fold.candidates, fallback_scores(data))
+    auc = AreaUnderCurve(maker, fold.config.seed)
     truth, had_unseen = _truth(fold, maker.available)
     is_existing = np.bincount(data.users.events.user, minlength=data.n_users) > 0
     tested = np.flatnonzero(np.diff(truth.indptr))
     sample = np.random.default_rng(fold.config.seed).permutation(tested)
     tested = np.sort(sample[: fold.config.evaluation.max_users])
-    tested, rules = tested[is_existing[tested] | with_new], ListRules(fold.store.index)
+    tested, rules = (
+        tested[is_existing[tested] | ranker.serves_new_users],
+        ListRules(fold.store.index),
+    )
     ever = data.users.matrix(data.n_items, np.ones(len(data.users.events)))
     # An item that nobody had counts as had by one user, or its novelty would be infinite.
     shares = np.bincount(ever.indices, minlength=data.n_items).clip(1) / is_existing.sum()
     parts = []
     for block in maker.blocks(len(tested)):
-        eligible = rules.eligible(tested[block])
-        chosen = truth[tested[block]].toarray() & eligible
-        hittable = chosen.any(axis=1)
-        rows, chosen, eligible = tested[block][hittable], chosen[hittable], eligible[hittable]
+        rows = tested[block]
         users = data.users.select(rows)
-        scored = score(users, maker.allowed(users) & eligible & ~had_unseen[rows].toarray())
-        top = rules.top(maker, scored, top_n)
+        allowed = rules.narrowed(maker.allowed(users).without(had_unseen[rows]), rows)
+        user, item = truth[rows].nonzero()
+        eligible = allowed.allows(user, item)
+        hittable = np.unique(user[eligible])
+        chosen = pairs_matrix(user[eligible], item[eligible], allowed.excluded.shape)[hittable]
+        rows, allowed = rows[hittable], allowed.select(hittable)
+        users = ranker.encode(users.select(hittable))
+        top = rules.top(maker.recommend, users, top_n, allowed).items
         hits, n_chosen = accuracy.hits_in(top, chosen), chosen.sum(axis=1)
         measures = {
             "hr": accuracy.hit_rate(hits),
             "ndcg": accuracy.ndcg(hits, n_chosen),
             "recall": accuracy.recall(hits, n_chosen),
             "mrr": accuracy.reciprocal_rank(hits),
-            "auc": accuracy.auc(scored.scores, chosen),
+            **({"auc": auc(users, allowed, chosen)} if with_auc else {}),
             "novelty": variety.novelty(top, shares),
             "diversity": variety.diversity(top, data.catalogue.topics),
         }
@@ -103,12 +97,12 @@ def _measure_lists(maker: ListMaker, score: Scorer, fold: Fold, with_new: bool) 
 def _truth(fold: Fold, available: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
     """What each user chose and could have been given, and what they had in hidden rows."""
     data, rows = fold.snapshot, fold.choices
+    shape = (data.n_users, data.n_items)
 
     def matrix(kept: pd.DataFrame) -> sparse.csr_array:
-        cells = (kept[USER].to_numpy(), kept[ITEM].to_numpy())
-        return sparse.csr_array((np.ones(len(kept), bool), cells), (data.n_users, data.n_items))
+        return pairs_matrix(kept[USER].to_numpy(), kept[ITEM].to_numpy(), shape)
 
     had_unseen = matrix(rows[~rows["chosen"]])
-    had = had_unseen + (data.users.matrix(data.n_items, data.users.events.had) > 0)
+    had = had_unseen + had_pairs(data.users.events, shape)
     chosen = matrix(rows[rows["chosen"] & available[rows[ITEM].to_numpy()]])
     return sparse.csr_array(chosen > had), had_unseen

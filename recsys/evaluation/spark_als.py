@@ -1,4 +1,4 @@
-"""Spark MLlib's implicit ALS as a baseline: what most groups run today."""
+"""Spark MLlib's implicit ALS as a baseline: what most sites run today."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
-from recsys.models.base import Range, require_positive
-from recsys.models.ranking.base import Ranker
+from recsys.models.base import Range, Start, require_positive
+from recsys.models.ranking.dense import DenseRanker
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class SparkALSSettings:
         require_positive(self, "dimensions", "regularization", "alpha", "iterations")
 
 
-class SparkALS(Ranker[SparkALSSettings]):
+class SparkALS(DenseRanker[SparkALSSettings]):
     settings_type = SparkALSSettings
     search_space = {
         "dimensions": (8, 16, 32, 64),
@@ -32,7 +32,9 @@ class SparkALS(Ranker[SparkALSSettings]):
         "alpha": Range(0.3, 30.0),
     }
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         spark, pairs = SparkSession.active(), data.users.matrix(data.n_items).tocoo()
         rows = pa.table({"user": pairs.row, "item": pairs.col, "rating": pairs.data})
         blocks = spark.sparkContext.defaultParallelism
@@ -50,7 +52,11 @@ class SparkALS(Ranker[SparkALSSettings]):
         self.user_factors = self._dense(model.userFactors, data.n_users)
         self.item_factors = self._dense(model.itemFactors, data.n_items)
 
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+    @property
+    def n_items(self) -> int:
+        return len(self.item_factors)
+
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         return self.user_factors[users.index] @ self.item_factors.T
 
     def _dense(self, factors: DataFrame, size: int) -> np.ndarray:

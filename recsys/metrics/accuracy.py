@@ -1,11 +1,14 @@
 """How well lists and scores agree with what users chose. Every user has something to hit."""
 
 import numpy as np
+from scipy import sparse
 
 
-def hits_in(lists: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def hits_in(lists: np.ndarray, truth: sparse.csr_array) -> np.ndarray:
     """(users, n) bool, from `lists` (users, n) padded with -1 and `truth` (users, items) bool."""
-    return np.take_along_axis(truth, np.maximum(lists, 0), axis=1) & (lists >= 0)
+    (user, item), width = truth.nonzero(), np.int64(truth.shape[1])
+    listed = np.arange(len(lists))[:, None] * width + lists
+    return np.isin(listed, user * width + item, kind="sort") & (lists >= 0)
 
 
 def hit_rate(hits: np.ndarray) -> np.ndarray:

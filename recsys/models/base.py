@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.errors import TrainingError
 
 Arrays = dict[str, np.ndarray]
@@ -19,11 +20,16 @@ def _silent(label: str, done: int, total: int) -> None:
 
 @dataclass(frozen=True)
 class Runtime:
-    """How a model runs, apart from what it learns."""
+    """How a model runs, apart from what it learns.
+
+    progress   called with a label, the steps done and their total
+    group      the workers that fit the model together, each on a share of the users
+    """
 
     seed: int = 0
     device: str = "cpu"
     progress: Callable[[str, int, int], None] = _silent
+    group: ProcessGroup = SINGLE_PROCESS
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Start:
     """What an earlier model with the same settings and topics saved.
 
     `users` and `items` give, for each of today's numbers, the number then, or -1 for a new one.
+    No validation figure may rest on weights that saw its rows.
     """
 
     arrays: Arrays
@@ -65,9 +72,6 @@ class Model(Generic[SettingsT]):
 
     trains_distributed: ClassVar[bool] = False
     """Whether `fit` can take one worker's share of the users."""
-
-    start: Start | None = None
-    """Weights to go on from. No validation figure may rest on them if they saw its rows."""
 
     def __init__(self, settings: SettingsT | None = None, runtime: Runtime | None = None) -> None:
         self.settings: SettingsT = self.settings_type() if settings is None else settings

@@ -15,7 +15,7 @@ from recsys.etl.cutoff import Visible
 from recsys.ingest import Inputs
 from recsys.ingest.checking import ATTRIBUTE
 from recsys.ingest.saved import ATTRIBUTES
-from recsys.models.ranking.lists import BLOCK_CELLS
+from recsys.models.ranking.lists import BLOCK_USERS
 from recsys.serving.recommender import Recommender
 from recsys.spark.background import in_background
 from recsys.storage import Place
@@ -147,6 +147,6 @@ def _could_have_had_a_list(lists: DataFrame, recommender: Recommender) -> int:
     index, listed = recommender.index, lists.where(F.col(c.RANK) == 1).select(c.USER).toArrow()
     unlisted = np.setdiff1d(np.arange(len(index.users)), index.user_numbers(listed[c.USER]))
     by_bucket = unlisted[np.argsort(unlisted % index.n_buckets, kind="stable")]
-    blocks = np.array_split(by_bucket, len(unlisted) * len(index.items) // BLOCK_CELLS + 1)
+    blocks = np.array_split(by_bucket, len(unlisted) // BLOCK_USERS + 1)
     users = map(recommender.artifact.state.users, blocks)
-    return sum(int(recommender.allowed(block).any(axis=1).sum()) for block in users)
+    return sum(int(recommender.could_get_a_list(block).sum()) for block in users)

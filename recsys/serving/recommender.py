@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from recsys import columns
 from recsys.config.job import MAX_TOP_N
+from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.snapshot import Users
 from recsys.errors import ConfigError, InputError
 from recsys.models.ranking.base import Basis
-from recsys.models.ranking.lists import NO_ITEM, ListMaker, ScoredBlock
+from recsys.models.ranking.lists import ListMaker
 from recsys.models.rating.base import Pairs
 from recsys.serving.artifact import Artifact
 from recsys.serving.fresh_activity import Request, users_of
@@ -48,16 +49,20 @@ class Recommender:
         for rows in list(maker.blocks(len(users))) or [np.arange(0)]:
             block = users.select(rows)
             allowed = self.allowed(block, [attributes[row] for row in rows] if attributes else ())
-            yield self._block_lists(maker.score(block, allowed), rows, top_n)
+            yield self._block_lists(maker.ranker.encode(block), allowed, rows, top_n)
 
     def answer(self, requests: Sequence[Request], top_n: int | None = None) -> pa.Table:
         """As `lists`, for users by id, with what they have done since training."""
         attributes = [request.attributes for request in requests]
         return pa.concat_tables(self.lists(users_of(self.artifact, requests), top_n, attributes))
 
-    def allowed(self, users: Users, attributes: Sequence[Attributes] = ()) -> np.ndarray:
-        """(users, items): listable, not had, and open to the user."""
-        return self._maker.allowed(users) & self._rules.eligible(users.index, attributes)
+    def allowed(self, users: Users, attributes: Sequence[Attributes] = ()) -> ItemFilter:
+        """The items that are listable, not had, and open to each user."""
+        return self._rules.narrowed(self._maker.allowed(users), users.index, attributes)
+
+    def could_get_a_list(self, users: Users) -> np.ndarray:
+        """(users,) bool: at least one item is allowed."""
+        return self._maker.popular.recommend(users, 1, self.allowed(users)).items[:, 0] != NO_ITEM
 
     @property
     def _maker(self) -> ListMaker:
@@ -103,25 +108,28 @@ class Recommender:
             predicted[rows] = rater.predict(pairs, history, self.artifact.neighbours)
         return predicted
 
-    def _block_lists(self, block: ScoredBlock, rows: np.ndarray, top_n: int) -> pa.Table:
-        users, top = block.users, self._rules.top(self._maker, block, top_n)
+    def _block_lists(
+        self, users: Users, allowed: ItemFilter, rows: np.ndarray, top_n: int
+    ) -> pa.Table:
+        top, scores = self._rules.top(self._maker.recommend, users, top_n, allowed)
+        basis = self._maker.ranker.basis(users)
         user, place = np.nonzero(top != NO_ITEM)
         item = top[user, place]
         table = {
             ROW: rows[user],
             columns.ITEM: self.index.items[columns.ITEM].take(item),
             columns.RANK: (place + 1).astype(np.int32),
-            columns.SCORE: block.scores[user, item].astype(np.float64),
-            columns.BASIS: _BASIS_NAMES.take(block.basis[user]),
-            columns.REASON: pa.array(self._reasons(block, top), pa.string()),
+            columns.SCORE: scores[user, place].astype(np.float64),
+            columns.BASIS: _BASIS_NAMES.take(basis[user]),
+            columns.REASON: pa.array(self._reasons(users, basis, top), pa.string()),
         }
         if self.artifact.rater:
             table[columns.PREDICTED_RATING] = self._ratings(users.index[user], item)
         return pa.table(table)
 
-    def _reasons(self, block: ScoredBlock, top: np.ndarray) -> list[str]:
-        ranker, basis = self._maker.ranker, block.basis
-        reasons = ranker.explain(block.users, top)
+    def _reasons(self, users: Users, basis: np.ndarray, top: np.ndarray) -> list[str]:
+        ranker = self._maker.ranker
+        reasons = ranker.explain(users, top)
         texts = []
         for row, length in enumerate((top != NO_ITEM).sum(axis=1)):
             fell_back = basis[row] == Basis.POPULAR and not ranker.serves_new_users

@@ -8,14 +8,17 @@ from recsys.data.holdout import Holdout, hold_out, with_new_users
 from recsys.data.snapshot import Snapshot
 from recsys.errors import InputError
 from recsys.metrics.statistics import Comparison, compare
+from recsys.models.base import Start
 from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.popularity import Fallback
 from recsys.models.ranking.validation import holdout_ndcg
 
 
-def train_ranker(ranker: Ranker, data: Snapshot, validate: bool) -> dict[str, Comparison]:
+def train_ranker(
+    ranker: Ranker, data: Snapshot, validate: bool, start: Start | None = None
+) -> dict[str, Comparison]:
     """Leaves the ranker fitted on all of `data`. Returns NDCG@10 per cohort, if it validated."""
-    if not data.group.count(data.users.events.goal.sum()):
+    if not ranker.runtime.group.count(data.users.events.goal.sum()):
         raise InputError("No interaction is liked and of a type to predict; check `feedback`.")
     if "topics" in ranker.needs and not data.n_topics:
         raise InputError(
@@ -23,13 +26,13 @@ def train_ranker(ranker: Ranker, data: Snapshot, validate: bool) -> dict[str, Co
         )
     holdout = None
     if validate or ranker.stops_by_validation:
-        holdout = hold_out(data, ranker.runtime.seed)
+        holdout = hold_out(data, ranker.runtime.seed, ranker.runtime.group)
     if holdout is None:
-        ranker.fit(data)
+        ranker.fit(data, start=start)
         return {}
-    ranker.fit(holdout.past, holdout)
+    checkpoint = ranker.fit(holdout.past, holdout, start)
     validation = _validate(ranker, holdout) if validate else {}
-    ranker.refit(data)
+    ranker.refit(data, checkpoint, start)
     return validation
 
 
@@ -39,8 +42,8 @@ def _validate(ranker: Ranker, holdout: Holdout) -> dict[str, Comparison]:
     if existing := _against_popularity(ranker, holdout, as_new=False):
         results["ndcg_existing"] = existing
     if holdout.past.n_sources:
-        hiding = with_new_users(holdout, ranker.runtime.seed)
-        blind = ranker.refitted(hiding.past) if ranker.serves_new_users else ranker
+        hiding = with_new_users(holdout, ranker.runtime.seed, ranker.runtime.group)
+        blind = ranker.fitted_copy(hiding.past) if ranker.serves_new_users else ranker
         if new := _against_popularity(blind, hiding, as_new=True):
             results["ndcg_new"] = new
     return results
@@ -48,13 +51,13 @@ def _validate(ranker: Ranker, holdout: Holdout) -> dict[str, Comparison]:
 
 def _against_popularity(ranker: Ranker, holdout: Holdout, as_new: bool) -> Comparison | None:
     """For the users with a history, or else for those with a source side alone."""
-    users, group = holdout.past.users, holdout.past.group
+    users, group = holdout.past.users, ranker.runtime.group
     members = users.has_source & ~users.has_history if as_new else users.has_history
     kept = np.flatnonzero(members[holdout.rows])
     if not group.count(len(kept)):
         return None
     cohort = replace(holdout, rows=holdout.rows[kept], truth=holdout.truth[kept])
-    popularity = Fallback()
+    popularity = Fallback(runtime=ranker.runtime)
     popularity.fit(holdout.past)
     ours, theirs = (holdout_ndcg(each, cohort, as_new=as_new) for each in (ranker, popularity))
     return compare(group.gather(ours), group.gather(theirs), group.gather(users.index[cohort.rows]))

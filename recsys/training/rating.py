@@ -8,6 +8,7 @@ from recsys.data.process_group import ProcessGroup, totals_by
 from recsys.data.snapshot import Ratings
 from recsys.errors import InputError
 from recsys.metrics.statistics import Comparison, compare
+from recsys.models.base import Start
 from recsys.models.rating.base import Pairs, Rater, RatingData
 
 VALIDATION_SHARE = 0.05
@@ -15,20 +16,22 @@ MIN_RATINGS_TO_VALIDATE = 1000
 MAX_VALIDATED = 100_000
 
 
-def train_rater(rater: Rater, data: RatingData, validate: bool) -> dict[str, Comparison]:
+def train_rater(
+    rater: Rater, data: RatingData, validate: bool, start: Start | None = None
+) -> dict[str, Comparison]:
     """Leaves the rater fitted on all of `data`. Returns its RMSE, if it validated."""
-    if not (n_ratings := data.group.count(len(data.ratings))):
+    if not (n_ratings := rater.runtime.group.count(len(data.ratings))):
         raise InputError("inputs.interactions has no rating before this date.")
     validation = {}
     if validate and n_ratings >= MIN_RATINGS_TO_VALIDATE:
         share = min(VALIDATION_SHARE, MAX_VALIDATED / n_ratings)
         validation["rmse"] = _against_item_means(rater.for_validation(n_ratings), data, share)
-    rater.fit(data)
+    rater.fit(data, start)
     return validation
 
 
 def _against_item_means(rater: Rater, data: RatingData, share: float) -> Comparison:
-    group = data.group
+    group = rater.runtime.group
     draws = group.own_random(np.random.default_rng(rater.runtime.seed)).random(len(data.ratings))
     known, held = data.ratings.where(draws >= share), data.ratings.where(draws < share)
     rater.fit(replace(data, ratings=known))

@@ -5,7 +5,6 @@ from typing import Any
 
 from recsys.columns import ITEM, USER
 from recsys.config.job import Config
-from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.etl.store import FeatureStore
 from recsys.metrics.statistics import Comparison
 from recsys.models.base import Model, Runtime, Start
@@ -39,35 +38,33 @@ class Task:
     model: Place
     champion: Place | None = None
 
-    def train(
-        self, roles: list[str], runtime: Runtime, group: ProcessGroup = SINGLE_PROCESS
-    ) -> Trained:
+    def train(self, roles: list[str], runtime: Runtime) -> Trained:
         """One after the other, so that only one's data is in memory."""
         trained = Trained()
         for role in roles:
             train = self._train_ranker if role == RANKING else self._train_rater
-            trained.update(train(FeatureStore(self.features), runtime, group))
+            trained.update(train(FeatureStore(self.features), runtime))
         return trained
 
-    def _train_ranker(self, store: FeatureStore, runtime: Runtime, group: ProcessGroup) -> Trained:
+    def _train_ranker(self, store: FeatureStore, runtime: Runtime) -> Trained:
         name, ranker = str(self.config.ranker), nightly_ranker(self.config, runtime)
         assert ranker is not None
-        data, ranker.start = store.snapshot(group), self._start("ranker", store)
-        validation = train_ranker(ranker, data, self.config.training.validation)
+        data, start = store.snapshot(runtime.group), self._start("ranker", store)
+        validation = train_ranker(ranker, data, self.config.training.validation, start)
         maker = ListMaker.at(data, ranker)
-        if group.leads:
+        if runtime.group.leads:
             artifact.save_ranker(self.model, name, maker)
-        return _described(RANKING, name, ranker, validation, group)
+        return _described(RANKING, name, ranker, validation)
 
-    def _train_rater(self, store: FeatureStore, runtime: Runtime, group: ProcessGroup) -> Trained:
+    def _train_rater(self, store: FeatureStore, runtime: Runtime) -> Trained:
         name, rater = str(self.config.rater), nightly_rater(self.config, runtime)
         assert rater is not None
-        data, rater.start = store.rating_data(group), self._start("rater", store)
-        validation = train_rater(rater, data, self.config.training.validation)
-        rated = data.rated()
-        if group.leads:
+        data, start = store.rating_data(runtime.group), self._start("rater", store)
+        validation = train_rater(rater, data, self.config.training.validation, start)
+        rated = data.rated(runtime.group)
+        if runtime.group.leads:
             artifact.save_rater(self.model, name, rater, data.neighbours, rated)
-        return _described(RATING, name, rater, validation, group)
+        return _described(RATING, name, rater, validation)
 
     def _start(self, role: str, store: FeatureStore) -> Start | None:
         if self.champion is None:
@@ -80,10 +77,8 @@ class Task:
         )
 
 
-def _described(
-    role: str, name: str, model: Model, validation: dict[str, Comparison], group: ProcessGroup
-) -> Trained:
+def _described(role: str, name: str, model: Model, validation: dict[str, Comparison]) -> Trained:
     facts: dict[str, Any] = {"model": name, "settings": asdict(model.settings)}
-    facts |= {"device": model.runtime.device, "workers": group.size}
+    facts |= {"device": model.runtime.device, "workers": model.runtime.group.size}
     curves = {f"{role}.{curve}": values for curve, values in model.curves.items()}
     return Trained(validation, {role: facts}, curves)

@@ -33,7 +33,9 @@ def train_on_workers(spark: SparkSession, task: Task, roles: list[str]) -> Train
         barrier = BarrierTaskContext.get()
         device = _device(barrier, training, one_machine)
         _join(barrier, device)
-        trained = task.train(roles, Runtime(task.config.seed, device), TorchProcessGroup(device))
+        trained = task.train(
+            roles, Runtime(task.config.seed, device, group=TorchProcessGroup(device))
+        )
         # Not after a failure: the others would then report a lost peer before its cause.
         distributed.destroy_process_group()
         yield trained

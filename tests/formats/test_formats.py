@@ -66,8 +66,8 @@ def test_its_rater_takes_a_time_or_none_and_gives_a_warm_start(shop):
     users, items = (np.arange(len(each)) for each in (artifact.index.users, artifact.index.items))
     data = RatingData(len(users), len(items), artifact.state.ratings(users), artifact.neighbours)
     rater = Rlt(artifact.rater.settings)
-    rater.start = Start(artifact.arrays("rater"), users, items)
-    rater.fit(data)
+    start = Start(artifact.arrays("rater"), users, items)
+    rater.fit(data, start)
     assert rmse(predict(rater, data, data.ratings), data.ratings.rating) < data.ratings.rating.std()
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from recsys.data.holdout import hold_out
 from recsys.data.process_group import SINGLE_PROCESS
-from recsys.models.ranking.lists import ListMaker
+from recsys.models.base import Runtime
+from recsys.models.ranking.popularity import fallback_scores
 from recsys.models.ranking.unified.evidence import Evidence
 from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.readings import Reader
@@ -31,7 +32,7 @@ def is_own(group, users):
 
 def shard(group, data):
     own = np.flatnonzero(is_own(group, data.users.index))
-    return replace(data, users=data.users.select(own), group=group)
+    return replace(data, users=data.users.select(own))
 
 
 def exchanges(group):
@@ -54,10 +55,10 @@ def evidence_columns(group):
     """Profiles as wide as the data, so that no random draw matters."""
     data, random = planted(n_items=48, n_users=40, n_new=4), np.random.default_rng(group.rank)
     own = shard(group, data)
-    reader = Reader.fit(own, UnifiedSettings(source_size=48), random)
-    evidence, items = Evidence.gather(own, reader, 48, random), np.arange(48, dtype=np.int32)
+    reader = Reader.fit(own, UnifiedSettings(source_size=48), random, group)
+    evidence, items = Evidence.gather(own, reader, 48, random, group), np.arange(48, dtype=np.int32)
     channels = evidence.channels(evidence.read(data.users), np.tile(items, (40, 1)))
-    return channels | {"fallback": ListMaker.at(own, None).fallback}
+    return channels | {"fallback": fallback_scores(own, group)}
 
 
 def test_the_evidence_is_that_of_one_worker(workers):
@@ -69,10 +70,11 @@ def test_the_evidence_is_that_of_one_worker(workers):
 
 def fit_unified(group, options):
     data = shard(group, planted(**options))
-    ranker = Unified(UnifiedSettings(epochs=3, cutoffs=3, profile_size=16, source_size=16))
-    holdout = hold_out(data, seed=0)
-    ranker.fit(holdout.past, holdout)
-    ranker.refit(data)
+    ranker = Unified(
+        UnifiedSettings(epochs=3, cutoffs=3, profile_size=16, source_size=16), Runtime(group=group)
+    )
+    holdout = hold_out(data, 0, group)
+    ranker.refit(data, ranker.fit(holdout.past, holdout))
     return ranker.state_dict()
 
 
@@ -89,8 +91,8 @@ def test_all_end_with_one_ranker_that_finds_the_taste(workers, options):
 
 def fit_rlt(group, timed):
     data, _ = generated.planted(timed)
-    own = replace(data, ratings=data.ratings.where(is_own(group, data.ratings.user)), group=group)
-    return generated.fitted("rlt", own, sweeps=30).state_dict()
+    own = replace(data, ratings=data.ratings.where(is_own(group, data.ratings.user)))
+    return generated.fitted("rlt", own, group=group, sweeps=30).state_dict()
 
 
 @pytest.mark.parametrize("timed", [True, False])
@@ -109,7 +111,9 @@ def test_all_end_with_one_rater_that_is_as_good_and_saw_every_rating(workers, ti
 
 
 def validate_unified(group):
-    ranker = Unified(UnifiedSettings(epochs=1, cutoffs=2, profile_size=16, source_size=16))
+    ranker = Unified(
+        UnifiedSettings(epochs=1, cutoffs=2, profile_size=16, source_size=16), Runtime(group=group)
+    )
     return train_ranker(ranker, shard(group, planted()), validate=True)
 
 

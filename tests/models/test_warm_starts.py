@@ -21,12 +21,11 @@ QUICK = UnifiedSettings(epochs=2, cutoffs=3, profile_size=16, source_size=16)
 
 def trained(ranker, data, arrays=None):
     """Also returns its weights at the moment of validation."""
-    if arrays:
-        ranker.start = Start(arrays, np.arange(data.n_users), np.arange(data.n_items))
+    start = arrays and Start(arrays, np.arange(data.n_users), np.arange(data.n_items))
     holdout = hold_out(data, seed=0)
-    ranker.fit(holdout.past, holdout)
+    checkpoint = ranker.fit(holdout.past, holdout, start)
     validated = ranker.state_dict()
-    ranker.refit(data)
+    ranker.refit(data, checkpoint, start)
     return ranker, validated
 
 
@@ -69,11 +68,10 @@ def test_rlt_takes_renumbered_new_and_removed_users_in_fewer_sweeps():
     champion.fit(generated.rating_data(*columns, shape=(data.n_users + 1, data.n_items)))
     earlier = np.where(np.arange(data.n_users) >= 10, data.n_users - np.arange(data.n_users), -1)
     cold, warm = Rlt(settings, Runtime(1)), Rlt(settings, Runtime(1))
-    warm.start = Start(champion.state_dict(), earlier, np.arange(data.n_items))
-    assert warm.for_validation(len(data.ratings)).start is None
+    start = Start(champion.state_dict(), earlier, np.arange(data.n_items))
     errors = []
     for rater in (cold, warm):
-        rater.fit(data)
+        rater.fit(data, start if rater is warm else None)
         errors.append(generated.rmse(generated.predict(rater, data, test), test.rating))
     assert warm.curves["burn_in_train_rmse"][0] < 0.7 * cold.curves["burn_in_train_rmse"][0]
     assert len(warm.curves["stage_1_train_rmse"]) == 10

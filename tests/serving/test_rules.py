@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsys.api import Crossloop, Request
+from recsys.data.filters import ItemFilter
 from recsys.data.index import Index, attribute_column
 from recsys.data.snapshot import Timeline
 from recsys.errors import ConfigError, InputError
-from recsys.models.ranking.lists import ListMaker, ScoredBlock
 from recsys.serving.rules import ListRules
+from tests.models.ranking.planted import snapshot_of
+from tests.models.ranking.test_lists import with_scores
 from tests.shop import Shop, tiny_shop
 
 VALUES = st.lists(st.none() | st.lists(st.sampled_from("abc"), max_size=3), min_size=1, max_size=60)
@@ -29,7 +31,8 @@ def rules_for(items, users=(None,), matches=(), caps=None):
 @given(VALUES, VALUES)
 def test_a_user_is_eligible_for_items_that_share_a_value_or_have_none(users, items):
     rules = rules_for(items, users, [("kind", "kind")])
-    found = rules.eligible(np.arange(-1, len(users)))
+    block = snapshot_of([], len(users) + 1, len(items)).users
+    found = rules.narrowed(ItemFilter.of(block, np.ones(len(items), bool)), block.index - 1).dense()
     for own, row in zip([None, *users], found, strict=True):
         assert row.tolist() == [not kinds or bool(set(kinds) & set(own or [])) for kinds in items]
 
@@ -43,8 +46,9 @@ def test_caps_give_what_going_down_the_whole_order_does(items, cap, n, seed):
         kinds = items[item] or []
         if all(sum(kind in (items[kept] or []) for kept in expected) < cap for kind in kinds):
             expected.append(item)
-    maker = ListMaker(None, None, np.zeros(len(items), np.float32))
-    (found,) = rules_for(items, caps={"kind": cap}).top(maker, ScoredBlock(None, scores, None), n)
+    rules, users = rules_for(items, caps={"kind": cap}), snapshot_of([], 1, len(items)).users
+    allowed = rules.narrowed(ItemFilter.of(users, np.isfinite(scores[0])), users.index)
+    (found,) = rules.top(with_scores(*scores[0]).recommend, users, n, allowed).items
     assert found[found >= 0].tolist() == expected[:n]
 
 

@@ -1,15 +1,18 @@
 """The interface of a model that orders items for a user."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
-from recsys.models.base import Model, SettingsT
+from recsys.errors import TrainingError
+from recsys.models.base import Model, SettingsT, Start
 
 # More than a reason names, since some may share a title.
 NEAR_ITEMS = 4
@@ -40,7 +43,7 @@ class Repeat:
 
 @dataclass(frozen=True)
 class SourceActivity:
-    """The item fits what the user does on a source network, on this topic if one stands out.
+    """The item fits what the user does on a source domain, on this topic if one stands out.
 
     `item_terms` has the numbers of the words in the item's text.
     """
@@ -63,7 +66,29 @@ class Popular:
 Reason = NearItems | Repeat | SourceActivity | Rising | Popular
 
 
+class TopK(NamedTuple):
+    """Each user's items, best first.
+
+    items    (users, k) int32, padded with NO_ITEM
+    scores   (users, k) float32, padded with -inf
+    """
+
+    items: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def empty(cls, n_users: int, k: int) -> "TopK":
+        shape = (n_users, k)
+        return cls(np.full(shape, NO_ITEM, np.int32), np.full(shape, -np.inf, np.float32))
+
+
 class Ranker(Model[SettingsT], ABC):
+    """A model that gives each user their k best items, as of the date of the data last seen.
+
+    What it gives a user never depends on who else is in the block. A model that scores the whole
+    catalogue at once is simpler to write as a `DenseRanker`.
+    """
+
     serves_new_users: ClassVar[bool] = False
     """Whether it can rank for a user with no target history."""
 
@@ -73,27 +98,77 @@ class Ranker(Model[SettingsT], ABC):
     stops_by_validation: ClassVar[bool] = False
     """Whether `fit` uses the holdout, so that backtests must give it one too."""
 
+    uses_neighbours: ClassVar[bool] = False
+    """Whether `fit` reads `Snapshot.neighbours`, so that Spark must compute them first."""
+
     @abstractmethod
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
-        """Learn from `data`. A holdout has what came next, and `data` is then its `past`."""
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> object | None:
+        """Learn from `data`.
 
-    def refit(self, data: Snapshot) -> None:
-        """After fitting on a holdout's past, catch up with the whole data."""
+        Args:
+            data: The training data, or this worker's share of its users.
+            holdout: What came next, to stop by. `data` is then its `past`.
+            start: An earlier model's weights, to go on from. A model may ignore them.
+
+        Returns:
+            A checkpoint for `refit`, or None if that starts afresh.
+        """
+
+    def refit(
+        self, data: Snapshot, checkpoint: object | None = None, start: Start | None = None
+    ) -> None:
+        """After fitting on a holdout's past, catch up with the whole `data`.
+
+        Args:
+            data: The training data, with the events that were held out.
+            checkpoint: What that `fit` returned.
+            start: As for `fit`.
+        """
         self.curves.clear()
-        self.fit(data)
+        self.fit(data, start=start)
 
-    def refitted(self, data: Snapshot) -> Self:
+    def fitted_copy(self, data: Snapshot) -> Self:
         """A copy that knows users and items from `data` alone. This ranker stays as it is."""
         other = type(self)(self.settings, self.runtime)
         other.fit(data)
         return other
 
-    @abstractmethod
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
-        """(users, items) float32 for one block of users, as of the date of the data last seen.
+    def with_tie_break(self, popularity: np.ndarray) -> Self:
+        """The same model, putting the higher `popularity` (items,) first among equal scores.
 
-        Only cells where `allowed` (users, items) is true are read, and only in rows whose basis
-        the ranker can serve. Those cells are finite, and do not depend on who else is in the block.
+        A model whose scores hardly ever tie returns itself.
+        """
+        return self
+
+    def encode(self, users: Users) -> Users:
+        """Do a block's per-user work once. The calls below take the result, or plain users."""
+        return users
+
+    @abstractmethod
+    def recommend(self, users: Users, k: int, allowed: ItemFilter) -> TopK:
+        """The best allowed items for a block of users.
+
+        Args:
+            users: Those whose `basis` the ranker can serve. There may be none.
+            k: How many items each gets. It may exceed the catalogue.
+            allowed: Has a row for each of the users.
+
+        Returns:
+            (users, k) items and finite scores. A row is short only if fewer items are allowed.
+        """
+
+    @abstractmethod
+    def score(self, users: Users, items: np.ndarray) -> np.ndarray:
+        """Score given pairs, on the scale of `recommend`.
+
+        Args:
+            users: As for `recommend`.
+            items: (users, n), allowed or not. NO_ITEM pads a row, and its score is not read.
+
+        Returns:
+            (users, n) float32.
         """
 
     def basis(self, users: Users) -> np.ndarray:
@@ -102,5 +177,22 @@ class Ranker(Model[SettingsT], ABC):
         return np.where(known, Basis.HISTORY, Basis.POPULAR)
 
     def explain(self, users: Users, items: np.ndarray) -> list[list[Reason]] | None:
-        """A reason for each cell of `items` (users, n), if the model can tell. -1 pads a row."""
+        """Why each user got their items.
+
+        Args:
+            users: A block of users.
+            items: (users, n), padded with NO_ITEM.
+
+        Returns:
+            Per user, a reason for each item at least up to the padding. None if it cannot tell.
+        """
         return None
+
+
+def blocks_of(n_users: int, size: int) -> Iterator[np.ndarray]:
+    for start in range(0, n_users, size):
+        yield np.arange(start, min(start + size, n_users))
+
+
+def not_finite(ranker: Ranker) -> TrainingError:
+    return TrainingError(f"{type(ranker).__name__} gave scores that are not finite.")

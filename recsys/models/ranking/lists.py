@@ -1,94 +1,73 @@
-"""From a ranker's scores to lists, one block of users at a time."""
+"""From a ranker to every user's list, with a fallback for those whom it cannot serve."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-import numba
 import numpy as np
 
+from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.snapshot import Snapshot, Users
-from recsys.errors import TrainingError
-from recsys.models.ranking.base import Basis, Ranker
-from recsys.models.ranking.popularity import fallback_scores
+from recsys.models.ranking.base import Basis, Ranker, TopK, blocks_of, not_finite
+from recsys.models.ranking.popularity import Fallback, fallback_scores
 
-BLOCK_CELLS = 1 << 22
-MAX_BLOCK_USERS = 1024
-NO_ITEM = -1
+BLOCK_USERS = 512
 
 
-@dataclass(frozen=True)
-class ScoredBlock:
-    """`scores` (users, items) is -inf wherever an item may not be recommended."""
-
-    users: Users
-    scores: np.ndarray
-    basis: np.ndarray
-
-
-@dataclass(frozen=True)
 class ListMaker:
-    """The one path to a list, for validation, backtests, executors and the served model."""
+    """The one path to a list, for validation, backtests, executors and the served model.
 
-    ranker: Ranker
-    available: np.ndarray
-    fallback: np.ndarray
+    Args:
+        ranker: A fitted ranker.
+        available: (items,) bool, the items that may be listed.
+        fallback: (items,) float32 popularity, for ties and for users whom the ranker cannot serve.
+    """
+
+    def __init__(self, ranker: Ranker, available: np.ndarray, fallback: np.ndarray) -> None:
+        self.ranker = ranker.with_tie_break(fallback)
+        self.available, self.fallback = available, fallback
+        self.popular = Fallback()
+        self.popular.load_state_dict({"counts": fallback})
 
     @classmethod
     def at(cls, data: Snapshot, ranker: Ranker) -> "ListMaker":
-        return cls(ranker, data.catalogue.available(data.timeline.as_of), fallback_scores(data))
+        """At the snapshot's date. All workers of the ranker's group must call it."""
+        available = data.catalogue.available(data.timeline.as_of)
+        return cls(ranker, available, fallback_scores(data, ranker.runtime.group))
 
     def blocks(self, n_users: int) -> Iterator[np.ndarray]:
-        size = int(np.clip(BLOCK_CELLS // max(len(self.available), 1), 1, MAX_BLOCK_USERS))
-        for start in range(0, n_users, size):
-            yield np.arange(start, min(start + size, n_users))
+        return blocks_of(n_users, BLOCK_USERS)
 
-    def allowed(self, users: Users) -> np.ndarray:
-        return not_had(users, self.available)
+    def allowed(self, users: Users) -> ItemFilter:
+        return ItemFilter.of(users, self.available)
 
-    def score(self, users: Users, allowed: np.ndarray) -> ScoredBlock:
-        basis = self.ranker.basis(users)
-        scores = self.ranker.score(users, allowed)
-        if not self.ranker.serves_new_users:
-            scores[basis == Basis.POPULAR] = self.fallback
-        if (allowed & ~np.isfinite(scores)).any():
-            raise TrainingError(f"{type(self.ranker).__name__} gave scores that are not finite.")
-        return ScoredBlock(users, np.where(allowed, scores, np.float32(-np.inf)), basis)
+    def falls_back(self, users: Users) -> np.ndarray:
+        """(users,) bool: the ranker cannot serve them."""
+        if self.ranker.serves_new_users:
+            return np.zeros(len(users), bool)
+        return self.ranker.basis(users) == Basis.POPULAR
 
-    def top(self, block: ScoredBlock, n: int) -> np.ndarray:
-        """(users, n) items, best first, padded with NO_ITEM. Ties go to the more popular item."""
-        return _top(block.scores, self.fallback, n)
+    def recommend(self, users: Users, k: int, allowed: ItemFilter) -> TopK:
+        """As `Ranker.recommend`, for any users."""
+        top = TopK.empty(len(users), k)
+        for ranker, rows, own in self._shares(users):
+            theirs = allowed if own is users else allowed.select(rows)
+            top.items[rows], top.scores[rows] = ranker.recommend(own, k, theirs)
+        return TopK(top.items, self._checked(top.items, top.scores))
 
+    def score(self, users: Users, items: np.ndarray) -> np.ndarray:
+        """As `Ranker.score`, for any users. Padding gets -inf."""
+        scores = np.empty(items.shape, np.float32)
+        for ranker, rows, own in self._shares(users):
+            scores[rows] = ranker.score(own, items[rows])
+        return self._checked(items, scores)
 
-def not_had(users: Users, available: np.ndarray) -> np.ndarray:
-    """(users, items): available, and not had."""
-    allowed, events = np.tile(available, (len(users), 1)), users.events
-    allowed[events.user[events.had], events.item[events.had]] = False
-    return allowed
+    def _shares(self, users: Users) -> Iterator[tuple[Ranker, np.ndarray, Users]]:
+        falls_back = self.falls_back(users)
+        for ranker, theirs in ((self.ranker, ~falls_back), (self.popular, falls_back)):
+            if len(rows := np.flatnonzero(theirs)):
+                yield ranker, rows, users if theirs.all() else users.select(rows)
 
-
-@numba.njit(cache=True, nogil=True)
-def _top(scores: np.ndarray, tie_break: np.ndarray, n: int) -> np.ndarray:
-    best = np.full((len(scores), n), NO_ITEM, np.int32)
-    for user in range(len(scores)):
-        row, kept, size = scores[user], best[user], 0
-        threshold = -np.inf
-        for item in range(len(row)):
-            score = row[item]
-            if score < threshold or score == -np.inf:
-                continue
-            place = size
-            while place > 0:
-                above = kept[place - 1]
-                if score < row[above] or (
-                    score == row[above] and tie_break[item] <= tie_break[above]
-                ):
-                    break
-                if place < n:
-                    kept[place] = above
-                place -= 1
-            if place < n:
-                kept[place] = item
-                size = min(size + 1, n)
-                if size == n:
-                    threshold = row[kept[n - 1]]
-    return best
+    def _checked(self, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        listed = items != NO_ITEM
+        if (listed & ~np.isfinite(scores)).any():
+            raise not_finite(self.ranker)
+        return np.where(listed, scores, np.float32(-np.inf))

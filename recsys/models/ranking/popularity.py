@@ -1,13 +1,17 @@
 """The same order for everybody: what most users had, ever or lately."""
 
+from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
+from recsys.data.filters import NO_ITEM, ItemFilter, ItemOrder
 from recsys.data.holdout import Holdout
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Snapshot, Users
-from recsys.models.base import Arrays, NoSettings, SettingsT
-from recsys.models.ranking.base import Basis, Ranker
+from recsys.models.base import Arrays, NoSettings, SettingsT, Start
+from recsys.models.ranking.base import Basis, Ranker, TopK
 
 
 def after_launch_day(data: Snapshot) -> np.ndarray:
@@ -18,18 +22,28 @@ def after_launch_day(data: Snapshot) -> np.ndarray:
     return np.floor(events.time) > data.catalogue.launch[events.item]
 
 
-def user_counts(data: Snapshot, counted: np.ndarray) -> np.ndarray:
+def user_counts(data: Snapshot, counted: np.ndarray, group: ProcessGroup) -> np.ndarray:
     """(items,) how many users have a goal event among the `counted` ones."""
     pairs = data.users.matrix(data.n_items, counted & data.users.events.goal)
-    return data.group.sum(np.bincount(pairs.indices, minlength=data.n_items)).astype(np.float32)
+    return group.sum(np.bincount(pairs.indices, minlength=data.n_items)).astype(np.float32)
 
 
 class _Popularity(Ranker[SettingsT]):
     serves_new_users = True
     counts: np.ndarray
 
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
-        return np.tile(self.counts, (len(users), 1))
+    def with_tie_break(self, popularity: np.ndarray) -> Self:
+        other = copy(self)
+        other._rank_by(self.counts, popularity)
+        return other
+
+    def recommend(self, users: Users, k: int, allowed: ItemFilter) -> TopK:
+        self._order = self._order or ItemOrder.by(*self._keys)
+        items = allowed.first_allowed(self._order, k)
+        return TopK(items, self.score(users, items))
+
+    def score(self, users: Users, items: np.ndarray) -> np.ndarray:
+        return np.where(items == NO_ITEM, np.float32(-np.inf), self.counts[items])
 
     def basis(self, users: Users) -> np.ndarray:
         return np.full(len(users), Basis.POPULAR)
@@ -38,12 +52,18 @@ class _Popularity(Ranker[SettingsT]):
         return {"counts": self.counts}
 
     def load_state_dict(self, arrays: Arrays) -> None:
-        self.counts = arrays["counts"]
+        self._rank_by(arrays["counts"])
+
+    def _rank_by(self, counts: np.ndarray, *tie_break: np.ndarray) -> None:
+        self.counts, self._keys = counts, (counts, *tie_break)
+        self._order: ItemOrder | None = None  # sorted when first needed
 
 
 class Pop(_Popularity[NoSettings]):
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
-        self.counts = user_counts(data, np.ones(len(data.users.events), bool))
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
+        self._rank_by(user_counts(data, np.ones(len(data.users.events), bool), self.runtime.group))
 
 
 @dataclass(frozen=True)
@@ -61,22 +81,28 @@ class TimePop(_Popularity[TimePopSettings]):
     search_space = {"intervals": (1, 2, 4, 8, 26), "count_launch_day": (True, False)}
     needs = frozenset({"time"})
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         counted = data.timeline.interval_of(data.users.events.time) < self.settings.intervals
         if not self.settings.count_launch_day:
             counted &= after_launch_day(data)
-        self.counts = user_counts(data, counted)
+        self._rank_by(user_counts(data, counted, self.runtime.group))
 
 
-def fallback_scores(data: Snapshot) -> np.ndarray:
+def fallback_scores(data: Snapshot, group: ProcessGroup = SINGLE_PROCESS) -> np.ndarray:
     """(items,) for users a ranker cannot serve, and for ties: the last interval, then all time."""
     recent = data.timeline.interval_of(data.users.events.time) == 0
-    ever = user_counts(data, np.ones(len(recent), bool))
-    return user_counts(data, recent & after_launch_day(data)) + ever / (ever.max(initial=0) + 1)
+    ever = user_counts(data, np.ones(len(recent), bool), group)
+    return user_counts(data, recent & after_launch_day(data), group) + ever / (
+        ever.max(initial=0) + 1
+    )
 
 
 class Fallback(_Popularity[NoSettings]):
     """The fallback as a ranker of its own, which validation compares with."""
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
-        self.counts = fallback_scores(data)
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
+        self._rank_by(fallback_scores(data, self.runtime.group))

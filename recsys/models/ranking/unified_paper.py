@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import TARGET, Snapshot, Timeline, Users
-from recsys.models.base import Arrays, Range, require_positive
-from recsys.models.ranking.base import Basis, Ranker
+from recsys.models.base import Arrays, Range, Start, require_positive
+from recsys.models.ranking.base import Basis
+from recsys.models.ranking.dense import DenseRanker
 from recsys.models.ranking.losses import attention_loss, listwise_loss
 from recsys.models.ranking.towers import (
     EMBEDDING_SPREAD,
@@ -59,7 +60,7 @@ class PaperNetwork(nn.Module):
         self.scorer = PairNetwork(size, settings.dropout)
 
 
-class UnifiedPaper(Ranker[UnifiedPaperSettings]):
+class UnifiedPaper(DenseRanker[UnifiedPaperSettings]):
     """r = Φ_R(p, vᵢ), where p comes from the towers and vᵢ is an embedding of the item's id."""
 
     settings_type = UnifiedPaperSettings
@@ -71,7 +72,9 @@ class UnifiedPaper(Ranker[UnifiedPaperSettings]):
     serves_new_users = True
     needs = frozenset({"time", "topics"})
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         settings = self.settings
         self.timeline, self.item_topics = data.timeline, data.catalogue.topics
         history = TopicHistory(data.users, data.timeline, self.item_topics, data.n_sources + 1)
@@ -101,8 +104,12 @@ class UnifiedPaper(Ranker[UnifiedPaperSettings]):
                 self.runtime.progress("unified-paper", epoch + 1, settings.epochs)
         self.network.eval()
 
+    @property
+    def n_items(self) -> int:
+        return len(self.item_topics)
+
     @torch.no_grad()
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         both = self._current_preferences(users)
         existing = self._tensor(users.has_history)[:, None]
         preferences = torch.where(existing, both.existing, both.new)

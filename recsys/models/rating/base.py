@@ -9,30 +9,29 @@ import numpy as np
 from recsys.data.neighbours import Neighbours
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Ratings
-from recsys.models.base import Arrays, Model, SettingsT
+from recsys.models.base import Arrays, Model, SettingsT, Start
 
 UNKNOWN = -1
 
 
 @dataclass(frozen=True)
 class RatingData:
-    """Some of the users and items may have no rating. The others of `group` hold other users'."""
+    """Some of the users and items may have no rating. Other workers may hold other users'."""
 
     n_users: int
     n_items: int
     ratings: Ratings
     neighbours: Neighbours
     timed: bool = False
-    group: ProcessGroup = SINGLE_PROCESS
 
-    def rated(self) -> Arrays:
+    def rated(self, group: ProcessGroup = SINGLE_PROCESS) -> Arrays:
         """For "users" and "items": which of them have a rating, with any worker."""
         sides = {
             "users": (self.ratings.user, self.n_users),
             "items": (self.ratings.item, self.n_items),
         }
         return {
-            side: self.group.sum(np.bincount(numbers, minlength=count)) > 0
+            side: group.sum(np.bincount(numbers, minlength=count)) > 0
             for side, (numbers, count) in sides.items()
         }
 
@@ -51,7 +50,13 @@ class Pairs:
 
 class Rater(Model[SettingsT], ABC):
     @abstractmethod
-    def fit(self, data: RatingData) -> None: ...
+    def fit(self, data: RatingData, start: Start | None = None) -> None:
+        """Learn from `data`.
+
+        Args:
+            data: The ratings, or those of this worker's share of the users.
+            start: An earlier model's weights, to go on from. A model may ignore them.
+        """
 
     def for_validation(self, n_ratings: int) -> Self:
         """A fresh one, whose fit on most of the ratings shows how good this one will be."""
@@ -62,5 +67,5 @@ class Rater(Model[SettingsT], ABC):
         """(pairs,) float32, finite and within the scale, for unknown users and items too.
 
         `history` has every training rating of the users in `pairs`. It is passed in, like the
-        neighbours, so that `arrays` holds nothing that grows with the number of ratings.
+        neighbours, so that `state_dict` has nothing that grows with the number of ratings.
         """

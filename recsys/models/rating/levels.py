@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recsys.data.process_group import totals_by
+from recsys.data.process_group import ProcessGroup, totals_by
 from recsys.models.rating.base import Pairs, RatingData
 
 PRIOR_RATINGS = 3
@@ -24,8 +24,8 @@ class Levels(NamedTuple):
     item_deviation: np.ndarray
 
     @classmethod
-    def of(cls, data: RatingData) -> "Levels":
-        ratings, group, tables = data.ratings, data.group, []
+    def of(cls, data: RatingData, group: ProcessGroup) -> "Levels":
+        ratings, tables = data.ratings, []
         mean = np.array([group.mean(ratings.rating)])
         for owner, size in ((ratings.user, data.n_users + 1), (ratings.item, data.n_items + 1)):
             count = group.sum(np.bincount(owner, minlength=size))

@@ -63,13 +63,15 @@ class Rlt(ScaledRater[RltSettings]):
         return type(self)(replace(self.settings, sweeps=sweeps, time_effects=False), self.runtime)
 
     def fit_stars(self, data: RatingData) -> None:
-        settings, self.group = self.settings, data.group
         self.random = np.random.default_rng(self.runtime.seed)
-        if self.start:
-            chain = self._warm_up(data, self.start)
-            sweeps = -(-settings.sweeps // WARM_SPEED_UP)
-        else:
-            chain, sweeps = self._burn_in(data), settings.sweeps
+        self._fit_stages(data, self._burn_in(data), self.settings.sweeps)
+
+    def fit_stars_from(self, data: RatingData, start: Start) -> None:
+        self.random = np.random.default_rng(self.runtime.seed)
+        sweeps = -(-self.settings.sweeps // WARM_SPEED_UP)
+        self._fit_stages(data, self._warm_up(data, start), sweeps)
+
+    def _fit_stages(self, data: RatingData, chain: "Chain", sweeps: int) -> None:
         chain.observe(data.ratings)
         self.first = self._sample(chain, "stage 1", sweeps, skip=0)
         if self.third_weight:
@@ -111,7 +113,7 @@ class Rlt(ScaledRater[RltSettings]):
         self.time_weight = float(arrays.get("time_weight", [0])[0])
 
     def _burn_in(self, data: RatingData) -> "Chain":
-        settings, ratings, group = self.settings, data.ratings, data.group
+        settings, ratings, group = self.settings, data.ratings, self.runtime.group
         held_out = held_out_ratings(ratings, group.own_random(self.random), group)
         trial = replace(data, ratings=ratings.where(~held_out))
         chain = self._chain(trial, settings.rank)
@@ -142,20 +144,22 @@ class Rlt(ScaledRater[RltSettings]):
         self._record_held_out(errors)
         if self.settings.stages >= 2:
             local = self._local(pairs, left, trial.neighbours)
-            self.local_weight = stage_weight(local, errors, self.group)
+            self.local_weight = stage_weight(local, errors, self.runtime.group)
             errors -= self.local_weight * local
             self._record_held_out(errors)
         if self.settings.stages == 3:
             third = self._fit_third(trial, "stage 3 trial").explain(pairs, trial.ratings)[0]
-            self.third_weight = stage_weight(third, errors, self.group)
+            self.third_weight = stage_weight(third, errors, self.runtime.group)
             errors -= self.third_weight * third
             self._record_held_out(errors)
         if trial.timed and self.settings.time_effects:
             effects = _time_effects(self._fit_time(trial, "time stage trial"), pairs, left)
-            self.time_weight = stage_weight(effects, errors, self.group)
+            self.time_weight = stage_weight(effects, errors, self.runtime.group)
 
     def _record_held_out(self, errors: np.ndarray) -> None:
-        self.record("held_out_rmse_by_stage", np.sqrt(self.group.mean(errors**2)) * self.scale.star)
+        self.record(
+            "held_out_rmse_by_stage", np.sqrt(self.runtime.group.mean(errors**2)) * self.scale.star
+        )
 
     def _local(self, pairs: Pairs, left: Ratings, neighbours: Neighbours) -> np.ndarray:
         count, sharpness = self.settings.neighbours, self.settings.sharpness
@@ -176,10 +180,10 @@ class Rlt(ScaledRater[RltSettings]):
         # Imported here so that a process that only predicts never loads torch.
         from recsys.models.rating.bayes.chain import Chain
 
-        clock = Clock.of(data.ratings, data.group) if timed else Clock.untimed()
+        clock = Clock.of(data.ratings, self.runtime.group) if timed else Clock.untimed()
         # With draws of its own, the time stage leaves the others exactly as they are without it.
         random = np.random.default_rng([self.runtime.seed, 1]) if timed else self.random
-        return Chain(data, clock, rank, random, self.runtime.device)
+        return Chain(data, clock, rank, random, self.runtime.device, self.runtime.group)
 
     def _sample(self, chain: "Chain", phase: str, sweeps: int, skip: int) -> Posterior:
         curve = f"{phase}_train_rmse".replace(" ", "_").replace("-", "_")

@@ -10,7 +10,7 @@ from recsys.data.neighbours import Neighbours
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Ratings
 from recsys.errors import TrainingError
-from recsys.models.base import Arrays, SettingsT
+from recsys.models.base import Arrays, SettingsT, Start
 from recsys.models.rating.base import UNKNOWN, Pairs, Rater, RatingData
 from recsys.models.rating.levels import Levels
 
@@ -58,8 +58,12 @@ class ScaledRater(Rater[SettingsT]):
     def predict_stars(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:
         """Unclipped estimates for rated users and items. `history` has those users only."""
 
-    def fit(self, data: RatingData) -> None:
-        ratings, group = data.ratings, data.group
+    def fit_stars_from(self, data: RatingData, start: Start) -> None:
+        """For a model that can go on from an earlier one's weights."""
+        self.fit_stars(data)
+
+    def fit(self, data: RatingData, start: Start | None = None) -> None:
+        ratings, group = data.ratings, self.runtime.group
         if not group.count(len(ratings)):
             raise TrainingError("There are no ratings to train on.")
         if not (np.isfinite(ratings.rating) & np.isfinite(ratings.time)).all():
@@ -69,8 +73,11 @@ class ScaledRater(Rater[SettingsT]):
         self.scale = Scale.of(ratings, group)
         self.curves.clear()
         data = replace(data, ratings=self.scale.to_stars(ratings))
-        self.levels = Levels.of(data)
-        self.fit_stars(data)
+        self.levels = Levels.of(data, group)
+        if start:
+            self.fit_stars_from(data, start)
+        else:
+            self.fit_stars(data)
 
     def predict(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:
         if len(pairs.user) != len(pairs.item):

@@ -33,10 +33,9 @@ def unfitted(name, device):
 def night(name, device, data=DATA, start=None):
     """A ranker that was validated and then refitted, and its validation figure."""
     ranker, holdout = unfitted(name, device), hold_out(data, seed=0)
-    ranker.start = start
-    ranker.fit(holdout.past, holdout)
+    checkpoint = ranker.fit(holdout.past, holdout, start)
     ndcg = holdout_ndcg(ranker, holdout).mean()
-    ranker.refit(data)
+    ranker.refit(data, checkpoint, start)
     return ranker, ndcg
 
 
@@ -44,7 +43,7 @@ trained = cache(night)
 
 
 def scores_of(ranker):
-    return ranker.score(DATA.users, np.ones((DATA.n_users, DATA.n_items), bool))
+    return ranker.score(DATA.users, np.tile(np.arange(DATA.n_items), (DATA.n_users, 1)))
 
 
 def taste_found(ranker):

@@ -36,6 +36,5 @@ def test_a_gpu_goes_on_from_what_a_cpu_trained(gpu):
     start = Start(champion.state_dict(), np.arange(DATA.n_users), np.arange(DATA.n_items))
     raters = [Rlt(champion.settings, Runtime(device=device)) for device in ("cpu", gpu)]
     for rater in raters:
-        rater.start = start
-        rater.fit(DATA)
+        rater.fit(DATA, start)
     assert_predict_alike(*raters)

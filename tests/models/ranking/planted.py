@@ -90,8 +90,7 @@ def snapshot_of(rows, n_users, n_items, timeline=None):
 def lists_for(ranker, data, users, n=5):
     """The users' lists and the basis of each."""
     maker = ListMaker.at(data, ranker)
-    block = maker.score(users, maker.allowed(users))
-    return maker.top(block, n), block.basis
+    return maker.recommend(users, n, maker.allowed(users)).items, ranker.basis(users)
 
 
 def share_in_own_group(lists, rows):

@@ -25,7 +25,7 @@ def fit(name, data=DATA, **settings):
 
 
 def scores_of(ranker, data=DATA):
-    return ranker.score(data.users, np.ones((data.n_users, data.n_items), bool))
+    return ranker.score_all(data.users, np.ones((data.n_users, data.n_items), bool))
 
 
 def unit(rows):
@@ -107,10 +107,10 @@ def test_yan_unified_moves_from_the_source_prior_to_the_history_as_the_prior_wea
     users, allowed = DATA.users.select(np.arange(10)), np.ones((10, DATA.n_items), bool)
     firm = fit("yan-unified", prior_weight=1e6)
     np.testing.assert_allclose(
-        firm.score(users, allowed), firm.score(users.as_new(), allowed), atol=1e-4
+        firm.score_all(users, allowed), firm.score_all(users.as_new(), allowed), atol=1e-4
     )
     loose = fit("yan-unified", prior_weight=0.1)
-    gain = loose.score(users, allowed) - loose.score(users.as_new(), allowed)
+    gain = loose.score_all(users, allowed) - loose.score_all(users.as_new(), allowed)
     assert gain[HISTORY[:10] > 0].mean() > 0.05
 
 

@@ -6,12 +6,13 @@ from functools import cache
 import numpy as np
 import pytest
 
+from recsys.data.filters import NO_ITEM
 from recsys.data.holdout import hold_out
 from recsys.data.snapshot import STRANGER
 from recsys.models.base import Range, Runtime
 from recsys.models.ranking import NIGHTLY_RANKERS, RANKERS, ranker_type
 from recsys.models.ranking.base import Basis, NearItems
-from recsys.models.ranking.lists import NO_ITEM, ListMaker
+from recsys.models.ranking.lists import ListMaker
 from recsys.models.ranking.validation import holdout_ndcg
 from tests.models.ranking.planted import lists_for, planted, share_in_own_group
 
@@ -41,7 +42,7 @@ def fitted(name):
 
 def scores_of(ranker, data, users):
     maker = ListMaker.at(data, ranker)
-    return maker.score(users, maker.allowed(users)).scores
+    return maker.score(users, np.tile(np.arange(data.n_items), (len(users), 1)))
 
 
 def assert_full_and_allowed(ranker, data, n=5):
@@ -66,11 +67,11 @@ def test_finds_the_taste_of_existing_users(name):
 def test_beats_popularity_on_what_came_next_and_then_takes_it_in(name):
     holdout = hold_out(DATA, seed=0)
     ranker = ranker_type(name)()
-    ranker.fit(holdout.past, holdout)
+    checkpoint = ranker.fit(holdout.past, holdout)
     popular = holdout_ndcg(fit("pop", holdout.past), holdout).mean()
     assert holdout_ndcg(ranker, holdout).mean() > 1.5 * popular
 
-    ranker.refit(DATA)
+    ranker.refit(DATA, checkpoint)
     lists, _ = lists_for(ranker, DATA, DATA.users.select(EXISTING))
     assert share_in_own_group(lists, EXISTING) > 0.7
 

@@ -3,13 +3,35 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import sparse
 
+from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.holdout import next_choices
 from recsys.errors import TrainingError
-from recsys.models.ranking.lists import BLOCK_CELLS, NO_ITEM, ListMaker, ScoredBlock
+from recsys.models.ranking import dense
+from recsys.models.ranking.lists import ListMaker
 from recsys.models.ranking.popularity import Pop
 from recsys.models.ranking.validation import holdout_ndcg
 from tests.models.ranking.planted import lists_for, snapshot_of
+
+
+class Table(dense.DenseRanker):
+    """Looks scores up in (users, items), and notes how many users it was asked for at once."""
+
+    def __init__(self, scores):
+        super().__init__()
+        self.scores, self.asked = np.array(scores, np.float32), []
+
+    def fit(self, data, holdout=None, start=None):
+        pass
+
+    @property
+    def n_items(self):
+        return self.scores.shape[1]
+
+    def score_all(self, users, allowed):
+        self.asked.append(len(users))
+        return self.scores[users.index]
 
 
 def with_scores(*scores):
@@ -19,22 +41,34 @@ def with_scores(*scores):
 
 
 @given(
-    scores=arrays(np.float32, (3, 9), elements=st.sampled_from([-np.inf, -1, 0, 0.5, 2])),
+    scores=arrays(np.float32, 9, elements=st.sampled_from([-1, 0, 0.5, 2])),
     popularity=arrays(np.float32, 9, elements=st.sampled_from([0, 1, 2])),
+    barred=arrays(bool, (3, 9)),
     n=st.integers(1, 11),
 )
-def test_top_is_a_sort_by_score_then_popularity_then_number(scores, popularity, n):
-    lists = ListMaker(None, None, popularity).top(ScoredBlock(None, scores, None), n)
-    for row, listed in zip(scores, lists, strict=True):
-        order = sorted(np.flatnonzero(row > -np.inf), key=lambda i: (-row[i], -popularity[i], i))
-        assert listed.tolist() == [*order, *[NO_ITEM] * n][:n]
+def test_lists_go_by_score_then_popularity_then_number(scores, popularity, barred, n):
+    users = snapshot_of([(user, 0, 0) for user in range(3)], 3, 9).users
+    allowed = ItemFilter(np.ones(9, bool), sparse.csr_array(barred))
+    for ranker in (Table([scores] * 3), with_scores(*scores)):
+        top = ListMaker(ranker, allowed.available, popularity).recommend(users, n, allowed)
+        for row, listed, found in zip(barred, *top, strict=True):
+            order = sorted(np.flatnonzero(~row), key=lambda i: (-scores[i], -popularity[i], i))
+            assert listed.tolist() == [*order, *[NO_ITEM] * n][:n]
+            assert found.tolist() == [*scores[order], *[-np.inf] * n][:n]
 
 
-@given(n_users=st.integers(0, 3000), n_items=st.sampled_from([0, 7, 50_000, 2 * BLOCK_CELLS]))
-def test_blocks_hold_each_user_once_and_stay_small(n_users, n_items):
-    blocks = list(ListMaker(None, np.zeros(n_items, bool), None).blocks(n_users))
-    assert [user for block in blocks for user in block] == list(range(n_users))
-    assert all(len(block) == 1 or len(block) * n_items <= BLOCK_CELLS for block in blocks)
+def test_a_dense_ranker_is_asked_for_a_bounded_number_of_cells(monkeypatch):
+    monkeypatch.setattr(dense, "BLOCK_CELLS", 20)
+    data, ranker = snapshot_of([(user, 0, 0) for user in range(5)], 5, 9), Table(np.eye(5, 9, 1))
+    assert lists_for(ranker, data, data.users, n=1)[0].ravel().tolist() == [1, 2, 3, 4, 5]
+    assert ranker.score(data.users, np.full((5, 1), 3)).ravel().tolist() == [0, 0, 1, 0, 0]
+    assert ranker.asked == [2, 2, 1] * 2
+
+
+def test_a_user_whom_the_ranker_cannot_serve_gets_the_popular_items():
+    data, ranker = snapshot_of([(0, 1, 0), (2, 1, 0), (2, 2, 0)], 3, 4), Table([[1, 0, 0, 2]] * 3)
+    assert lists_for(ranker, data, data.users, n=2)[0].tolist() == [[3, 0], [1, 2], [3, 0]]
+    assert ranker.asked == [2]
 
 
 def test_an_event_that_does_not_count_as_had_leaves_its_item_in_the_list():
@@ -43,11 +77,12 @@ def test_an_event_that_does_not_count_as_had_leaves_its_item_in_the_list():
     assert lists_for(with_scores(3, 2, 1), data, data.users, n=3)[0].tolist() == [[0, 2, NO_ITEM]]
 
 
-def test_a_score_that_is_not_finite_is_an_error_only_where_it_is_read():
+@pytest.mark.parametrize("ranker_of", [with_scores, lambda *scores: Table([scores])])
+def test_a_score_that_is_not_finite_is_an_error_only_where_it_is_read(ranker_of):
     data = snapshot_of([(0, 0, 0)], 1, 2)
-    assert lists_for(with_scores(np.nan, 1), data, data.users, n=1)[0].tolist() == [[1]]
+    assert lists_for(ranker_of(np.nan, 1), data, data.users, n=1)[0].tolist() == [[1]]
     with pytest.raises(TrainingError, match="not finite"):
-        lists_for(with_scores(1, np.nan), data, data.users)
+        lists_for(ranker_of(1, np.nan), data, data.users)
 
 
 @pytest.mark.parametrize("as_new", [False, True])

@@ -80,14 +80,14 @@ def test_solvers_reach_the_dense_weighted_least_squares_solution(solver, for_ite
 
 
 def test_a_fit_in_torch_or_on_more_threads_matches_the_compiled_one(monkeypatch):
-    expected = fit().score(DATA.users, None)
+    expected = fit().score_all(DATA.users, None)
     monkeypatch.setattr(least_squares, "PAIRS_PER_TASK", 300)
     monkeypatch.setattr(least_squares_torch, "PAIRS_PER_BLOCK", 300)
 
     monkeypatch.setattr(ListwiseMF, "_solver", lambda self, side: CompiledSolver(side, threads=3))
-    np.testing.assert_array_equal(fit().score(DATA.users, None), expected)
+    np.testing.assert_array_equal(fit().score_all(DATA.users, None), expected)
     monkeypatch.setattr(ListwiseMF, "_solver", lambda self, side: TorchSolver(side, "cpu"))
-    np.testing.assert_allclose(fit().score(DATA.users, None), expected, atol=1e-3)
+    np.testing.assert_allclose(fit().score_all(DATA.users, None), expected, atol=1e-3)
 
 
 def test_the_loss_falls_with_every_sweep_and_the_classes_part():
@@ -113,7 +113,7 @@ def test_the_unit_of_event_weights_has_no_effect():
     events = replace(DATA.users.events, weight=DATA.users.events.weight * 1000)
     scaled = replace(DATA, users=replace(DATA.users, events=events))
     np.testing.assert_allclose(
-        fit(scaled).score(scaled.users, None), fit().score(DATA.users, None), atol=1e-4
+        fit(scaled).score_all(scaled.users, None), fit().score_all(DATA.users, None), atol=1e-4
     )
 
 
@@ -132,7 +132,7 @@ def test_contributions_add_up_to_the_score_and_the_largest_are_the_reason():
     ranker, user = fit(), stranger((2, 1), (3, 2), (6, 1), (7, 1))
     items = np.array([14, 15])
     parts = ranker.contributions(ranker.side_of(user), 0, items)
-    np.testing.assert_allclose(parts.sum(axis=1), ranker.score(user, None)[0, items], atol=1e-5)
+    np.testing.assert_allclose(parts.sum(axis=1), ranker.score_all(user, None)[0, items], atol=1e-5)
 
     reasons = ranker.explain(user, np.array([[14, 15, -1]]))[0]
     assert set(reasons[0].items[:2]) == {2, 6}

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from recsys.models.ranking.popularity import (
@@ -27,7 +28,7 @@ DATA = snapshot_of(OLD + REPEATED + JUST_LAUNCHED + DISLIKED, 3, 4, weekly(3))
 )
 def test_counts_users_who_liked_the_item(ranker, counts):
     ranker.fit(DATA)
-    assert ranker.score(DATA.users, None).tolist() == [counts] * 3
+    assert ranker.score(DATA.users, np.tile(np.arange(4), (3, 1))).tolist() == [counts] * 3
 
 
 def test_the_fallback_puts_the_last_interval_before_all_time():

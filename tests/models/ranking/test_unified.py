@@ -49,7 +49,7 @@ def own_share(ranker, data, rows, users=None):
 
 
 def all_scores(ranker, users, n_items=DATA.n_items):
-    return ranker.score(users, np.ones((len(users), n_items), bool))
+    return ranker.score_all(users, np.ones((len(users), n_items), bool))
 
 
 def with_users(data, **tables):
@@ -150,10 +150,11 @@ def test_learns_from_views_to_predict_purchases():
 
 def test_stops_when_validation_stops_improving_and_then_takes_it_in():
     holdout = hold_out(DATA, seed=0)
-    ranker = fit(holdout.past, holdout, epochs=60)
+    ranker = Unified(replace(fitted().settings, epochs=60))
+    checkpoint = ranker.fit(holdout.past, holdout)
     losses = ranker.curves["validation_loss"]
     assert len(losses) < 60 and losses[-1] >= losses[-1 - schooling.PATIENCE]
-    ranker.refit(DATA)
+    ranker.refit(DATA, checkpoint)
     assert ranker.evidence.cutoffs[0] == AS_OF
     assert len(ranker.curves["loss"]) == len(losses) + schooling.CATCH_UP_EPOCHS
 
@@ -165,16 +166,15 @@ def test_retrieval_keeps_within_what_is_allowed_and_its_recall_is_measured():
     allowed = np.zeros((len(users), DATA.n_items), bool)
     allowed[:, 50:60] = True
     np.testing.assert_allclose(
-        narrow.score(users, allowed)[allowed], all_scores(fitted(), users)[allowed], atol=1e-4
+        narrow.score_all(users, allowed)[allowed], all_scores(fitted(), users)[allowed], atol=1e-4
     )
 
 
 def test_items_that_were_not_retrieved_come_last():
     users, maker = DATA.users.select(EXISTING), ListMaker.at(DATA, fitted(candidates=12))
-    block = maker.score(users, maker.allowed(users))
-    top, full = maker.top(block, 12), all_scores(fitted(), users)
-    found, expected = (np.take_along_axis(each, top, axis=1) for each in (block.scores, full))
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    top, scores = maker.recommend(users, 12, maker.allowed(users))
+    expected = np.take_along_axis(all_scores(fitted(), users), top, axis=1)
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 
 def test_reasons_point_to_the_users_own_taste():

@@ -24,7 +24,9 @@ def reads(ranker, intervals):
     users = DATA.users.as_new()
     doubled = users.topics.count * (1 + np.isin(users.topics.interval, intervals))
     louder = replace(users, topics=replace(users.topics, count=doubled.astype(np.float32)))
-    return not np.array_equal(ranker.score(users, EVERYTHING), ranker.score(louder, EVERYTHING))
+    return not np.array_equal(
+        ranker.score_all(users, EVERYTHING), ranker.score_all(louder, EVERYTHING)
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,22 +7,24 @@ from scipy import sparse
 
 from recsys.data.holdout import hold_out, with_new_users
 from recsys.data.snapshot import Counts
-from recsys.models.ranking.popularity import Pop
+from recsys.models.ranking.dense import DenseRanker
 from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.training.ranking import train_ranker
 from tests.models.ranking.planted import AS_OF, TERMS, planted, snapshot_of, weekly
 
 
-class RemembersByPosts(Pop):
+class RemembersByPosts(DenseRanker):
     """Knows people by their posts, and lists what it saw them choose."""
 
-    def fit(self, data, holdout=None):
-        super().fit(data)
+    serves_new_users = True
+    n_items = 200
+
+    def fit(self, data, holdout=None, start=None):
         chosen = data.users.matrix(data.n_items).toarray()
         self.seen = dict(zip(self.signatures(data.users), chosen, strict=True))
 
-    def score(self, users, allowed):
+    def score_all(self, users, allowed):
         return np.array([self.seen[each] for each in self.signatures(users)])
 
     def signatures(self, users):
@@ -46,7 +48,7 @@ def test_users_who_are_validated_as_new_were_not_fitted_on():
     validation = train_ranker(ranker, regulars(), validate=True)
     assert validation["ndcg_existing"].model == 1
     assert validation["ndcg_new"].model == 0
-    assert (ranker.counts == 1).all()
+    assert all(chosen.any() for chosen in ranker.seen.values())
 
 
 def test_unified_forgets_the_hidden_users_items_and_its_own_fit_stays_whole():
@@ -54,7 +56,7 @@ def test_unified_forgets_the_hidden_users_items_and_its_own_fit_stays_whole():
     past = with_new_users(holdout, seed=0).past
     ranker = Unified(UnifiedSettings(epochs=1, cutoffs=2, profile_size=16, source_size=16))
     ranker.fit(holdout.past, holdout)
-    blind, whole = (each.evidence.audiences[1].means for each in (ranker.refitted(past), ranker))
+    blind, whole = (each.evidence.audiences[1].means for each in (ranker.fitted_copy(past), ranker))
     np.testing.assert_array_equal(blind.any(axis=(1, 2)), past.users.has_history)
     assert whole.any(axis=(1, 2)).all()
 
@@ -63,7 +65,7 @@ def test_what_a_hidden_user_had_stays_out_of_their_list():
     whole = hold_out(planted(), seed=0)
     hiding, rows = with_new_users(whole, seed=0), np.arange(len(whole.rows))
     assert (~hiding.past.users.has_history[hiding.rows]).sum() == len(rows) // 4
-    np.testing.assert_array_equal(hiding.allowed(rows), whole.allowed(rows))
+    np.testing.assert_array_equal(hiding.allowed(rows).dense(), whole.allowed(rows).dense())
 
 
 def test_an_item_that_came_out_later_has_no_text_yet():

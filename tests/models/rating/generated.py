@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from recsys.data.neighbours import jaccard_neighbours
+from recsys.data.process_group import SINGLE_PROCESS
 from recsys.data.snapshot import Ratings
 from recsys.models.base import Runtime
 from recsys.models.rating import rater_type
@@ -54,11 +55,13 @@ def with_values(data, values):
     return replace(data, ratings=replace(data.ratings, rating=np.asarray(values, np.float32)))
 
 
-def fitted(name, data, seed=0, device="cpu", **settings):
+def fitted(name, data, seed=0, device="cpu", group=SINGLE_PROCESS, **settings):
     kind = rater_type(name)
     known = {field.name for field in fields(kind.settings_type)}
     quick = {key: value for key, value in QUICK.items() if key in known}
-    rater = kind(kind.settings_type(**quick | settings), Runtime(seed=seed, device=device))
+    rater = kind(
+        kind.settings_type(**quick | settings), Runtime(seed=seed, device=device, group=group)
+    )
     rater.fit(data)
     return rater
 

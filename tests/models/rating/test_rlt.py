@@ -85,8 +85,8 @@ def test_the_time_stage_is_saved_and_carried_into_a_warm_start():
     restored, warm = Rlt(rater.settings), Rlt(rater.settings)
     restored.load_state_dict(rater.state_dict())
     assert np.array_equal(predict(restored, data, test), predict(rater, data, test))
-    warm.start = Start(rater.state_dict(), np.arange(data.n_users), np.arange(data.n_items))
-    warm.fit(data)
+    start = Start(rater.state_dict(), np.arange(data.n_users), np.arange(data.n_items))
+    warm.fit(data, start)
     assert error(warm, data, test) < 0.35
 
 

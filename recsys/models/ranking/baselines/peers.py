@@ -7,12 +7,13 @@ from scipy import sparse
 
 from recsys.data.snapshot import Users
 from recsys.models.base import SettingsT
-from recsys.models.ranking.base import Basis, Ranker
+from recsys.models.ranking.base import Basis
+from recsys.models.ranking.dense import DenseRanker
 
 MAX_CELLS = 1 << 22
 
 
-class PeerRanker(Ranker[SettingsT]):
+class PeerRanker(DenseRanker[SettingsT]):
     """`peers` are the numbers of the users learned from, and `adoptions` is (peers, items)."""
 
     peers: np.ndarray
@@ -22,7 +23,11 @@ class PeerRanker(Ranker[SettingsT]):
     def peer_weights(self, users: Users) -> np.ndarray | sparse.csr_array:
         """(users, peers)"""
 
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+    @property
+    def n_items(self) -> int:
+        return self.adoptions.shape[1]
+
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         scores = np.zeros(allowed.shape, np.float32)
         if not len(self.peers):
             return scores

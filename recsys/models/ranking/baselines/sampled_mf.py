@@ -11,9 +11,9 @@ import numpy as np
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
-from recsys.models.base import Range, require_positive
-from recsys.models.ranking.base import Ranker
+from recsys.models.base import Range, Start, require_positive
 from recsys.models.ranking.baselines.adoptions import chosen_items
+from recsys.models.ranking.dense import DenseRanker
 from recsys.models.ranking.listwise_mf.least_squares import dot
 
 START_SCALE = 0.1
@@ -45,7 +45,7 @@ class PointwiseSettings(BprSettings):
 SampledSettingsT = TypeVar("SampledSettingsT", bound=BprSettings)
 
 
-class _SampledMF(Ranker[SampledSettingsT]):
+class _SampledMF(DenseRanker[SampledSettingsT]):
     pairwise: ClassVar[bool]
     search_space = {
         "dimensions": (16, 32, 64, 128),
@@ -53,7 +53,9 @@ class _SampledMF(Ranker[SampledSettingsT]):
         "regularization": Range(0.002, 0.05),
     }
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         settings, random = self.settings, np.random.default_rng(self.runtime.seed)
         chosen = chosen_items(data.users, data.n_items)
         chosen.sort_indices()
@@ -80,7 +82,11 @@ class _SampledMF(Ranker[SampledSettingsT]):
             self.record("loss", loss / max(len(pairs), 1))
             self.runtime.progress("sampled MF", epoch + 1, settings.epochs)
 
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+    @property
+    def n_items(self) -> int:
+        return len(self.item_factors)
+
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         return self.user_factors[users.index] @ self.item_factors.T
 
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
-from recsys.models.base import Range, require_positive
+from recsys.models.base import Range, Start, require_positive
 from recsys.models.ranking.base import Basis
 from recsys.models.ranking.baselines.adoptions import decayed_adoptions
 from recsys.models.ranking.baselines.peers import PeerRanker, unit_rows
@@ -38,7 +38,9 @@ class SourceKNN(PeerRanker[SourceKNNSettings]):
     serves_new_users = True
     needs = frozenset({"sources"})
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         settings = self.settings
         adoptions = decayed_adoptions(data, settings.half_life_days, settings.count_launch_day)
         self.popularity = adoptions.sum(axis=0)
@@ -68,8 +70,8 @@ class SourceKNN(PeerRanker[SourceKNNSettings]):
         similarity = products / np.outer(lengths, self.peer_lengths)
         return self.nearest(users, similarity, np.ones(self.settings.neighbours, np.float32))
 
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
-        scores = super().score(users, allowed)
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+        scores = super().score_all(users, allowed)
         scores[~users.has_source] = self.popularity
         return scores
 

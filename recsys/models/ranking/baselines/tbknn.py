@@ -7,7 +7,7 @@ from scipy import sparse
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
-from recsys.models.base import Range, require_positive
+from recsys.models.base import Range, Start, require_positive
 from recsys.models.ranking.baselines.adoptions import chosen_items, is_adoption
 from recsys.models.ranking.baselines.peers import PeerRanker, unit_rows
 
@@ -40,7 +40,9 @@ class TimeBiasedKNN(PeerRanker[TimeBiasedKNNSettings]):
     }
     needs = frozenset({"time"})
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         recent = data.timeline.interval_of(data.users.events.time) < self.settings.intervals
         counted = recent & is_adoption(data, self.settings.count_launch_day)
         adopted = (data.users.matrix(data.n_items, counted) > 0).astype(np.float32)

@@ -6,10 +6,11 @@ import numpy as np
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import TARGET, Snapshot, Users
-from recsys.models.base import Range, require_positive
-from recsys.models.ranking.base import Basis, Ranker
+from recsys.models.base import Range, Start, require_positive
+from recsys.models.ranking.base import Basis
 from recsys.models.ranking.baselines.adoptions import decay, decayed_adoptions
 from recsys.models.ranking.baselines.topic_regression import TopicRegression, source_topic_sums
+from recsys.models.ranking.dense import DenseRanker
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class TDCNSettings:
         )
 
 
-class TDCN(Ranker[TDCNSettings]):
+class TDCN(DenseRanker[TDCNSettings]):
     """An item scores its bias + v_i · Σ_n W_n f_n, where f_n is the user's topics on network n.
 
     The squared loss against decayed adoptions makes this a reduced-rank regression, which has a
@@ -44,7 +45,9 @@ class TDCN(Ranker[TDCNSettings]):
     serves_new_users = True
     needs = frozenset({"time", "sources", "topics"})
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         settings, existing = self.settings, data.users.has_history
         self.timeline, self.n_sources = data.timeline, data.n_sources
         self.item_topics = data.catalogue.topics
@@ -69,7 +72,11 @@ class TDCN(Ranker[TDCNSettings]):
         sources = source_topic_sums(users, self.n_sources, n_topics, of_intervals)
         return np.concatenate([target[:, None], sources], axis=1)
 
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+    @property
+    def n_items(self) -> int:
+        return len(self.item_factors)
+
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         sums = self._topic_sums(users)
         factors = np.where(
             sums[:, TARGET].any(axis=1, keepdims=True),

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Events, Snapshot, Users
-from recsys.models.base import Range, require_positive
-from recsys.models.ranking.base import Basis, Ranker
+from recsys.models.base import Range, Start, require_positive
+from recsys.models.ranking.base import Basis
 from recsys.models.ranking.baselines.adoptions import adoption_weights, is_adoption
 from recsys.models.ranking.baselines.time_lstm_network import NextItemNetwork
+from recsys.models.ranking.dense import DenseRanker
 
 BATCH_WINDOWS = 96
 SAMPLED_ITEMS = 256
@@ -39,7 +40,7 @@ class TimeLSTMSettings:
             raise ValueError("dropout must be at least 0 and below 1")
 
 
-class TimeLSTM(Ranker[TimeLSTMSettings]):
+class TimeLSTM(DenseRanker[TimeLSTMSettings]):
     """Trains on windows of events, drawn the more often the more recently they end.
 
     The model has no calendar, so that is how it comes to favour what is adopted now.
@@ -57,7 +58,9 @@ class TimeLSTM(Ranker[TimeLSTMSettings]):
     }
     needs = frozenset({"time"})
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         settings, self.as_of = self.settings, data.timeline.as_of
         random, events = np.random.default_rng(self.runtime.seed), data.users.events
         # Events at one time come sorted by item, an order that the model must not learn.
@@ -133,8 +136,12 @@ class TimeLSTM(Ranker[TimeLSTMSettings]):
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.runtime.device)
 
+    @property
+    def n_items(self) -> int:
+        return self.network.inputs.num_embeddings
+
     @torch.no_grad()
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         scores = np.zeros(allowed.shape, np.float32)
         events, rows = (
             users.events.where(users.events.weight > 0),

@@ -7,7 +7,7 @@ from scipy import linalg, sparse
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
-from recsys.models.base import Range, require_positive
+from recsys.models.base import Range, Start, require_positive
 from recsys.models.ranking.baselines.adoptions import chosen_items, decayed_adoptions
 from recsys.models.ranking.baselines.peers import PeerRanker
 
@@ -43,7 +43,9 @@ class TrendCF(PeerRanker[TrendCFSettings]):
         "count_launch_day": (True, False),
     }
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         settings = self.settings
         adoptions = decayed_adoptions(data, settings.half_life_days, settings.count_launch_day)
         self.peers = np.flatnonzero(np.diff(adoptions.indptr))

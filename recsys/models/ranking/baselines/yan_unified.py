@@ -6,9 +6,10 @@ import numpy as np
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
-from recsys.models.base import Range, require_positive
-from recsys.models.ranking.base import Basis, Ranker
+from recsys.models.base import Range, Start, require_positive
+from recsys.models.ranking.base import Basis
 from recsys.models.ranking.baselines.topic_regression import TopicRegression, source_topic_sums
+from recsys.models.ranking.dense import DenseRanker
 from recsys.models.ranking.listwise_mf.ranker import ListwiseMF
 from recsys.models.ranking.listwise_mf.weights import SEARCH_SPACE, ListwiseSettings
 from recsys.models.ranking.popularity import after_launch_day
@@ -38,7 +39,7 @@ class YanUnifiedSettings:
         )
 
 
-class YanUnified(Ranker[YanUnifiedSettings]):
+class YanUnified(DenseRanker[YanUnifiedSettings]):
     """A new user's factors are m, the regression of user factors on source topics.
 
     An existing user's minimise the factorisation's loss with ρ |x − m|² in place of its ridge,
@@ -57,7 +58,9 @@ class YanUnified(Ranker[YanUnifiedSettings]):
     serves_new_users = True
     needs = frozenset({"sources", "topics"})
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
         self.data = data
         counted = self._counted(data.users)
         self.target = ListwiseMF(self.settings.factorisation(), self.runtime)
@@ -78,7 +81,11 @@ class YanUnified(Ranker[YanUnifiedSettings]):
     def _topic_sums(self, users: Users) -> np.ndarray:
         return source_topic_sums(users, self.data.n_sources, self.data.n_topics, np.ones(1))
 
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+    @property
+    def n_items(self) -> int:
+        return self.target.n_items
+
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         users, items = self._counted(users), self.target.item_factors
         factors = self.prior.predict(self._topic_sums(users)).astype(np.float32)
         side = self.target.side_of(users)

@@ -17,10 +17,10 @@ from recsys.models.ranking.base import (
     Basis,
     NearItems,
     Popular,
-    Ranker,
     Reason,
     Repeat,
 )
+from recsys.models.ranking.dense import DenseRanker
 from recsys.models.ranking.listwise_mf.least_squares import CompiledSolver, Side, eigenbasis
 from recsys.models.ranking.listwise_mf.weights import SEARCH_SPACE, ListwiseSettings, Weighting
 
@@ -33,7 +33,7 @@ WARM_SPEED_UP = 3
 MAX_FOLD_IN_STEPS = 50
 
 
-class ListwiseMF(Ranker[ListwiseSettings]):
+class ListwiseMF(DenseRanker[ListwiseSettings]):
     """Only item factors are kept, in their eigenbasis.
 
     A user's factors are solved from their events when they are scored, so a stranger, or a user
@@ -47,8 +47,10 @@ class ListwiseMF(Ranker[ListwiseSettings]):
     item_factors: np.ndarray
     spectrum: np.ndarray
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
-        start = None if holdout else self.start  # it has seen the holdout
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> None:
+        start = None if holdout else start  # it has seen the holdout
         count = -(-self.settings.sweeps // WARM_SPEED_UP) if start else self.settings.sweeps
         for sweep in islice(self.sweeps(data, start), count):
             self.runtime.progress("listwise-mf", sweep, count)
@@ -101,7 +103,11 @@ class ListwiseMF(Ranker[ListwiseSettings]):
         solver.improve(factors, self.item_factors, self.spectrum, MAX_FOLD_IN_STEPS)
         return factors
 
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+    @property
+    def n_items(self) -> int:
+        return len(self.item_factors)
+
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         return self.user_factors(users) @ self.item_factors.T
 
     def basis(self, users: Users) -> np.ndarray:

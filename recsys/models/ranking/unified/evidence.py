@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import TARGET, Counts, Events, Snapshot, Timeline, Users
 from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified import sparse_rows
@@ -51,10 +52,15 @@ class Evidence:
 
     @classmethod
     def gather(
-        cls, data: Snapshot, reader: Reader, size: int, random: np.random.Generator
+        cls,
+        data: Snapshot,
+        reader: Reader,
+        size: int,
+        random: np.random.Generator,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> "Evidence":
         """Every user gives their profiles; only a sample's words are read."""
-        users, events, group = data.users, data.users.events, data.group
+        users, events = data.users, data.users.events
         own, interest = reader.history(users), reader.interest(users)
         taste = Projection.fit(own, np.ones(data.n_items, np.float32), size, random, group)
         rows, posted = taste.rows(own), list(reader.source_words(users))
@@ -70,7 +76,7 @@ class Evidence:
             data.timeline.cutoffs,
             reader,
             taste,
-            item_trends(data, interest),
+            item_trends(data, interest, group),
             tuple(
                 Audiences.fit(unit(each[:, :size]), adoptions, has_history, group)
                 for each in profiles

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from recsys.data.filters import ItemFilter
 from recsys.data.holdout import Holdout
-from recsys.models.ranking.lists import not_had
 from recsys.models.ranking.unified.evidence import Evidence, side_by_side
 from recsys.models.ranking.unified.network import guessed_weights
 
@@ -56,7 +56,7 @@ def examples_of(lesson: Holdout, evidence: Evidence, random: np.random.Generator
     for start in range(0, max(len(users), 1), size):  # no users still give the right shapes
         rows = np.arange(start, min(start + size, len(users)))
         truth, seen = lesson.truth[rows], readings.select(rows)
-        others = not_had(users.select(rows), available)
+        others = ItemFilter.of(users.select(rows), available).dense()
         others[truth.nonzero()] = False
         chosen, positive = draw_chosen(truth, random)
         guess = evidence.quick_scores(seen, guessed_weights(evidence.layout, existing=True))

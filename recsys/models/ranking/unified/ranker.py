@@ -7,11 +7,12 @@ from typing import Self
 
 import numpy as np
 
+from recsys.data.filters import ItemFilter
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
-from recsys.models.base import Arrays, Range
-from recsys.models.ranking.base import Basis, Ranker, Reason
-from recsys.models.ranking.lists import not_had
+from recsys.models.base import Arrays, Range, Start
+from recsys.models.ranking.base import Basis, Reason
+from recsys.models.ranking.dense import DenseRanker
 from recsys.models.ranking.towers import load_weights, seeded, weights_of
 from recsys.models.ranking.unified.evidence import Evidence
 from recsys.models.ranking.unified.examples import examples_of
@@ -29,7 +30,7 @@ CENTRING_USERS = 2000
 RECALL_CELLS = 1 << 19
 
 
-class Unified(Ranker[UnifiedSettings]):
+class Unified(DenseRanker[UnifiedSettings]):
     """Evidence is gathered in closed form at each cut-off; a small network learns to weigh it."""
 
     settings_type = UnifiedSettings
@@ -46,44 +47,47 @@ class Unified(Ranker[UnifiedSettings]):
 
     evidence: Evidence
     network: Network
-    _unfinished: Schooling | None = None
     _validated: Arrays = {}
     """The weights before the holdout was taken in. Later nights can validate with them."""
 
-    def fit(self, data: Snapshot, holdout: Holdout | None = None) -> None:
+    def fit(
+        self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
+    ) -> object | None:
         self.curves.clear()
-        schooling, self._validated = Schooling(self, data.group), {}
-        if not (holdout and self._start_is_blind_to(data)):
-            self.start = None
+        schooling, self._validated = Schooling(self, self.runtime.group), {}
+        if not (holdout and self._start_is_blind_to(data, start)):
+            start = None
         with self._seeded(data) as random:
             self._gather(data, random)
             network = self._new_network()
-            if self.start and holdout:
-                load_weights(network.eval(), self.start.arrays, VALIDATED)
+            if start and holdout:
+                load_weights(network.eval(), start.arrays, VALIDATED)
                 schooling.examples.append(examples_of(holdout, self.evidence, random))
             else:
                 network = schooling.from_nothing(network, data, self.evidence, holdout, random)
             self._adopt(network, data, random)
             if not holdout:
                 self._measure_retrieval(data, random)
-        self._unfinished = schooling if holdout else None
         if holdout and data.timeline.timed:
-            until = self.start.arrays[VALIDATED_UNTIL] if self.start else data.timeline.cutoffs[:1]
+            until = start.arrays[VALIDATED_UNTIL] if start else data.timeline.cutoffs[:1]
             self._validated = weights_of(network, VALIDATED) | {VALIDATED_UNTIL: until}
+        return (schooling, start) if holdout else None
 
-    def refit(self, data: Snapshot) -> None:
+    def refit(
+        self, data: Snapshot, checkpoint: object | None = None, start: Start | None = None
+    ) -> None:
         """Gather the evidence anew, and train on with the examples that validation held back."""
-        if self._unfinished is None:
+        if not isinstance(checkpoint, tuple):
             self.fit(data)
             return
-        schooling, self._unfinished = self._unfinished, None
+        schooling, start = checkpoint
         today, learned_until = data.timeline.as_of, int(self.evidence.cutoffs[0])
         with self._seeded(data) as random:
             self._gather(data, random)
-            if self.start:
+            if start:
                 network = self._new_network()
-                load_weights(network, self.start.arrays)
-                days = max(today - int(self.start.arrays["evidence.cutoffs"][0]), 1)
+                load_weights(network, start.arrays)
+                days = max(today - int(start.arrays["evidence.cutoffs"][0]), 1)
                 newness = min(days / (today - learned_until), 1)
                 network = schooling.refresh(network, self.evidence, newness, random)
             else:
@@ -91,14 +95,18 @@ class Unified(Ranker[UnifiedSettings]):
             self._adopt(network, data, random)
             self._measure_retrieval(data, random)
 
-    def refitted(self, data: Snapshot) -> Self:
+    def fitted_copy(self, data: Snapshot) -> Self:
         """The network has no weight for any user or item, so only the evidence is gathered anew."""
         other, reader, size = copy(self), self.evidence.reader, self.settings.profile_size
         with self._seeded(data) as random:
-            other.evidence = Evidence.gather(data, reader, size, random)
+            other.evidence = Evidence.gather(data, reader, size, random, self.runtime.group)
         return other
 
-    def score(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+    @property
+    def n_items(self) -> int:
+        return len(self.item_topics)
+
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
         scores = np.empty(allowed.shape, np.float32)
         for rows, scorer, readings in self._groups(self.evidence.read(users)):
             scores[rows] = scorer.scores(readings, allowed[rows], self.settings.candidates)
@@ -129,7 +137,7 @@ class Unified(Ranker[UnifiedSettings]):
         return weights_of(self.network) | self._validated | flatten(self.evidence, "evidence")
 
     def load_state_dict(self, arrays: Arrays) -> None:
-        self.evidence, self._unfinished = unflatten(Evidence, "evidence", arrays), None
+        self.evidence = unflatten(Evidence, "evidence", arrays)
         with seeded(self.runtime):
             self.network = self._new_network().eval()
         load_weights(self.network, arrays)
@@ -140,23 +148,25 @@ class Unified(Ranker[UnifiedSettings]):
         sizes = (len(evidence.audiences), evidence.reader.item_topics.shape[1])
         return Network(evidence.layout, *sizes, self.settings).to(self.runtime.device)
 
-    def _start_is_blind_to(self, past: Snapshot) -> bool:
+    def _start_is_blind_to(self, past: Snapshot, start: Start | None) -> bool:
         """Whether it has weights that learned nothing from after `past`, to validate with."""
-        until = self.start.arrays.get(VALIDATED_UNTIL) if self.start else None
+        until = start.arrays.get(VALIDATED_UNTIL) if start else None
         return until is not None and until[0] <= past.timeline.as_of
 
     @contextmanager
     def _seeded(self, data: Snapshot) -> Iterator[np.random.Generator]:
         """Torch's draws are the same for all workers, and NumPy's are each one's own."""
         with seeded(self.runtime) as random:
-            yield data.group.own_random(random)
+            yield self.runtime.group.own_random(random)
 
     def _gather(self, data: Snapshot, random: np.random.Generator) -> None:
-        reader = Reader.fit(data, self.settings, random)
-        self.evidence = Evidence.gather(data, reader, self.settings.profile_size, random)
+        reader = Reader.fit(data, self.settings, random, self.runtime.group)
+        self.evidence = Evidence.gather(
+            data, reader, self.settings.profile_size, random, self.runtime.group
+        )
 
     def _adopt(self, network: Network, data: Snapshot, random: np.random.Generator) -> None:
-        users, group = _sample(data, CENTRING_USERS, random), data.group
+        users, group = self._sample(data, CENTRING_USERS, random), self.runtime.group
         topics = self.evidence.reader.topic_shares(users, data.timeline)
         network.centre_on(group.gather(topics), group.gather(users.has_history))
         self.network = network
@@ -173,15 +183,18 @@ class Unified(Ranker[UnifiedSettings]):
 
     def _measure_retrieval(self, data: Snapshot, random: np.random.Generator) -> None:
         """On a sample of users: the share of the full score's best ten that is retrieved."""
-        users = _sample(data, int(np.clip(RECALL_CELLS // data.n_items, 4, USERS_AT_ONCE)), random)
-        allowed = not_had(users, data.catalogue.available(data.timeline.as_of))
+        users = self._sample(
+            data, int(np.clip(RECALL_CELLS // data.n_items, 4, USERS_AT_ONCE)), random
+        )
+        allowed = ItemFilter.of(users, data.catalogue.available(data.timeline.as_of)).dense()
         kept = [
             scorer.retrieved_among_best(seen, allowed[rows], self.settings.candidates)
             for rows, scorer, seen in self._groups(self.evidence.read(users))
         ]
-        if len(found := data.group.gather(np.concatenate([np.zeros(0, bool), *kept]))):
+        if len(found := self.runtime.group.gather(np.concatenate([np.zeros(0, bool), *kept]))):
             self.record("retrieval_recall", found.mean())
 
-
-def _sample(data: Snapshot, count: int, random: np.random.Generator) -> Users:
-    return data.users.select(random.permutation(data.n_users)[: data.group.share_of(count)])
+    def _sample(self, data: Snapshot, count: int, random: np.random.Generator) -> Users:
+        return data.users.select(
+            random.permutation(data.n_users)[: self.runtime.group.share_of(count)]
+        )

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import TARGET, Snapshot, Timeline, Users
 from recsys.models.ranking.towers import TopicHistory
 from recsys.models.ranking.unified.profiles import Projection, fold_of
@@ -98,9 +99,13 @@ class Reader:
 
     @classmethod
     def fit(
-        cls, data: Snapshot, settings: UnifiedSettings, random: np.random.Generator
+        cls,
+        data: Snapshot,
+        settings: UnifiedSettings,
+        random: np.random.Generator,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> "Reader":
-        sources, group = [], data.group
+        sources = []
         for network in range(TARGET + 1, data.n_sources + 1) if settings.sources else ():
             counts = _source_counts(data.users, network, data.n_terms)
             size = settings.source_size

@@ -45,7 +45,7 @@ class Schooling:
         self._learn_from_the_past(data, evidence.reader, random)
         if self._count(self.examples) < MIN_EXAMPLES:
             for _ in range(HELD_OUT_LESSONS):
-                lesson = held_out_lesson(data, random)
+                lesson = held_out_lesson(data, random, self.group)
                 self.examples.append(self._examples_of(lesson, evidence.reader, random))
         checks = examples_of(holdout, evidence, random) if holdout else None
         self._trainer = self._new_trainer(network, evidence, self.model.settings)
@@ -89,7 +89,9 @@ class Schooling:
     def _examples_of(
         self, lesson: Holdout, reader: Reader, random: np.random.Generator
     ) -> Examples:
-        evidence = Evidence.gather(lesson.past, reader, self.model.settings.profile_size, random)
+        evidence = Evidence.gather(
+            lesson.past, reader, self.model.settings.profile_size, random, self.group
+        )
         return examples_of(lesson, evidence, random)
 
     def _learn_from_the_past(
@@ -97,10 +99,10 @@ class Schooling:
     ) -> None:
         """Examples from the newest cut-offs, back to the day `since` or until there are enough."""
         settings, earlier = self.model.settings, len(self.examples)
-        newest = islice(windows(data), settings.cutoffs)
+        newest = islice(windows(data, self.group), settings.cutoffs)
         wanted = takewhile(lambda window: data.timeline.cutoffs[window[0]] >= since, newest)
         for done, (cutoff, later) in enumerate(wanted, start=1):
-            lesson = lesson_at(data, data.earlier(cutoff), later, random)
+            lesson = lesson_at(data, data.earlier(cutoff), later, random, self.group)
             self.examples.append(self._examples_of(lesson, reader, random))
             self.model.runtime.progress("unified: examples", done, settings.cutoffs)
             if self._count(self.examples[earlier:]) >= settings.examples:

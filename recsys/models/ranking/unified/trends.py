@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recsys.data.process_group import totals_by
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
 from recsys.data.snapshot import Snapshot, Timeline
 from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified.sparse_rows import row_numbers, summed
@@ -39,13 +39,15 @@ def decay(age: np.ndarray, half_life: float) -> np.ndarray:
     return np.exp2(-np.minimum(halvings, MAX_HALVINGS)) * (halvings < MAX_HALVINGS)
 
 
-def item_trends(data: Snapshot, interest: np.ndarray) -> np.ndarray:
+def item_trends(
+    data: Snapshot, interest: np.ndarray, group: ProcessGroup = SINGLE_PROCESS
+) -> np.ndarray:
     """(items, TRENDS), from each event's `interest`.
 
     Counts leave out the launch day, which says little about growth. A steady count takes the
     square root of each day's sum, so that many small days outweigh one burst.
     """
-    events, later, group = data.users.events, after_launch_day(data), data.group
+    events, later = data.users.events, after_launch_day(data)
     age, item = ages(data.timeline, events.time), events.item.astype(np.intp)
 
     def total(values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Ratings
 from recsys.models.rating.base import RatingData
 from recsys.models.rating.bayes import batched, compiled
@@ -62,16 +63,22 @@ class Chain:
     """In a group, each worker draws its own users, and all draw the same items."""
 
     def __init__(
-        self, data: RatingData, clock: Clock, rank: int, random: np.random.Generator, device: str
+        self,
+        data: RatingData,
+        clock: Clock,
+        rank: int,
+        random: np.random.Generator,
+        device: str,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        ratings, self.shape, self.group = data.ratings, (data.n_users, data.n_items), data.group
+        ratings, self.shape, self.group = data.ratings, (data.n_users, data.n_items), group
         self.clock, self.rank = clock, rank
         self.draws = shared = Draws(random, device)
         own = Draws(self.group.own_random(random), device)
         self.backend = backend_for(self.draws.device)
         self.mean = self.group.mean(ratings.rating)
         self.spread = self.group.mean((ratings.rating.astype(np.float64) - self.mean) ** 2) ** 0.5
-        users, items = np.unique(ratings.user), np.flatnonzero(data.rated()["items"])
+        users, items = np.unique(ratings.user), np.flatnonzero(data.rated(group)["items"])
         width = rank + 1 + len(clock.low)
         self.users = Side(
             users, NeighbourhoodPrior(len(users), len(items), width, shared, own, shared)

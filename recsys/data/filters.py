@@ -1,0 +1,165 @@
+"""Which items each user of a block may get, without an array of users × items."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from recsys.data.attributes import ItemAttributes, Postings, Rows, holds
+from recsys.data.snapshot import Events, Users
+
+NO_ITEM = -1
+KEPT_INDICES = 4
+
+
+class _OrderIndex(NamedTuple):
+    available: np.ndarray
+    attributes: ItemAttributes | None
+    items: np.ndarray
+    postings: Postings | None
+
+
+class ItemOrder:
+    """Some or all items, best first, each once.
+
+    Keep it for as long as its order holds. It indexes itself for each `available` array and each
+    set of attributes that it meets, which it knows again by their identity.
+    """
+
+    def __init__(self, items: np.ndarray) -> None:
+        self.items = np.asarray(items, np.int32)
+        self._indices: list[_OrderIndex] = []
+
+    @classmethod
+    def by(cls, *scores: np.ndarray) -> Self:
+        """All items by falling scores (items,). Later scores break ties, and then item numbers."""
+        return cls(np.lexsort([-each for each in reversed(scores)]))
+
+    def _index(self, available: np.ndarray, attributes: ItemAttributes | None) -> _OrderIndex:
+        for index in self._indices:
+            if index.available is available and index.attributes is attributes:
+                return index
+        items = self.items[available[self.items]]
+        postings = attributes.postings(items) if attributes else None
+        index = _OrderIndex(available, attributes, items, postings)
+        self._indices = [index, *self._indices[: KEPT_INDICES - 1]]
+        return index
+
+
+@dataclass(frozen=True, eq=False)
+class ItemFilter:
+    """An item is allowed if it is available, not excluded, and passes the user's attribute rules.
+
+    available    (items,) bool. Share one array between blocks, and do not change it.
+    excluded     (users, items) bool
+    attributes   what the rules read, if there are any
+    marks        (users, values) bool. In a matched attribute the user's own values, of which an
+                 item must have one; in a capped one the blocked values, of which it may have none.
+    """
+
+    available: np.ndarray
+    excluded: sparse.csr_array
+    attributes: ItemAttributes | None = None
+    marks: sparse.csr_array | None = None
+
+    @classmethod
+    def of(cls, users: Users, available: np.ndarray) -> Self:
+        """The `available` (items,) items that each of the users has not had."""
+        return cls(available, had_pairs(users.events, (len(users), len(available))))
+
+    def __len__(self) -> int:
+        return self.excluded.shape[0]
+
+    @property
+    def n_items(self) -> int:
+        return len(self.available)
+
+    def select(self, rows: np.ndarray) -> Self:
+        """For those of the users, in that order."""
+        marks = None if self.marks is None else self.marks[rows]
+        return replace(self, excluded=self.excluded[rows], marks=marks)
+
+    def without(self, pairs: sparse.csr_array) -> Self:
+        """Also excluding the cells of `pairs` (users, items) that are not zero."""
+        return replace(self, excluded=self.excluded + pairs.astype(bool))
+
+    def matching(self, attributes: ItemAttributes, own: list[sparse.csr_array]) -> Self:
+        """Under attribute rules. `own` has the users' (users, values) per matched attribute."""
+        return replace(self, attributes=attributes, marks=attributes.marks_of(len(self), own))
+
+    def blocking(self, values: sparse.csr_array) -> Self:
+        """Also without the items that have one of `values` (users, values) of capped attributes."""
+        return replace(self, marks=self.marks + values)
+
+    def allows(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Bool for pairs of a place in the block and an item, which broadcast. NO_ITEM is False."""
+        rows, items = np.broadcast_arrays(rows, items)
+        shape, rows, items = rows.shape, rows.astype(np.int32).ravel(), items.ravel()
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
+            raise IndexError(f"The filter has {len(self)} users.")
+        allowed = (items != NO_ITEM) & self.available[items]
+        _strike_out(allowed, self._excluded, rows, items.astype(np.int32))
+        if self.attributes:
+            allowed &= self.attributes.allows(self._marks, rows, items)
+        return allowed.reshape(shape)
+
+    def first_allowed(self, order: ItemOrder, n: int) -> np.ndarray:
+        """(users, n) int32: each user's first allowed items of `order`, padded with NO_ITEM.
+
+        A user costs n and their own excluded items. Under attribute rules they also cost the
+        kinds of item that their narrowest rule lets through and another one rejects.
+        """
+        index = order._index(self.available, self.attributes)
+        found = np.full((len(self), n), NO_ITEM, np.int32)
+        if self.attributes and index.postings:
+            self.attributes.fill(found, index.items, index.postings, self._marks, self._excluded)
+        else:
+            _fill(found, index.items, self._excluded)
+        return found
+
+    def dense(self) -> np.ndarray:
+        """(users, items) bool, for models that score every item anyway."""
+        allowed = np.tile(self.available, (len(self), 1))
+        allowed[self.excluded.nonzero()] = False
+        if self.attributes:
+            allowed &= self.attributes.by_kind(self._marks)[:, self.attributes.kind_of]
+        return allowed
+
+    @cached_property
+    def _excluded(self) -> Rows:
+        return Rows.of(self.excluded)
+
+    @cached_property
+    def _marks(self) -> Rows:
+        return Rows.of(self.marks)
+
+
+def pairs_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """Bool, true at the given cells, which may repeat."""
+    return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
+
+
+def had_pairs(events: Events, shape: tuple[int, int]) -> sparse.csr_array:
+    """(users, items) bool: the items that are not recommended to a user again."""
+    return pairs_matrix(events.user[events.had], events.item[events.had], shape)
+
+
+@numba.njit(cache=True, nogil=True)
+def _strike_out(allowed: np.ndarray, excluded: Rows, rows: np.ndarray, items: np.ndarray) -> None:
+    for pair in range(len(rows)):
+        allowed[pair] &= not holds(excluded, rows[pair], items[pair])
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill(found: np.ndarray, items: np.ndarray, excluded: Rows) -> None:
+    for user in range(len(found)):
+        size = 0
+        for item in items:
+            if size == found.shape[1]:
+                break
+            if not holds(excluded, user, item):
+                found[user, size] = item
+                size += 1
