@@ -99,7 +99,7 @@ class FeatureStore:
         write_dataset(rows, self.dataset(name), types, bucket, _USER_ORDER.get(name, ()))
 
     def write_neighbours(self, rows: DataFrame, rating_cut: Cut) -> None:
-        """`rating_cut` says which of the rows are the rater's."""
+        """`rating_cut` says which of the rows are the rater's. Its file marks the table whole."""
         self.write(NEIGHBOURS, rows)
         (self.folder / RATING_CUT_FILE).write_text(json.dumps(rating_cut))
 
@@ -117,7 +117,7 @@ class FeatureStore:
         return spark.read.schema(schema).parquet(spark_url(self.folder / ITEMS_FILE))
 
     def snapshot(self, group: ProcessGroup = SINGLE_PROCESS) -> Snapshot:
-        """With this worker's share of the users."""
+        """With this worker's share of the users, and with `neighbours` if they are written."""
         numbers = np.arange(len(self.index.users), dtype=np.int32)
         own = numbers[np.isin(numbers % self.index.n_buckets, self._buckets(group))]
 
@@ -126,7 +126,9 @@ class FeatureStore:
 
         counts = (self._user_rows(Counts, name, group) for name in (TOPIC_COUNTS, TERM_COUNTS))
         users = Users(own, renumbered(self._events(group)), *map(renumbered, counts))
-        return Snapshot(self.index.timeline, self._catalogue(), users, len(self.index.sources))
+        timeline, n_sources = self.index.timeline, len(self.index.sources)
+        neighbours = self.neighbours if (self.folder / RATING_CUT_FILE).exists() else None
+        return Snapshot(timeline, self._catalogue(), users, n_sources, neighbours)
 
     def rating_data(self, group: ProcessGroup = SINGLE_PROCESS) -> RatingData:
         """With the ratings of this worker's share of the users."""

@@ -58,7 +58,7 @@ def test_the_catalogue_has_each_titles_words_and_topics(store):
 
 
 def test_the_ranker_and_the_rater_each_read_their_own_neighbours(store):
-    users, n_items = store.snapshot().users, len(store.index.items)
-    pairs = users.matrix(n_items, np.ones(len(users.events)))
-    for found, cut in [(store.neighbours(), RANKING_CUT), (store.rating_data().neighbours, [1000])]:
+    data, n_items = store.snapshot(), len(store.index.items)
+    pairs = data.users.matrix(n_items, np.ones(len(data.users.events)))
+    for found, cut in [(data.neighbours(), RANKING_CUT), (store.rating_data().neighbours, [1000])]:
         np.testing.assert_equal(vars(found), vars(jaccard_rows(pairs, np.arange(n_items), *cut)))
