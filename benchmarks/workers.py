@@ -18,8 +18,7 @@ from recsys.config.loading import load_config
 from recsys.models.base import Runtime
 from recsys.pipeline.nightly import run_nightly
 from recsys.serving.recommender import Recommender
-from recsys.training.artifact import train_and_save
-from recsys.training.task import Task
+from recsys.training.task import Task, train_and_save
 
 AS_OF = date(2021, 10, 24)
 
@@ -34,11 +33,11 @@ def trainings(
     for seed in range(seeds):
         for workers in (1, 2):
             config, started = (
-                config_with(f"seed={seed}", f"training.workers={workers}"),
+                config_with(f"seed={seed}"),
                 time.monotonic(),
             )
             train_and_save(
-                Task(config, run.features, run.model), Runtime(seed), SparkSession.active
+                Task(config, run.features, run.model), Runtime(seed), workers, SparkSession.active
             )
             yield {"workers": workers, "seconds": time.monotonic() - started} | quality(
                 Path(run.model)

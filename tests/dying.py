@@ -12,9 +12,8 @@ from contextlib import contextmanager
 from datetime import date
 
 from recsys.config.loading import load_config
-from recsys.pipeline.monitor import Monitor
+from recsys.pipeline import STAGES, Monitor
 from recsys.pipeline.nightly import run_nightly
-from recsys.pipeline.steps import STAGES
 from recsys.workspace.folder import Workspace
 
 

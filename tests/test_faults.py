@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from recsys.errors import CrossloopError, RefusedError
-from recsys.pipeline.steps import STAGES
+from recsys.pipeline import STAGES
 from recsys.publish.pointer import Publisher
 from recsys.publish.registry.tracker import Tracker
 from recsys.workspace.folder import Workspace

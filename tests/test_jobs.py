@@ -2,7 +2,7 @@
 
 import pytest
 
-from recsys.pipeline.steps import STAGES
+from recsys.pipeline import STAGES
 from recsys.workspace.folder import Workspace
 from tests.processes import BIN, LOOPBACK, family, finished, listening, started, submit, wait_for
 from tests.shop import exit_code, tiny_shop

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from recsys.cli import comparing, operating, reading, running, starting
+from recsys.cli import comparing, operating, reading, running
 from recsys.cli.display import say
 from recsys.errors import CrossloopError, without_passwords
 
 NEW_OBJECTS_PER_COLLECTION = 50_000
 COMMANDS: list[Callable[..., None]] = [
     running.demo,
-    starting.init,
-    starting.check,
+    running.init,
+    running.check,
     running.run,
     comparing.evaluate,
     comparing.tune,

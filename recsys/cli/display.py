@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
-from recsys.pipeline.monitor import Monitor
+from recsys.pipeline import Monitor
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -37,7 +37,7 @@ def rollback(
 
 
 def status(conf: Conf, overrides: Overrides = None) -> None:
-    """List the runs, and put the `champion` alias and the publish targets on the live one."""
+    """List the runs, and put the `champion` alias and the sinks on the live one."""
     import pandas as pd
 
     from recsys.publish.barred import barred_by_now

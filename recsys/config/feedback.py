@@ -8,7 +8,7 @@ from recsys.config.section import Section
 
 
 class Feedback(Section):
-    """What the target network's events mean. Without `predict` or `had`, every type counts."""
+    """What the target domain's events mean. Without `predict` or `had`, every type counts."""
 
     weights: dict[str, NonNegativeFloat] = {}
     predict: list[str] | None = Field(None, min_length=1)

@@ -15,7 +15,6 @@ from recsys.config.inputs import Input, InputsConfig
 from recsys.config.period import Period, PeriodText
 from recsys.config.rules import Rules
 from recsys.config.section import PathOrUri, Section
-from recsys.config.sinks import Target, catalog_name
 from recsys.storage import Place, is_local
 
 MAX_TOP_N = 1000
@@ -46,7 +45,22 @@ class ModelChoice(Section):
 class Training(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     validation: bool = True
-    workers: int = Field(1, ge=1, le=1024)
+    workers: int | None = Field(None, ge=1, le=1024)
+    """Unset: the driver trains, unless the rows outgrow it."""
+
+
+class Sink(Section):
+    """A table that follows the live run: in the database at `url`, or else in Spark's catalog."""
+
+    table: str = Field(pattern=r"^\w+(\.\w+){0,2}$")
+    rows: Literal["recommendations", "similar_items", "item_topics"] = "recommendations"
+    url: str | None = Field(None, min_length=1, repr=False)
+
+
+def catalog_name(table: str) -> tuple[str, ...]:
+    """(database, table), the same however a table in Spark's own catalog is spelt."""
+    parts = table.lower().replace("`", "").removeprefix("spark_catalog.").split(".")
+    return tuple(parts if len(parts) > 1 else ["default", *parts])
 
 
 class Mlflow(Section):
@@ -83,7 +97,7 @@ class Config(Section):
     rating: ModelChoice = ModelChoice()
     rules: Rules = Rules()
     training: Training = Training()
-    publish: list[Target] = Field(default_factory=list)
+    publish: list[Sink] = Field(default_factory=list)
     mlflow: Mlflow = Mlflow()
     spark: dict[str, Annotated[str, BeforeValidator(_as_spark_text)]] = {}
     evaluation: Evaluation = Evaluation()
@@ -141,7 +155,7 @@ class Config(Section):
     def spark_settings(self) -> dict[str, str]:
         """Spark's default catalog ends with the process, so tables need the metastore."""
         reads = any(given.table for given in self.all_inputs)
-        writes = any(target.url is None for target in self.publish)
+        writes = any(sink.url is None for sink in self.publish)
         needed = {"spark.sql.catalogImplementation": "hive"} if reads or writes else {}
         if self.share and self.share.write:
             needed["spark.hadoop.fs.permissions.umask-mode"] = "002"
@@ -207,13 +221,13 @@ class Config(Section):
         if self.share and not is_local(self.workspace):
             raise ValueError("share: at a URI, the store's own permissions say who has access")
         made = {RECOMMENDATIONS: self.ranker, ITEM_TOPICS: self.has_text}
-        for target in self.publish:
-            if not made.get(target.rows, True):
-                raise ValueError(f"publish: this config makes no {target.rows} for {target.table}")
+        for sink in self.publish:
+            if not made.get(sink.rows, True):
+                raise ValueError(f"publish: this config makes no {sink.rows} for {sink.table}")
         if len({(each.url, each.table.lower()) for each in self.publish}) < len(self.publish):
             raise ValueError("publish: a table is named twice")
         read = {catalog_name(given.table) for given in self.all_inputs if given.table}
-        for target in self.publish:
-            if target.url is None and catalog_name(target.table) in read:
-                raise ValueError(f"publish: {target.table} is also an input; choose another table")
+        for sink in self.publish:
+            if sink.url is None and catalog_name(sink.table) in read:
+                raise ValueError(f"publish: {sink.table} is also an input; choose another table")
         return self

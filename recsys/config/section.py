@@ -1,5 +1,7 @@
 """The base of every part of a config file."""
 
+import hashlib
+import json
 import re
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -39,6 +41,15 @@ class Section(BaseModel):
                 if key not in cls.model_fields:
                     raise ValueError(unknown_name("key", key, list(cls.model_fields)))
         return value
+
+
+def digest(*parts: Any) -> str:
+    """A short hash of sections and plain values. Records keep it, so its recipe must stay."""
+    texts = (
+        part.model_dump_json() if isinstance(part, Section) else json.dumps(part, default=str)
+        for part in parts
+    )
+    return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]
 
 
 def _place(value: Any, info: ValidationInfo) -> Any:

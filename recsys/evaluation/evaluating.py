@@ -1,4 +1,4 @@
-"""`recsys evaluate`: measure every spec on every fold, and report."""
+"""`recsys evaluate`: measure every model on every fold, and report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,18 +7,19 @@ from pathlib import Path
 
 import pandas as pd
 
+from recsys.columns import ITEM, RANK, TITLE, USER
 from recsys.config.job import Config
+from recsys.data.index import Index
 from recsys.errors import ConfigError, InputError
 from recsys.evaluation.evaluator import open_evaluator
 from recsys.evaluation.given_lists import GivenLists
 from recsys.evaluation.measuring import COHORT, NEW, measure_given_lists
 from recsys.evaluation.model_specs import ModelSpec
-from recsys.evaluation.samples import sample_lists
 from recsys.evaluation.splits import Window, testing_splits
 from recsys.evaluation.summary import MODEL, SEED, SPLIT, by_split, summarise
-from recsys.pipeline.monitor import Monitor
+from recsys.pipeline import Monitor
 from recsys.publish.registry.tracker import Tracker
-from recsys.publish.report.pages import Findings, write_evaluation_report
+from recsys.publish.report.pages import Findings, Sample, write_evaluation_report
 from recsys.storage import Place, make_folder
 
 
@@ -57,7 +58,7 @@ def evaluate(
                     parts.append(rows.assign(model=spec.label, **place | {SEED: seed}))
                     curves |= {f"{spec.label}: {name}": curve for name, curve in found.items()}
                 if spec.ranks and fold.split == splits[-1]:
-                    samples += sample_lists(spec.label, rows, fold.store.index)
+                    samples += _sample_lists(spec.label, rows, fold.store.index)
                     topics = fold.store.text_model.top_words
         rows = _joined(parts)
         baselines = [c.label for c in specs if c.baseline] + ([given.label] if given else [])
@@ -72,6 +73,18 @@ def evaluate(
             {name: vars(counts) for name, counts in evaluator.inputs.counts.items()},
         )
         return Evaluated(findings, _save(config, specs, findings, tracker))
+
+
+def _sample_lists(label: str, rows: pd.DataFrame, index: Index) -> list[Sample]:
+    """A tested list per cohort, with titles, to show what the figures stand for."""
+    samples = []
+    for row in rows.drop_duplicates(COHORT).to_dict("records"):
+        listed = row["items"] >= 0
+        items = index.items.select([ITEM, TITLE]).take(row["items"][listed]).to_pandas().fillna("")
+        items.insert(0, RANK, range(1, len(items) + 1))
+        items["chosen next"] = ["yes" if hit else "" for hit in row["hits"][listed]]
+        samples.append(Sample(f"{label}, for the {row[COHORT]} user {row[USER]}", items))
+    return samples
 
 
 def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:

@@ -9,19 +9,19 @@ from datetime import date
 import pandas as pd
 
 from recsys.config.job import Config
+from recsys.config.section import digest
 from recsys.etl.cutoff import day_after_newest
 from recsys.etl.feedback import check_event_types
 from recsys.etl.rating_scale import rating_scale
-from recsys.evaluation.cohorts import active_enough, hidden_users
 from recsys.evaluation.folds import Fold, kept_table
 from recsys.evaluation.measuring import measure_ranker, measure_rater
 from recsys.evaluation.model_specs import ModelSpec
-from recsys.evaluation.splits import Split
+from recsys.evaluation.splits import Split, active_enough, hidden_users
 from recsys.ingest import Inputs, open_inputs, read_inputs
 from recsys.ingest.saved import COUNTS_FILE
 from recsys.models.base import Runtime
-from recsys.pipeline.fingerprint import code_version, data_fingerprint, digest
-from recsys.pipeline.monitor import Monitor
+from recsys.pipeline import Monitor
+from recsys.pipeline.fingerprint import code_version, data_fingerprint
 from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
 from recsys.storage import (

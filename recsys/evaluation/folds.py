@@ -23,8 +23,8 @@ from recsys.evaluation.splits import Split, Window, draw
 from recsys.ingest import Inputs
 from recsys.models.base import Runtime
 from recsys.models.rating.base import RatingData
+from recsys.pipeline import Monitor
 from recsys.pipeline.feature_stages import FeatureStages
-from recsys.pipeline.monitor import Monitor
 from recsys.storage import (
     Place,
     remove_tree,

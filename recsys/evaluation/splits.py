@@ -1,23 +1,27 @@
-"""Which rows a model may learn from, and which it is tested on."""
+"""Which rows a model may learn from, which it is tested on, and who is hidden to be new."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, TIME, USER
+from recsys.config.evaluation import NewUsers
+from recsys.config.inputs import UserColumns, Users
 from recsys.config.job import Config
 from recsys.config.period import date_of, day_number
 from recsys.errors import ConfigError, InputError
 from recsys.etl.cutoff import day_after_newest, visible_at
 from recsys.etl.intervals import timeline_back_from
 from recsys.ingest import Inputs
+from recsys.ingest.ids import read_ids
 
 VALIDATION_SHARE = 0.1
 MAX_TESTED_SHARE = 0.5
 NEARLY_ALL = 0.8
+DEFAULT_NEW_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,34 @@ def validation_splits(inputs: Inputs, config: Config) -> list[Split]:
     return [RandomPart(first.as_of, first.high, high, unused_below=first.high)]
 
 
+def active_enough(inputs: Inputs, config: Config, as_of: date) -> Inputs:
+    """Only users with `min_interactions` before `as_of`, on the target and on the sources."""
+    least = config.evaluation.min_interactions
+    if not least:
+        return inputs
+    visible = visible_at(inputs, config, as_of)
+    kept = _counts(visible.interactions).where(F.col("count") >= least)
+    if config.inputs.sources:
+        kept = kept.join(_counts(visible.posts).where(F.col("count") >= least), USER, "semi")
+    if kept.isEmpty():
+        raise InputError(f"evaluation.min_interactions: no user has {least} before {as_of}.")
+    tables = ("interactions", "posts", "users")
+    return replace(inputs, **{t: getattr(inputs, t).join(kept, USER, "semi") for t in tables})
+
+
+def hidden_users(inputs: Inputs, config: Config, as_of: date) -> list[str]:
+    choice = config.evaluation.new_users
+    if choice.path:
+        return _listed(inputs, choice, config)
+    if choice.less_active_half:
+        counts = _counts(visible_at(inputs, config, as_of).interactions).toArrow().to_pandas()
+        return sorted(counts.sort_values(["count", USER])[USER][: len(counts) // 2])
+    default = DEFAULT_NEW_SHARE if config.inputs.sources else 0.0
+    share = default if choice.share is None else choice.share
+    chosen = inputs.interactions.where(draw(config.seed + 1, USER) < share)
+    return _ids(chosen)
+
+
 def _windows_before(end: date, count: int, inputs: Inputs, config: Config) -> list[Split]:
     windows: list[Split] = []
     for _ in range(count):
@@ -122,3 +154,20 @@ def _wide_enough(end: date, n_windows: int, inputs: Inputs, config: Config) -> d
     returning = known - np.searchsorted(np.sort(users["last"]), starts)
     enough = min(config.evaluation.min_users, NEARLY_ALL * returning.max())
     return date_of(starts[np.argmax(returning >= enough)])
+
+
+def _listed(inputs: Inputs, choice: NewUsers, config: Config) -> list[str]:
+    columns, formulas = UserColumns(user=choice.column), config.inputs.interactions.formulas
+    spec = Users(path=choice.path, columns=columns, where=choice.where, formulas=formulas)
+    listed = read_ids(inputs.interactions.sparkSession, spec, USER, config.timezone)
+    if not (found := _ids(listed.join(inputs.interactions, USER, "semi"))):
+        raise InputError(f"{choice.path}: none of its users has an interaction.")
+    return found
+
+
+def _ids(rows: DataFrame) -> list[str]:
+    return sorted(rows.select(USER).distinct().toArrow()[USER].to_pylist())
+
+
+def _counts(rows: DataFrame) -> DataFrame:
+    return rows.groupBy(USER).count()

@@ -16,7 +16,7 @@ from recsys.evaluation.folds import Fold
 from recsys.evaluation.model_specs import ModelSpec
 from recsys.evaluation.splits import validation_splits
 from recsys.models.base import Range
-from recsys.pipeline.monitor import Monitor
+from recsys.pipeline import Monitor
 from recsys.publish.registry.tracker import Tracker
 
 RANDOM_TRIALS = 5

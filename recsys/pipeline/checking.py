@@ -24,7 +24,7 @@ from recsys.spark.failures import explaining_failures
 from recsys.storage import remove_tree
 from recsys.training.setup import check_models
 from recsys.workspace.folder import Workspace
-from recsys.workspace.record import INTERACTIONS
+from recsys.workspace.run import INTERACTIONS
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
-"""Tell whether earlier work still holds: same settings, same input files, same code."""
+"""Find earlier work that still holds: same settings, same input files, same code."""
 
-import hashlib
-import json
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -13,9 +11,12 @@ from pyspark.sql import functions as F
 
 import recsys
 from recsys.config.job import Config
+from recsys.config.section import digest
 from recsys.ingest.files import list_files
 from recsys.spark import start_spark
 from recsys.storage import version_of
+from recsys.workspace.folder import Workspace
+from recsys.workspace.run import Run
 
 # These change where or how fast a run works, but not what it computes.
 _OPERATIONAL = {
@@ -29,10 +30,6 @@ _OPERATIONAL = {
     "share",
 }
 _LEARNED_BY = {"timezone", "interval", "history", "seed", "feedback", "topics", "ranking", "rating"}
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
 
 
 def data_fingerprint(config: Config, spark_log: Path) -> str:
@@ -62,6 +59,31 @@ def lineage(config: Config) -> str:
         if given
     ]
     return digest(config.model_dump(mode="json", include=_LEARNED_BY), columns, code_version())
+
+
+def run_to_resume(workspace: Workspace, key: str) -> Run | None:
+    """Never one that a stalled holder of the lease may still be writing to."""
+    same = [run for run in workspace.runs() if run.record.key == key]
+    if not same or same[-1].damaged_file():
+        return None
+    return same[-1] if same[-1].record.mlflow_run or workspace.occupy(same[-1].folder) else None
+
+
+def run_to_start_from(workspace: Workspace, config: Config, tonight: Run) -> Run | None:
+    """The live run, until a refit is due. It must be dated earlier, or it has seen the future.
+
+    A second run for the live run's own date starts where that one did, so only its rows differ.
+    """
+    start, as_of = workspace.live(), tonight.record.as_of
+    if start and start.record.as_of == as_of:
+        start = workspace.find(start.record.started_from)
+    if tonight.record.full or not (
+        start and as_of and start.record.as_of and start.record.refitted
+    ):
+        return None
+    in_time = start.record.as_of < as_of < config.refit_every.after(start.record.refitted)
+    fits = in_time and start.record.lineage == lineage(config)
+    return start if fits and not start.damaged_file(("features/", "model/")) else None
 
 
 def _content(spark: SparkSession, table: str) -> Any:

@@ -19,7 +19,7 @@ from recsys.models.ranking.lists import BLOCK_USERS
 from recsys.serving.recommender import Recommender
 from recsys.spark.background import in_background
 from recsys.storage import Place
-from recsys.workspace.record import INTERACTIONS, DomainHealth, IdHealth, ListHealth
+from recsys.workspace.run import INTERACTIONS, DomainHealth, IdHealth, ListHealth
 
 DAYS_KEPT = 400
 DAYS_OF_IDS = 90

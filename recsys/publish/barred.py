@@ -1,6 +1,5 @@
 """Say when lists hold items that should not be shown, or show items that were barred."""
 
-import hashlib
 from collections.abc import Iterator
 from datetime import date, timedelta
 
@@ -12,6 +11,7 @@ from recsys import columns as c
 from recsys.config.inputs import Items
 from recsys.config.job import Config
 from recsys.config.period import day_number
+from recsys.config.section import digest
 from recsys.data.index import LISTABLE, Index
 from recsys.errors import CrossloopError
 from recsys.publish.outputs import Outputs, is_whole
@@ -37,7 +37,7 @@ def barred_by_now(config: Config, day: date | None = None, read_files: bool = Tr
     if later := _later_run(live, workspace.runs(), config.today):
         index = Index.load(later.features)
         known, is_out = index.item_numbers(ids), index.items[c.AVAILABLE_UNTIL].to_numpy() <= today
-        if later.record.rules == rules_digest(config):  # and not rules that were only tried
+        if later.record.rules == digest(config.rules):  # and not rules that were only tried
             is_out |= ~index.listable
         barred = np.where(known >= 0, is_out[known], barred)
     for name, rule in config.rules.id_lists.items():
@@ -61,10 +61,6 @@ def listed_again(run: Run, replaced: Run) -> Iterator[str]:
     was_barred = then.items.filter((was_out | had_ended) & ~pc.field(LISTABLE))[c.ITEM]
     if found := _described(outputs, _among(outputs.index.items[c.ITEM], was_barred)):
         yield f"Run {run.id} lists {found} denied or not available for run {replaced.id}."
-
-
-def rules_digest(config: Config) -> str:
-    return hashlib.sha256(config.rules.model_dump_json().encode()).hexdigest()[:16]
 
 
 def _later_run(live: Run, runs: list[Run], today: date) -> Run | None:

@@ -1,15 +1,14 @@
-"""Keep the `champion` alias and the publish targets in step with the pointer."""
+"""Keep the `champion` alias and the sinks in step with the pointer."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from recsys.config.job import Config
-from recsys.config.sinks import Target
+from recsys.config.job import Config, Sink
 from recsys.errors import BusyError, CrossloopError
-from recsys.publish import sinks as targets
 from recsys.publish.registering import register
+from recsys.publish.sinks import open_sink
 from recsys.publish.sinks.base import Owner, Table
 from recsys.workspace.folder import Workspace
 from recsys.workspace.layout import RUN_ID
@@ -38,29 +37,27 @@ class Followers:
         Also mend what a killed run left undone. If that fails, tonight's run may yet cure it.
         """
         self.tracker.champion()
-        for target in self.config.publish:
-            self._open(target).check()
+        for sink in self.config.publish:
+            self._open(sink).check()
         with suppress(CrossloopError):
             self.follow_pointer()
         self.workspace.confirm()
 
     def follow_pointer(self) -> list[str]:
-        """Put the alias and each target on the live run, and name those that were behind.
+        """Put the alias and each sink on the live run, and name those that were behind.
 
         One that fails does not hold up the others.
         """
         if not (live := self.workspace.live()):
             return []
         if not live.record.published:
-            live.record.published = True
-            self.workspace.confirm()
-            live.save()
+            live = self.workspace.update(live, published=True)
         followers: dict[str, Callable[[], bool]] = {
             "The champion alias": partial(self._move_alias, live)
         }
-        for target in self.config.publish:
-            table = self._open(target)
-            followers[table.title] = partial(table.follow, live.id, live.table(target.rows))
+        for sink in self.config.publish:
+            table = self._open(sink)
+            followers[table.title] = partial(table.follow, live.id, live.table(sink.rows))
         moved, failures = [], []
         for title, follow in followers.items():
             try:
@@ -74,7 +71,7 @@ class Followers:
             raise CrossloopError(" ".join([f"Run {live.id} is live.", *failures, advice]))
         return moved
 
-    def _open(self, target: Target) -> Table:
+    def _open(self, sink: Sink) -> Table:
         owner = Owner(
             self.workspace.id,
             self._made,
@@ -82,7 +79,7 @@ class Followers:
             self._note_unmarked,
             self.workspace.confirm,
         )
-        return targets.open_target(target, self.config, self.workspace.spark_log, owner)
+        return open_sink(sink, self.config, self.workspace.spark_log, owner)
 
     def _made(self, run_id: str) -> bool:
         """MLflow is asked last, so that a rollback works while it is down."""
@@ -100,18 +97,14 @@ class Followers:
 
     def _note_unmarked(self, title: str) -> None:
         live = self.workspace.require_live()
-        live.record.unmarked_tables = sorted({*live.record.unmarked_tables, title})
-        self.workspace.confirm()
-        live.save()
+        self.workspace.update(live, unmarked_tables=sorted({*live.record.unmarked_tables, title}))
 
     def _move_alias(self, live: Run) -> bool:
         """Also mends a registry that is new or was emptied."""
         if live.record.model_version not in self.tracker.versions_of(str(live.record.mlflow_run)):
             self.workspace.confirm()
             self.workspace.access.make_file(live.report)
-            register(self.config, live, self.tracker)
-            self.workspace.confirm()
-            live.save()
+            live = self.workspace.update(live, **vars(register(self.config, live, self.tracker)))
         if self.tracker.champion() == live.record.model_version:
             return False
         self.tracker.set_champion(str(live.record.model_version))

@@ -9,9 +9,8 @@ from recsys.config.job import Config
 from recsys.errors import BusyError, CrossloopError, InputError, RefusedError
 from recsys.publish.barred import barred_by_now, listed_again
 from recsys.publish.followers import Followers
-from recsys.publish.gate import broken_output, judge, stale_inputs
-from recsys.publish.gate.dates import goes_back
-from recsys.publish.registering import register, write_report
+from recsys.publish.gate import Verdict, broken_output, goes_back, judge, stale_inputs
+from recsys.publish.registering import Registered, register, write_report
 from recsys.workspace.folder import Pointer, Workspace
 from recsys.workspace.run import OUTPUTS, Run
 
@@ -35,6 +34,16 @@ class Result:
     warnings: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Judged(Verdict):
+    judged_against: str | None
+
+
+@dataclass(frozen=True)
+class Checked(Judged, Registered):
+    """The fields of the run's record that the last stage gives."""
+
+
 class Publisher:
     """`promote`, `rollback` and `mend` take the workspace's lock; the rest expect it held."""
 
@@ -42,10 +51,12 @@ class Publisher:
         self.config, self.workspace = config, Workspace(config)
         self.followers = Followers(config, self.workspace)
 
-    def check_and_register(self, run: Run) -> None:
-        self._apply_gate(run)
+    def check_and_register(self, run: Run) -> Checked:
+        """The last stage: the gate's verdict, and the MLflow run and model version that show it."""
+        judged = vars(self._judge(run))
         self.workspace.confirm()
-        register(self.config, run, self.followers.tracker)
+        registered = register(self.config, run.with_facts(**judged), self.followers.tracker)
+        return Checked(**judged, **vars(registered))
 
     def publish(self, run: Run, shadow: bool) -> Result:
         """Raises RefusedError if the gate refuses."""
@@ -56,12 +67,11 @@ class Publisher:
         elif pointer and record.published and run.id not in pointer.earlier:
             outcome = Outcome.ROLLED_BACK
         elif record.judged_against != (live and live.id):  # it was made while another was live
-            self._apply_gate(run)
+            run = run.with_facts(**vars(self._judge(run)))
             self.workspace.confirm()
             write_report(self.config, run)
-        record.last_run_at = datetime.now(UTC)
-        self._save(run)
-        if outcome is None and record.refusals:
+        run = self.workspace.update(run, last_run_at=datetime.now(UTC))
+        if outcome is None and run.record.refusals:
             raise RefusedError(self._refusal(run, live))
         if outcome := outcome or self._reason_to_hold_back(run, shadow):
             self.followers.follow_pointer()
@@ -88,9 +98,7 @@ class Publisher:
                 raise InputError(f"Run {run.id} did not finish, so it cannot be promoted.")
             _require_whole(run)
             replaced = self.workspace.live()
-            run.record.silent = list(stale_inputs(run.record))
-            self._save(run)
-            self._point_at(run)
+            self._point_at(self.workspace.update(run, silent=list(stale_inputs(run.record))))
             return self._moved_by_hand(replaced)
 
     def rollback(self, hold: bool = False) -> Result:
@@ -111,21 +119,20 @@ class Publisher:
             return self.followers.follow_pointer()
         return []
 
-    def _apply_gate(self, run: Run) -> None:
+    def _judge(self, run: Run) -> Judged:
         """A backfill has less data and replaces nothing, so it is judged on its own."""
         record, (live, before) = run.record, self._references()
-        record.judged_against = live.id if live else None
         is_back = self._goes_back(run)
         verdict = judge(run, None if is_back and record.as_of_given else live, before)
-        record.refusals, record.warnings = verdict.refusals, verdict.warnings
-        record.silent = verdict.silent
-        if live and not (is_back or record.refusals):
-            record.warnings += listed_again(run, live)
+        refusals, warnings = list(verdict.refusals), list(verdict.warnings)
+        if live and not (is_back or refusals):
+            warnings += listed_again(run, live)
         if live and is_back and not record.as_of_given:
-            record.refusals.append(
+            refusals.append(
                 f"The newest rows are gone: the interactions end before {record.as_of}, and the "
                 f"live run is as of {live.record.as_of}. Check their export."
             )
+        return Judged(refusals, warnings, verdict.silent, live.id if live else None)
 
     def _references(self) -> tuple[Run | None, Run | None]:
         """The live run, and the one that was live before it."""
@@ -178,10 +185,6 @@ class Publisher:
     def _barred(self, live: Run, replaced: Run | None) -> tuple[str, ...]:
         barred = barred_by_now(self.config)
         return tuple(barred or (listed_again(live, replaced) if replaced else ()))
-
-    def _save(self, run: Run) -> None:
-        self.workspace.confirm()
-        run.save()
 
 
 def _require_whole(run: Run) -> None:

@@ -1,5 +1,6 @@
 """Write a finished run's report, and log the run and its model to MLflow."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from recsys.config.job import Config
@@ -13,12 +14,18 @@ if TYPE_CHECKING:
     from recsys.publish.registry.tracker import Tracker
 
 
+@dataclass(frozen=True)
+class Registered:
+    mlflow_run: str
+    model_version: str | None
+
+
 def write_report(config: Config, run: Run) -> None:
     topics = TextModel.load(run.model).top_words
     write_run_report(run.report, config.name, run.record.model_dump(), topics, sample_lists(run))
 
 
-def register(config: Config, run: Run, tracker: "Tracker") -> None:
+def register(config: Config, run: Run, tracker: "Tracker") -> Registered:
     """A doubted run gets a model version too, so that it can be promoted. A broken one does not."""
     record = run.record
     write_report(config, run)
@@ -32,6 +39,5 @@ def register(config: Config, run: Run, tracker: "Tracker") -> None:
     with tracker.run(run.id, "nightly") as mlflow_run:
         tracker.log(mlflow_run, settings | record.parameters | origin, metrics)
         tracker.attach(mlflow_run, run.report)
-        if not any(broken_output(record)):
-            record.model_version = tracker.register(mlflow_run, run.model)
-    record.mlflow_run = mlflow_run
+        version = None if any(broken_output(record)) else tracker.register(mlflow_run, run.model)
+    return Registered(mlflow_run, version)

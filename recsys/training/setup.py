@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from recsys.config.job import Config
 from recsys.errors import ConfigError
-from recsys.models.base import Runtime
+from recsys.models.base import Model, Runtime
 from recsys.models.ranking import BASELINE_RANKERS, NIGHTLY_RANKERS, ranker_type
 from recsys.models.ranking.base import Ranker
 from recsys.models.rating import BASELINE_RATERS, NIGHTLY_RATERS, rater_type
@@ -13,7 +13,7 @@ from recsys.serving.choice import check_name, make_model
 
 _HOW_TO_GET = {
     "time": "inputs.interactions.columns.time",
-    "sources": "a network under inputs.sources",
+    "sources": "a source under inputs.sources",
     "topics": "a text column in inputs.items or in a source",
 }
 
@@ -22,7 +22,7 @@ def runtime_for(config: Config, progress: Callable[[str, int, int], None]) -> Ru
     import torch
 
     has_gpu, wanted = torch.cuda.is_available(), config.training.device
-    if wanted == "cuda" and not has_gpu and config.training.workers == 1:
+    if wanted == "cuda" and not has_gpu and config.training.workers in (None, 1):
         raise ConfigError("training.device is cuda, but torch sees no GPU.")
     return Runtime(config.seed, "cuda" if has_gpu and wanted != "cpu" else "cpu", progress)
 
@@ -48,6 +48,13 @@ def nightly_rater(config: Config, runtime: Runtime) -> Rater | None:
         return None
     _check_nightly(config.rater, NIGHTLY_RATERS, BASELINE_RATERS, "rating.model")
     return make_model(rater_type(config.rater), config.rating.settings, runtime, "rating.settings")
+
+
+def nightly_types(config: Config) -> dict[str, type[Model]]:
+    """By name."""
+    chosen = {config.ranker: nightly_ranker, config.rater: nightly_rater}
+    models = {name: make(config, Runtime()) for name, make in chosen.items()}
+    return {name: type(model) for name, model in models.items() if name and model}
 
 
 def check_models(config: Config, runtime: Runtime) -> None:

@@ -1,19 +1,29 @@
-"""What a training worker does: read its shard, fit, validate, and save if it is the first."""
+"""Train the nightly models, and assemble their artifact.
 
-from dataclasses import asdict, dataclass, field
+Each worker reads its shard, fits and validates. The first one saves.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
+
+from pyspark.sql import SparkSession
 
 from recsys.columns import ITEM, USER
 from recsys.config.job import Config
+from recsys.data.neighbours import Neighbours
+from recsys.data.state import COLUMN_TYPES, STATE
 from recsys.etl.store import FeatureStore
 from recsys.metrics.statistics import Comparison
 from recsys.models.base import Model, Runtime, Start
 from recsys.models.ranking.lists import ListMaker
 from recsys.serving import artifact
-from recsys.storage import Place
+from recsys.storage import Place, copy_tree, remove_tree
 from recsys.training.ranking import train_ranker
 from recsys.training.rating import train_rater
 from recsys.training.setup import nightly_ranker, nightly_rater
+from recsys.training.workers import run_on_workers
 
 RANKING, RATING = "ranking", "rating"
 
@@ -31,12 +41,16 @@ class Trained:
 
 @dataclass(frozen=True)
 class Task:
-    """`champion` is the folder of the model to start from, if there is one."""
+    """`champion` is the folder of the model to start from, if there is one.
+
+    `wait_for_table` is given while Spark is still writing the Jaccard table.
+    """
 
     config: Config
     features: Place
     model: Place
     champion: Place | None = None
+    wait_for_table: Callable[[], None] | None = None
 
     def train(self, roles: list[str], runtime: Runtime) -> Trained:
         """One after the other, so that only one's data is in memory."""
@@ -50,6 +64,8 @@ class Task:
         name, ranker = str(self.config.ranker), nightly_ranker(self.config, runtime)
         assert ranker is not None
         data, start = store.snapshot(runtime.group), self._start("ranker", store)
+        if self.wait_for_table:
+            data = replace(data, neighbours=partial(_once_written, self.wait_for_table, store))
         validation = train_ranker(ranker, data, self.config.training.validation, start)
         maker = ListMaker.at(data, ranker)
         if runtime.group.leads:
@@ -75,6 +91,37 @@ class Task:
             earlier.index.user_numbers(today.users[USER]),
             earlier.index.item_numbers(today.items[ITEM]),
         )
+
+
+def train_and_save(
+    task: Task, runtime: Runtime, workers: int, spark: Callable[[], SparkSession]
+) -> Trained:
+    """Train the nightly models, on the executors where they can and `workers` is above 1."""
+    config, store, folder = task.config, FeatureStore(task.features), task.model
+    remove_tree(folder)
+    store.index.save(folder)
+    store.text_model.save(folder)
+    models = {RANKING: nightly_ranker(config, runtime), RATING: nightly_rater(config, runtime)}
+    roles = [role for role, model in models.items() if model]
+    several = workers > 1
+    shared = [
+        role for role, model in models.items() if several and model and model.trains_distributed
+    ]
+    trained = task.train([role for role in roles if role not in shared], runtime)
+    if shared:
+        work = partial(task.train, shared)
+        trained.update(run_on_workers(spark(), workers, config.training, config.seed, work)[0])
+    # The executors wrote the training sets by bucket, so they are the per-user state as they stand.
+    # Petastorm's own metadata holds a pickle, and stays behind.
+    for table in COLUMN_TYPES:
+        copy_tree(store.dataset(table), folder / STATE / table)
+    artifact.save_manifest(folder, config.top_n)
+    return trained
+
+
+def _once_written(wait: Callable[[], None], store: FeatureStore) -> Neighbours:
+    wait()
+    return store.neighbours()
 
 
 def _described(role: str, name: str, model: Model, validation: dict[str, Comparison]) -> Trained:

@@ -2,9 +2,10 @@
 
 import os
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from ipaddress import ip_address
+from typing import TypeVar
 
 from pyspark import BarrierTaskContext, SparkContext
 from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
@@ -13,19 +14,27 @@ from pyspark.sql import SparkSession
 from recsys.config.job import Training
 from recsys.errors import ConfigError
 from recsys.models.base import Runtime
-from recsys.training.task import Task, Trained
+
+ResultT = TypeVar("ResultT")
 
 # Spark ends all workers when one dies, so this only bounds the wait for a slow or stuck one.
 TIMEOUT = timedelta(minutes=15)
 EXECUTOR_GPUS = "spark.executor.resource.gpu.amount"
 
 
-def train_on_workers(spark: SparkSession, task: Task, roles: list[str]) -> Trained:
-    context, training = spark.sparkContext, task.config.training
-    _check_cluster(context, training)
-    one_machine = _is_one_machine(context)
+def run_on_workers(
+    spark: SparkSession,
+    workers: int,
+    training: Training,
+    seed: int,
+    work: Callable[[Runtime], ResultT],
+) -> list[ResultT]:
+    """What `work` returned on each worker, in order of rank. It must pickle, and use no Spark."""
+    context = spark.sparkContext
+    _check_cluster(context, workers)
+    one_machine = is_one_machine(context)
 
-    def work(_: Iterable[int]) -> Iterator[Trained]:
+    def task(_: Iterable[int]) -> Iterator[ResultT]:
         from torch import distributed
 
         from recsys.models.torch_group import TorchProcessGroup
@@ -33,34 +42,36 @@ def train_on_workers(spark: SparkSession, task: Task, roles: list[str]) -> Train
         barrier = BarrierTaskContext.get()
         device = _device(barrier, training, one_machine)
         _join(barrier, device)
-        trained = task.train(
-            roles, Runtime(task.config.seed, device, group=TorchProcessGroup(device))
-        )
+        result = work(Runtime(seed, device, group=TorchProcessGroup(device)))
         # Not after a failure: the others would then report a lost peer before its cause.
         distributed.destroy_process_group()
-        yield trained
+        yield result
 
-    tasks = context.parallelize(range(training.workers), training.workers).barrier()
-    results = tasks.mapPartitions(work)
+    results = context.parallelize(range(workers), workers).barrier().mapPartitions(task)
     if training.device != "cpu" and int(context.getConf().get(EXECUTOR_GPUS) or 0):
         # Only this stage asks for GPUs, so that the others can use every core.
         needs = TaskResourceRequests().cpus(_task_cpus(context)).resource("gpu", 1)
         results = results.withResources(ResourceProfileBuilder().require(needs).build)
-    return results.collect()[0]
+    return results.collect()
 
 
-def _check_cluster(context: SparkContext, training: Training) -> None:
-    if (context.getConf().get("spark.dynamicAllocation.enabled") or "").lower() == "true":
+def is_one_machine(context: SparkContext) -> bool:
+    return str(context.master).partition("[")[0] == "local"
+
+
+def allocates_dynamically(context: SparkContext) -> bool:
+    """Spark then runs no barrier tasks."""
+    return (context.getConf().get("spark.dynamicAllocation.enabled") or "").lower() == "true"
+
+
+def _check_cluster(context: SparkContext, workers: int) -> None:
+    if allocates_dynamically(context):
         raise ConfigError("training.workers above 1 needs spark.dynamicAllocation.enabled=false.")
     slots = context.defaultParallelism // _task_cpus(context)
-    if _is_one_machine(context) and training.workers > slots:
+    if is_one_machine(context) and workers > slots:
         raise ConfigError(
-            f"training.workers is {training.workers}, but Spark runs only {slots} tasks at once."
+            f"training.workers is {workers}, but Spark runs only {slots} tasks at once."
         )
-
-
-def _is_one_machine(context: SparkContext) -> bool:
-    return str(context.master).partition("[")[0] == "local"
 
 
 def _task_cpus(context: SparkContext) -> int:
@@ -74,7 +85,7 @@ def _device(barrier: BarrierTaskContext, training: Training, one_machine: bool) 
     assigned, gpu = barrier.resources().get("gpu"), ""
     if assigned and torch.cuda.is_available():
         gpu = f"cuda:{assigned.addresses[0]}"
-    elif one_machine and torch.cuda.device_count() >= training.workers:
+    elif one_machine and torch.cuda.device_count() >= len(barrier.getTaskInfos()):
         gpu = f"cuda:{barrier.partitionId()}"
     if training.device != "cpu" and all(barrier.allGather(gpu)):
         torch.cuda.set_device(gpu)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
@@ -19,13 +20,20 @@ from recsys.storage import (
     remove_whole,
     write_atomically,
 )
-from recsys.workspace import identity
 from recsys.workspace.access import Access
-from recsys.workspace.layout import LEASES, POINTER, RUNS, log_folder, run_folders
+from recsys.workspace.layout import (
+    LEASES,
+    POINTER,
+    RUNS,
+    establish_identity,
+    log_folder,
+    read_identity,
+    refuse_others_files,
+    run_folders,
+)
 from recsys.workspace.lease import Lease
 from recsys.workspace.overlap import check_workspace
-from recsys.workspace.record import Record
-from recsys.workspace.run import RECORD, Run
+from recsys.workspace.run import RECORD, Record, Run
 
 OCCUPIED = ".occupied"
 
@@ -45,19 +53,19 @@ class Workspace:
         self._lease: Lease | None = None
         self._occupied: list[Place] = []
         self._pointer = self.folder / POINTER
-        identity.read(config)
+        read_identity(config)
 
     @property
     def id(self) -> str:
         """Tells it from other workspaces of the same name, once a run has locked it."""
-        found = identity.read(self._config)
+        found = read_identity(self._config)
         return found.id if found else ""
 
     @contextmanager
     def locked(self, activity: str = "run") -> Iterator[None]:
         """Whoever holds it, a killed process does not keep it."""
         check_workspace(self._config)
-        identity.refuse_others_files(self._config)
+        refuse_others_files(self._config)
         busy, runs = f"Another {activity} is at work in {self.folder}.", activity == "run"
         lock: AbstractContextManager[object]
         if isinstance(self.folder, Path):
@@ -65,7 +73,7 @@ class Workspace:
         else:
             lock = self._lease = Lease(self.folder / LEASES / activity, busy)
         with lock:
-            identity.establish(self._config, with_id=runs)
+            establish_identity(self._config, with_id=runs)
             if runs:
                 cancel_writes(self._pointer)
             with self.access.guarding(activity):
@@ -125,6 +133,13 @@ class Workspace:
         self.occupy(run.folder)
         run.save()
         return run
+
+    def update(self, run: Run, **facts: Any) -> Run:
+        """Save the run with these fields of its record replaced, and return it as saved."""
+        updated = run.with_facts(**facts)
+        self.confirm()
+        updated.save()
+        return updated
 
     def pointer(self) -> Pointer | None:
         saved = read_whole(self._pointer)

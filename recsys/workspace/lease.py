@@ -1,6 +1,6 @@
 """One holder at a time, on a file system that has no locks.
 
-Each spec writes a file of its own and then lists the others. Of two that overlap, the later
+Each claimant writes a file of its own and then lists the others. Of two that overlap, the later
 always sees the earlier, so both can lose but never both win. Ages are differences between the
 store's own timestamps, so the machines' clocks do not matter.
 

@@ -8,8 +8,7 @@ from fnmatch import fnmatchcase
 from itertools import chain
 from pathlib import Path, PurePath, PurePosixPath
 
-from recsys.config.job import MLFLOW_ARTIFACTS, MLFLOW_DATABASE, Config
-from recsys.config.sinks import catalog_name
+from recsys.config.job import MLFLOW_ARTIFACTS, MLFLOW_DATABASE, Config, catalog_name
 from recsys.errors import ConfigError, InputError
 from recsys.storage import Place
 from recsys.workspace import layout
@@ -65,7 +64,7 @@ def check_workspace(config: Config) -> None:
             f"workspace: the input {found} overlaps the files that {folder} writes and deletes. "
             "Move the workspace, or the input."
         )
-    urls = [("publish", target.url) for target in config.publish]
+    urls = [("publish", sink.url) for sink in config.publish]
     for key, url in [*urls, ("mlflow.tracking_uri", config.mlflow.tracking_uri)]:
         sqlite = re.match(r"sqlite[\w+]*:///(?:file:)?([^?]+)", url or "")
         if sqlite and (found := _reader_of([_real(Path(sqlite[1]))], inputs)):

@@ -10,8 +10,8 @@ from recsys.etl.store import FeatureStore
 from recsys.evaluation.evaluator import open_evaluator
 from recsys.ingest import read_inputs
 from recsys.models.base import Runtime
+from recsys.pipeline import Monitor
 from recsys.pipeline.feature_stages import FeatureStages
-from recsys.pipeline.monitor import Monitor
 from tests.shop import Shop, tiny_shop
 
 SKIP = "inputs.interactions.bad_rows=skip"

@@ -13,7 +13,7 @@ from recsys.evaluation.evaluator import open_evaluator
 from recsys.evaluation.model_specs import choose_models
 from recsys.evaluation.splits import Window, validation_splits
 from recsys.evaluation.tuning import settings_to_paste, tune
-from recsys.pipeline.monitor import Monitor
+from recsys.pipeline import Monitor
 from recsys.publish.registry.tracker import tracking_uri
 from tests.shop import AS_OF, WITHDRAWN, exit_code
 

@@ -5,8 +5,7 @@ import pytest
 
 from recsys.errors import InputError
 from recsys.evaluation import splits
-from recsys.evaluation.cohorts import active_enough, hidden_users
-from recsys.evaluation.splits import Window
+from recsys.evaluation.splits import Window, active_enough, hidden_users
 from recsys.ingest import read_inputs
 from tests.shop import tiny_shop
 

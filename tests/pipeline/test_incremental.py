@@ -10,8 +10,7 @@ from recsys.etl.store import DAILY_COUNTS, FeatureStore
 from recsys.ingest import open_inputs
 from recsys.models.base import Runtime
 from recsys.pipeline.feature_stages import FeatureStages
-from recsys.pipeline.fingerprint import lineage
-from recsys.pipeline.starting_point import run_to_start_from
+from recsys.pipeline.fingerprint import lineage, run_to_start_from
 from recsys.serving.artifact import Artifact
 from recsys.workspace.folder import Pointer, Workspace
 from tests.shop import AS_OF, Shop, assert_live, quick_shop, tiny_shop
@@ -105,10 +104,8 @@ def test_which_run_a_night_starts_from(tmp_path):
     workspace = Workspace(config)
 
     def run(day, **facts):
-        made = workspace.new_run("")
-        vars(made.record).update(as_of=date(2025, 1, day), refitted=date(2025, 1, 10), **facts)
-        made.save()
-        return made
+        dates = {"as_of": date(2025, 1, day), "refitted": date(2025, 1, 10)}
+        return workspace.update(workspace.new_run(""), lineage=lineage(config), **dates, **facts)
 
     def start(day, **facts):
         found = run_to_start_from(workspace, config, run(day, **facts))
@@ -119,7 +116,9 @@ def test_which_run_a_night_starts_from(tmp_path):
     live = run(12, started_from=before.id)
     workspace.point(Pointer(run=live.id))
     assert [start(day) for day in (11, 12, 13, 16, 17)] == [None, before.id, live.id, live.id, None]
-    assert start(13, full=True) is start(13, lineage="other settings") is None
+    assert start(13, full=True) is None
+    workspace.update(live, lineage="other settings")
+    assert start(13) is None
 
 
 def test_paths_and_rules_keep_the_lineage_and_what_is_learned_does_not(shop):

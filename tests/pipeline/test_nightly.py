@@ -79,10 +79,9 @@ def test_later_rows_row_order_and_partitioning_change_nothing(shop, spark, tmp_p
 
 
 def test_a_rerun_does_nothing(shop):
-    before = shop.live.record
-    result = shop.run()
-    before.last_run_at = result.run.record.last_run_at
-    assert (result.outcome, result.run.record) == (Outcome.UNCHANGED, before)
+    before, result = shop.live, shop.run()
+    assert result.outcome == Outcome.UNCHANGED
+    assert result.run == before.with_facts(last_run_at=result.run.record.last_run_at)
 
 
 def test_without_time_and_with_a_user_who_had_everything(spark, tmp_path):

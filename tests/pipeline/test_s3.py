@@ -49,8 +49,7 @@ def test_the_pointer_and_pruning(config):
         for number in range(5):
             runs.append(run := workspace.new_run(str(number)))
             (run.table("recommendations") / "part.parquet").write_text(run.id)
-            run.record.mlflow_run = "logged"
-            run.save()
+            workspace.update(run, mlflow_run="logged")
         assert Workspace(config).live() is None
         workspace.point(Pointer(run=runs[0].id))
         workspace.point(Pointer(run=runs[1].id, earlier=[runs[0].id]))

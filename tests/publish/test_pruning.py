@@ -29,11 +29,11 @@ class Nights:
         """Its model version. Only tonight's run is kept."""
         with self.workspace.locked():
             run = self.workspace.new_run("key")
-            with self.tracker.run(run.id, "nightly") as run.record.mlflow_run:
-                self.client.log_text(run.record.mlflow_run, "histories", "model/MLmodel")
-            run.save()
-            source = f"{self.client.get_run(run.record.mlflow_run).info.artifact_uri}/model"
-            version = self.client.create_model_version("tiny", source, run.record.mlflow_run)
+            with self.tracker.run(run.id, "nightly") as logged:
+                self.client.log_text(logged, "histories", "model/MLmodel")
+            run = self.workspace.update(run, mlflow_run=logged)
+            source = f"{self.client.get_run(logged).info.artifact_uri}/model"
+            version = self.client.create_model_version("tiny", source, logged)
             prune(self.workspace, self.tracker, 1, run)
         return version
 

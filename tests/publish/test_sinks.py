@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import sqlalchemy as sa
 
-from recsys.config.sinks import Target
+from recsys.config.job import Sink
 from recsys.errors import ConfigError, CrossloopError
 from recsys.publish.followers import Followers
 from recsys.publish.pointer import Publisher
@@ -100,15 +100,15 @@ def test_publish_rollback_promote_and_status_move_every_target(spark, tmp_path, 
 def test_somebody_elses_table_is_left_alone(spark, tmp_path, url):
     query(url, "CREATE TABLE orders AS SELECT 1 AS item")
     spark.sql("CREATE TABLE IF NOT EXISTS orders USING parquet AS SELECT 1 AS item")
-    for target in ({"table": "orders"}, {"table": "orders", "url": url}):
+    for sink in ({"table": "orders"}, {"table": "orders", "url": url}):
         with pytest.raises(ConfigError, match="exists, but not as this recommender's"):
-            tiny_shop(tmp_path, publish=[target]).run()
+            tiny_shop(tmp_path, publish=[sink]).run()
     assert query(url, "SELECT * FROM orders") == [(1,)] and spark.table("orders").count() == 1
 
 
-def published(folder, target):
+def published(folder, sink):
     """A workspace with two runs of one list each, the second live. Nothing follows it yet."""
-    config = tiny_shop(folder, publish=[target]).config()
+    config = tiny_shop(folder, publish=[sink]).config()
     publisher = Publisher(config)
     with (workspace := publisher.workspace).locked():
         runs = [workspace.new_run("key") for _ in range(2)]
@@ -156,15 +156,15 @@ def test_a_table_stays_with_its_workspace_when_that_is_copied_or_moved(
     spark, tmp_path, url, in_database, without_alias
 ):
     spark.sql("DROP TABLE IF EXISTS owned")
-    target = {"table": "owned"} | ({"url": url} if in_database else {})
+    sink = {"table": "owned"} | ({"url": url} if in_database else {})
 
     def held():
         asking = "SELECT run_id FROM owned"
         return (query(url, asking) if in_database else spark.sql(asking).collect())[0][0]
 
-    first, (old, live) = published(tmp_path / "first", target)
+    first, (old, live) = published(tmp_path / "first", sink)
     first.mend()
-    namesake, _ = published(tmp_path / "namesake", target)
+    namesake, _ = published(tmp_path / "namesake", sink)
     copy = Shop(shutil.copytree(tmp_path / "first", tmp_path / "copy"), {})
     for other in (namesake, Publisher(copy.config())):
         with pytest.raises(CrossloopError, match="exists, but not as this recommender's"):
@@ -212,12 +212,11 @@ def test_mlflow_vouches_for_an_unmarked_table_whose_run_was_pruned(tmp_path, wit
 
 @pytest.mark.slow
 def test_a_role_that_may_only_fill_an_unmarked_table_still_can(tmp_path, postgres, without_alias):
-    target = {"table": "granted", "url": postgres.replace("//shop:", "//loader:")}
-    publisher, (old, live) = published(tmp_path, target)
+    sink = {"table": "granted", "url": postgres.replace("//shop:", "//loader:")}
+    publisher, (old, live) = published(tmp_path, sink)
     unmarked(postgres, "granted", [live.id])
     query(postgres, "CREATE ROLE loader LOGIN; GRANT SELECT, INSERT, DELETE ON granted TO loader")
-    old.record.last_run_at = datetime.now(UTC)
-    old.save()
+    old.with_facts(last_run_at=datetime.now(UTC)).save()
     publisher.rollback()
     assert query(postgres, "SELECT run_id FROM granted") == [(old.id,)]
     assert publisher.mend() == []
@@ -253,7 +252,7 @@ def test_a_catalog_that_keeps_its_own_files_is_refused(
 
 
 def test_text_and_numbers_arrive_exactly_and_a_failed_load_changes_nothing(tmp_path, url):
-    table = DatabaseTable(Target(table="exact", url=url))
+    table = DatabaseTable(Sink(table="exact", url=url))
     assert table.follow("one", saved_lists(tmp_path, "one", AWKWARD))
     broken = saved_lists(tmp_path, "two", ["u"])
     broken.write_bytes(b"PAR1" + bytes(40) + broken.read_bytes()[44:])
@@ -266,7 +265,7 @@ def test_text_and_numbers_arrive_exactly_and_a_failed_load_changes_nothing(tmp_p
 @pytest.mark.slow
 def test_readers_and_their_views_never_see_half_a_table(tmp_path, postgres):
     table, users = (
-        DatabaseTable(Target(table="public.big", url=postgres)),
+        DatabaseTable(Sink(table="public.big", url=postgres)),
         list(map(str, range(300_000))),
     )
     table.follow("one", saved_lists(tmp_path, "one", users))
@@ -293,5 +292,5 @@ def test_readers_and_their_views_never_see_half_a_table(tmp_path, postgres):
 )
 def test_a_password_is_in_no_message(url):
     with pytest.raises(CrossloopError, match="lists") as failure:
-        DatabaseTable(Target(table="lists", url=url.format(free_port()))).check()
+        DatabaseTable(Sink(table="lists", url=url.format(free_port()))).check()
     assert "s3cret" not in str(failure.value)

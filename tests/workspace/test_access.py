@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from recsys.errors import ConfigError
-from recsys.pipeline.monitor import Monitor
+from recsys.pipeline import Monitor
 from recsys.storage import make_folder
 from recsys.workspace.folder import Workspace
 from tests.shop import Shop, exit_code, night, tiny_shop

@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from pyarrow.fs import LocalFileSystem
 
 from recsys.errors import BusyError
-from recsys.pipeline.starting_point import run_to_resume
+from recsys.pipeline.fingerprint import run_to_resume
 from recsys.publish.followers import Followers
 from recsys.publish.pruning import prune
 from recsys.storage import remote_place
@@ -178,11 +178,10 @@ def test_a_run_that_lost_its_lease_moves_no_alias_or_table_and_prunes_nothing(co
 
     def registered():
         run = stalled.new_run("key")
-        with followers.tracker.run(run.id, "nightly") as run.record.mlflow_run:
-            source = f"{client.get_run(run.record.mlflow_run).info.artifact_uri}/model"
-        version = client.create_model_version("tiny", source, run.record.mlflow_run).version
-        run.record.model_version, run.record.published = str(version), True
-        run.save()
+        with followers.tracker.run(run.id, "nightly") as logged:
+            source = f"{client.get_run(logged).info.artifact_uri}/model"
+        version = client.create_model_version("tiny", source, logged).version
+        run = stalled.update(run, mlflow_run=logged, model_version=str(version), published=True)
         run.table("recommendations").mkdir(parents=True)
         saved_lists(Path(run.table("recommendations").path), run.id, ["u"])
         return run

@@ -1,6 +1,5 @@
 """Is what a run is about to publish fit to replace what is live? See docs/gate.md.
 
-dates        whether the run would take the lists back in time
 days         each log's newest days, against its own past
 sizes        how much each input holds, against the live run
 continuity   whether ids and histories carry on from the live run
@@ -10,12 +9,13 @@ validation   the models' lead over their baselines, against the live run's
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date, timedelta
 
+from recsys.config.period import day_number
 from recsys.publish.gate import continuity, days, lists, sizes, validation
 from recsys.publish.gate.days import logs_of
 from recsys.publish.outputs import Outputs, is_whole
-from recsys.workspace.record import Record
-from recsys.workspace.run import Run
+from recsys.workspace.run import INTERACTIONS, Record, Run
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,25 @@ def broken_output(run: Record) -> Iterator[str]:
 
 def stale_inputs(run: Record) -> dict[str, str]:
     return {name: reason for name, log in logs_of(run).items() if (reason := days.silence(log))}
+
+
+def goes_back(run: Record, live: Record, before_live: Record | None, today: date) -> bool:
+    """Whether the run's date is earlier than the live run's, and hides events that it saw.
+
+    A date that was mistyped must not block all others.
+    """
+    assert run.as_of and live.as_of
+    if run.as_of >= live.as_of:
+        return False
+    log = logs_of(live)[INTERACTIONS]
+    if not log.health.daily_rows:  # without times, only a second run can vouch for a date
+        return bool(before_live and before_live.as_of and run.as_of < before_live.as_of)
+    if log.newest_day is not None and day_number(run.as_of) > log.newest_day:
+        return False
+    is_late = live.as_of > today + timedelta(days=1) or days.silence(log) is not None
+    if is_late or (live.refusals and not run.as_of_given):
+        return before_live is not None and goes_back(run, before_live, None, today)
+    return True
 
 
 def _advising_once(doubts: list[str]) -> list[str]:

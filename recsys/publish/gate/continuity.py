@@ -14,7 +14,7 @@ from recsys.config.period import day_number
 from recsys.etl.spelling import Ids, absent, case_matters, respelt
 from recsys.publish.gate.days import OVERLAP_DAYS, logs_of
 from recsys.publish.outputs import Outputs
-from recsys.workspace.record import INTERACTIONS
+from recsys.workspace.run import INTERACTIONS
 
 KEPT_IDS_BELOW = 0.5
 ODD_SHARE = 0.25

@@ -13,7 +13,7 @@ from functools import cached_property
 import pandas as pd
 
 from recsys.config.period import date_of, day_number
-from recsys.workspace.record import DomainHealth, Record
+from recsys.workspace.run import DomainHealth, Record
 
 OVERLAP_DAYS = 3
 """The live run's last days are judged again, since an export may still change them."""
@@ -97,7 +97,7 @@ class Signal:
 
 def logs_of(run: Record) -> dict[str, Log]:
     assert run.as_of is not None
-    return {name: Log(name, health, run.as_of) for name, health in run.networks.items()}
+    return {name: Log(name, health, run.as_of) for name, health in run.domains.items()}
 
 
 def silence(log: Log) -> str | None:

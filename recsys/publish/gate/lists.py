@@ -8,7 +8,7 @@ from recsys import columns as c
 from recsys.config.period import day_number
 from recsys.publish.gate.sizes import CHECK_RULES
 from recsys.publish.outputs import Outputs
-from recsys.workspace.record import ListHealth, Record
+from recsys.workspace.run import ListHealth, Record
 
 TABLE_SHRUNK_BELOW = 0.5
 SERVED_BELOW = 0.8

@@ -6,7 +6,7 @@ from datetime import timedelta
 from recsys import columns as c
 from recsys.publish.gate.days import MAX_JUDGED_DAYS, OVERLAP_DAYS, Log, logs_of
 from recsys.publish.outputs import Outputs
-from recsys.workspace.record import INTERACTIONS, RatingHealth, Record
+from recsys.workspace.run import INTERACTIONS, RatingHealth, Record
 
 SIZE_WITHIN = 0.7
 STOCK_WITHIN = 0.5
@@ -106,7 +106,7 @@ def _changed_log(log: Log, live: Log, as_of_given: bool) -> Iterator[str]:
 
 def _arrivals(run: Record, live: Record, side: str) -> int:
     """The users or items that the interactions have gained, which their file should gain too."""
-    now, then = (each.networks[INTERACTIONS].ids.get(side) for each in (run, live))
+    now, then = (each.domains[INTERACTIONS].ids.get(side) for each in (run, live))
     if now and then:
         return max(now.total - then.total, 0)
     return max(run.sizes[f"{side}s"] - live.sizes[f"{side}s"], 0)

@@ -5,7 +5,7 @@ is never scored on data that it trained on.
 from collections.abc import Iterator
 
 from recsys.metrics.statistics import Comparison, Estimate
-from recsys.workspace.record import Record
+from recsys.workspace.run import Record
 
 MIN_USERS = 30
 FEW_USERS = 10
@@ -62,7 +62,7 @@ def _is_due(name: str, run: Record) -> bool:
     """Whether the config still has what that figure is about."""
     if name == "rmse":
         return "rating" in run.parameters
-    return "ranking" in run.parameters and (name != "ndcg_new" or len(run.networks) > 1)
+    return "ranking" in run.parameters and (name != "ndcg_new" or len(run.domains) > 1)
 
 
 def _has_fallen(name: str, now: Comparison, before: Comparison) -> bool:

@@ -2,17 +2,16 @@
 
 from pathlib import Path
 
-from recsys.config.job import Config
-from recsys.config.sinks import Target
+from recsys.config.job import Config, Sink
 from recsys.publish.sinks.base import Owner, Table
 
 
-def open_target(target: Target, config: Config, spark_log: Path, owner: Owner) -> Table:
-    """Imports only what this target needs, so that a database alone does not start Spark."""
-    if target.url:
+def open_sink(sink: Sink, config: Config, spark_log: Path, owner: Owner) -> Table:
+    """Imports only what this sink needs, so that a database alone does not start Spark."""
+    if sink.url:
         from recsys.publish.sinks.database import DatabaseTable
 
-        return DatabaseTable(target, owner)
+        return DatabaseTable(sink, owner)
     from recsys.publish.sinks.catalog import CatalogTable
 
-    return CatalogTable(target, config, spark_log, owner)
+    return CatalogTable(sink, config, spark_log, owner)

@@ -1,11 +1,11 @@
-"""What every publish target has in common."""
+"""What every sink has in common."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from recsys import columns as c
-from recsys.config.sinks import Target
+from recsys.config.job import Sink
 from recsys.errors import ConfigError, CrossloopError
 from recsys.storage import Place
 
@@ -47,10 +47,10 @@ class Owner:
 
 
 class Table(ABC):
-    def __init__(self, target: Target, where: str, owner: Owner) -> None:
-        self.target, self.owner = target, owner
-        self.title = f"The table {target.table} in {where}"
-        self.columns = COLUMNS[target.rows] | _STAMP
+    def __init__(self, sink: Sink, where: str, owner: Owner) -> None:
+        self.sink, self.owner = sink, owner
+        self.title = f"The table {sink.table} in {where}"
+        self.columns = COLUMNS[sink.rows] | _STAMP
 
     @abstractmethod
     def check(self) -> str | None:
@@ -65,13 +65,13 @@ class Table(ABC):
         if self.check() == run_id:
             return False
         if not rows.exists():
-            raise CrossloopError(f"That run has no {self.target.rows}.")
+            raise CrossloopError(f"That run has no {self.sink.rows}.")
         self.owner.confirm()
         self.replace(run_id, rows)
         return True
 
     def not_ours(self, why: str) -> ConfigError:
         return ConfigError(
-            f"publish: {self.title} exists, but not as this recommender's {self.target.rows}: "
+            f"publish: {self.title} exists, but not as this recommender's {self.sink.rows}: "
             f"{why}. Choose another name, or drop it."
         )

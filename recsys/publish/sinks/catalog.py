@@ -6,8 +6,7 @@ from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
 
-from recsys.config.job import Config
-from recsys.config.sinks import Target
+from recsys.config.job import Config, Sink
 from recsys.errors import ConfigError
 from recsys.ingest.where import quoted
 from recsys.publish.sinks.base import Owner, Table
@@ -20,11 +19,11 @@ SESSION_CATALOG = "spark_catalog"
 
 
 class CatalogTable(Table):
-    def __init__(self, target: Target, config: Config, spark_log: Path, owner: Owner) -> None:
-        super().__init__(target, "Spark's catalog", owner)
+    def __init__(self, sink: Sink, config: Config, spark_log: Path, owner: Owner) -> None:
+        super().__init__(sink, "Spark's catalog", owner)
         self._spark, self._log = start_spark(spark_log, config.spark_settings), spark_log
-        self._name = ".".join(map(quoted, target.table.split(".")))
-        self._property, self._workspace = f"{config.name}/{target.rows}", config.workspace
+        self._name = ".".join(map(quoted, sink.table.split(".")))
+        self._property, self._workspace = f"{config.name}/{sink.rows}", config.workspace
 
     def check(self) -> str | None:
         database, catalog = self._name.rpartition(".")[0], self._spark.catalog
@@ -58,14 +57,14 @@ class CatalogTable(Table):
 
     def _require_plain_catalog(self) -> None:
         """Iceberg and its like list a table's files themselves, and would show none of ours."""
-        conf, (first, *rest) = self._spark.conf, self.target.table.split(".")
+        conf, (first, *rest) = self._spark.conf, self.sink.table.split(".")
         named = first.lower() == SESSION_CATALOG or conf.get(f"spark.sql.catalog.{first}", None)
         catalog = first if rest and named else self._spark.catalog.currentCatalog()
         # With this setting, Iceberg takes over the Parquet tables of Spark's own catalog.
         converts = conf.get(f"spark.sql.catalog.{SESSION_CATALOG}.parquet-enabled", None)
         if catalog.lower() != SESSION_CATALOG or str(converts).lower() == "true":
             raise ConfigError(
-                f"publish: {self.target.table} would be in the catalog {catalog}, which cannot "
+                f"publish: {self.sink.table} would be in the catalog {catalog}, which cannot "
                 "point a table at Parquet files and would show it empty. Name a table in the Hive "
                 f"metastore, as {SESSION_CATALOG}.DATABASE.TABLE, or give a database's url."
             )
@@ -76,7 +75,7 @@ class CatalogTable(Table):
             self._qualified(location),
             self._qualified(spark_url(self._workspace / "runs")),
         )
-        run = files.toString().removesuffix(f"/tables/{self.target.rows}")
+        run = files.toString().removesuffix(f"/tables/{self.sink.rows}")
         folder, _, run_id = run.rpartition("/")
         if folder == runs.toString():
             return run_id

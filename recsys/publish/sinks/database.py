@@ -19,7 +19,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, ProgrammingError, SQLAlchemyError
 
 from recsys import columns as c
-from recsys.config.sinks import Target
+from recsys.config.job import Sink
 from recsys.errors import ConfigError, CrossloopError
 from recsys.publish.sinks.base import Owner, Table
 from recsys.storage import Place, parquet_dataset
@@ -31,17 +31,17 @@ _IS_MARK = re.compile(MARK + r"[0-9a-f]{16}_\w+")
 
 
 class DatabaseTable(Table):
-    def __init__(self, target: Target, owner: Owner | None = None) -> None:
-        self._engine = _engine(target)
+    def __init__(self, sink: Sink, owner: Owner | None = None) -> None:
+        self._engine = _engine(sink)
         where = self._engine.url.set(query={}).render_as_string()
-        super().__init__(target, where, owner or Owner())
-        schema, _, name = target.table.rpartition(".")
+        super().__init__(sink, where, owner or Owner())
+        schema, _, name = sink.table.rpartition(".")
         columns: list[sa.Column] = [
             sa.Column(column, _TYPES[kind]) for column, kind in self.columns.items()
         ]
         self._table = sa.Table(name, sa.MetaData(), *columns, schema=schema or None)
         # With the table's name in it, a table that is renamed stops being ours.
-        whose = f"{self.owner.id}/{target.rows}/{name.lower()}"
+        whose = f"{self.owner.id}/{sink.rows}/{name.lower()}"
         self._mark = MARK + hashlib.sha256(whose.encode()).hexdigest()[:16]
 
     def check(self) -> str | None:
@@ -144,9 +144,9 @@ class DatabaseTable(Table):
             raise CrossloopError(f"{self.title} could not be used: {cause}.") from None
 
 
-def _engine(target: Target) -> sa.Engine:
+def _engine(sink: Sink) -> sa.Engine:
     try:
-        url = sa.make_url(str(target.url))
+        url = sa.make_url(str(sink.url))
         if "@" in (url.host or ""):
             raise ValueError
         if url.drivername in ("postgres", "postgresql"):
@@ -155,11 +155,11 @@ def _engine(target: Target) -> sa.Engine:
         return sa.create_engine(url, poolclass=sa.NullPool)
     except (ArgumentError, ValueError):
         raise ConfigError(
-            f"publish: write the url of {target.table} like postgresql://user@host:5432/database, "
+            f"publish: write the url of {sink.table} like postgresql://user@host:5432/database, "
             "with %40 for an @ in a password."
         ) from None
     except ImportError as error:
         raise ConfigError(
-            f"publish: the url of {target.table} needs the package {error.name}. "
+            f"publish: the url of {sink.table} needs the package {error.name}. "
             "For PostgreSQL, install Crossloop's extra [postgres]."
         ) from None

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsys.publish.gate.days import Log, lost_days, silence, unusual_days
-from recsys.workspace.record import DomainHealth, IdHealth
+from recsys.workspace.run import DomainHealth, IdHealth
 
 TODAY = date(2025, 6, 1)
 USUAL = [500] * 200

@@ -3,7 +3,7 @@ import pytest
 from recsys.metrics.statistics import Comparison, Estimate
 from recsys.publish.gate import broken_output
 from recsys.publish.gate.validation import trails_baseline, worse_than_before
-from recsys.workspace.record import ListHealth, Record
+from recsys.workspace.run import ListHealth, Record
 
 
 def night(

@@ -1,0 +1,185 @@
+"""The nightly job's stages. Each writes files, and returns what belongs in the run's record.
+
+The last, which is the gate, is in recsys.publish.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from datetime import date
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys import columns as c
+from recsys import scoring
+from recsys.config.job import Config
+from recsys.config.section import digest
+from recsys.datasets import ENGINE
+from recsys.etl.cutoff import day_after_newest
+from recsys.etl.feedback import check_event_types
+from recsys.etl.listing import unmatched_ids
+from recsys.etl.store import FeatureStore
+from recsys.ingest import open_inputs, read_inputs
+from recsys.metrics.statistics import Comparison
+from recsys.models.base import Runtime
+from recsys.pipeline import health
+from recsys.pipeline.feature_stages import FeatureStages
+from recsys.pipeline.fingerprint import lineage
+from recsys.pipeline.runner import Signal
+from recsys.spark import release_memory
+from recsys.storage import spark_url
+from recsys.training.setup import nightly_types
+from recsys.training.sizing import Size, Workers, choose_workers
+from recsys.training.task import Task, train_and_save
+from recsys.workspace.run import INTERACTIONS, DomainHealth, ListHealth, RatingHealth, Record, Run
+
+
+@dataclass(frozen=True)
+class Ingested:
+    as_of: date
+    as_of_given: bool
+    input_rows: dict[str, dict[str, int]]
+    sizes: dict[str, int]
+    domains: dict[str, DomainHealth]
+    filled: dict[str, float]
+    rules: str
+    ratings: RatingHealth | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the run's topics come from, and so its first weights."""
+
+    lineage: str
+    started_from: str | None
+    refitted: date | None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    validation: dict[str, Comparison]
+    curves: dict[str, list[float]]
+    parameters: dict[str, Any]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Scored:
+    lists: ListHealth | None
+
+
+def open_features(
+    spark: SparkSession,
+    config: Config,
+    run: Run,
+    as_of: date,
+    store: FeatureStore,
+    runtime: Runtime,
+) -> FeatureStages:
+    """The transforms from the clean rows in `run.inputs` to `store`."""
+    inputs = open_inputs(spark, run.inputs)
+    return FeatureStages(config, inputs, as_of, store, runtime, config.rater is not None)
+
+
+def ingest(
+    spark: SparkSession,
+    config: Config,
+    run: Run,
+    as_of: date | None,
+    features_at: Callable[[date], FeatureStages],
+) -> Ingested:
+    """The user's files ─► clean rows in `run.inputs`, and the index of users and items."""
+    inputs = read_inputs(spark, config.inputs, config.timezone, run.inputs)
+    check_event_types(inputs.interactions, config.feedback)
+    day = as_of or day_after_newest(inputs.interactions, config)
+    features = features_at(day)
+    features.index()
+    index, scale = features.store.index, features.scale
+    ratings = RatingHealth(**vars(scale), liked=scale.likes / scale.ratings) if scale else None
+    return Ingested(
+        as_of=day,
+        as_of_given=as_of is not None,
+        input_rows={name: asdict(counts) for name, counts in inputs.counts.items()},
+        sizes={"users": len(index.users), "items": len(index.items)},
+        domains=health.domain_health(features.visible, index, config),
+        filled=health.filled_shares(inputs, config),
+        rules=digest(config.rules),
+        ratings=ratings,
+        notes=unmatched_ids(index.id_rules) + ([scale.describe()] if scale else []),
+    )
+
+
+def size_training(
+    spark: Callable[[], SparkSession],
+    config: Config,
+    record: Record,
+    features: Callable[[], FeatureStages],
+) -> Workers:
+    """Chosen anew whenever training is due, since a rerun may have another driver or cluster."""
+    rows = {name: domain.rows for name, domain in record.domains.items()}
+    interactions = rows.pop(INTERACTIONS)
+    at_most = Size(interactions, interactions, sum(rows.values()), **record.sizes)
+    return choose_workers(config, nightly_types(config), at_most, lambda: features().visible, spark)
+
+
+def topics(features: FeatureStages, start: Run | None) -> Origin:
+    """Texts ─► the vocabulary and topics, or those of `start`, and counts per user and day."""
+    features.topics(FeatureStore(start.features) if start else None)
+    if start:
+        return Origin(lineage(features.config), start.id, start.record.refitted)
+    return Origin(lineage(features.config), None, features.as_of)
+
+
+def intervals(features: FeatureStages) -> None:
+    """Interactions and daily counts ─► the training sets: events, ratings and interval counts."""
+    if features.for_ratings:
+        features.ratings()
+    features.intervals()
+
+
+def neighbourhoods(features: FeatureStages, run: Run, table_written: Signal | None) -> None:
+    """Interactions ─► the Jaccard table, and from it the published table of similar items."""
+    features.neighbourhoods()
+    if table_written:
+        table_written()
+    config, spark = features.config, features.inputs.interactions.sparkSession
+    top_n, min_shared = config.top_n, config.neighbourhoods.min_shared_users
+    _write(run, c.SIMILAR_ITEMS, scoring.similar_items(spark, features.store, top_n, min_shared))
+
+
+def train(
+    spark: Callable[[], SparkSession],
+    config: Config,
+    run: Run,
+    start: Run | None,
+    runtime: Runtime,
+    workers: Workers,
+    wait_for_table: Signal | None,
+) -> Fitted:
+    """The training sets, the Jaccard table and the weights of `start` ─► `run.model`."""
+    task = Task(config, run.features, run.model, start.model if start else None, wait_for_table)
+    release_memory()
+    trained = train_and_save(task, runtime, workers.count, spark)
+    notes = run.record.notes + ([workers.note] if workers.note else [])
+    parameters = {"engine": ENGINE, **trained.parameters}
+    return Fitted(trained.validation, trained.curves, parameters, notes)
+
+
+def score(spark: SparkSession, config: Config, run: Run, store: FeatureStore) -> Scored:
+    """The trained model ─► every user's list, and every item's topics."""
+    if store.text_model.n_topics:
+        _write(run, c.ITEM_TOPICS, scoring.item_topics(spark, store))
+    if not config.ranker:
+        return Scored(None)
+    lists = _write(run, c.RECOMMENDATIONS, scoring.recommendations(spark, run.model))
+    return Scored(health.list_health(lists, run.model, config.top_n))
+
+
+def _write(run: Run, table: str, rows: DataFrame) -> DataFrame:
+    """Returns the table as written."""
+    url = spark_url(run.table(table))
+    rows = rows.withColumns({c.RUN_ID: F.lit(run.id), c.AS_OF: F.lit(run.record.as_of)})
+    rows.write.mode("overwrite").parquet(url)
+    return rows.sparkSession.read.schema(rows.schema).parquet(url)
