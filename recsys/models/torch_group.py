@@ -35,10 +35,11 @@ class TorchProcessGroup(ProcessGroup):
         return self.sum(everyone.ravel().view(np.uint8)).view(rows.dtype).reshape(everyone.shape)
 
     def _exchange(self, values: ValuesT, in_place: Callable[[Tensor], object]) -> ValuesT:
+        """On the group's device, since NCCL takes nothing from the host."""
         if isinstance(values, np.ndarray):
             tensor = torch.from_numpy(np.array(values, order="C")).to(self._device)
         else:
-            tensor = values.clone(memory_format=torch.contiguous_format)
+            tensor = values.to(self._device, copy=True).contiguous()
         if tensor.numel():
             in_place(tensor)
-        return tensor.cpu().numpy() if isinstance(values, np.ndarray) else tensor
+        return tensor.cpu().numpy() if isinstance(values, np.ndarray) else tensor.to(values.device)

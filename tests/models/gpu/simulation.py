@@ -20,6 +20,7 @@ MAY_SHARE_MEMORY = MOVES | {"as_tensor", "asarray", "sparse_coo_tensor", "sparse
 ABOUT_THE_FIRST_ARGUMENT = {"copy_", "__deepcopy__", "__set__", "view_as", "expand_as"}
 UNCHECKED = {"device", "_parse_to", "_has_compatible_shallow_copy_type"}
 TAKE_NO_HOST_SCALAR = {"cat", "stack"}
+COLLECTIVES = {"all_reduce", "broadcast"}
 
 CpuGenerator = torch.Generator
 
@@ -60,6 +61,8 @@ class DeviceRules(TorchFunctionMode):
             return read_attribute(function, args[0])
         if name in ("numpy", "__array__") and on_gpu(args[0]) and not kwargs.get("force"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
+        if name in COLLECTIVES and not on_gpu(args[0]):
+            raise RuntimeError("No backend type associated with device type cpu")  # as NCCL does
         if name in MOVES or kwargs.get("device") is not None:
             result, to_gpu = move_or_create(function, args, kwargs)
         else:

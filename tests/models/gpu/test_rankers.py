@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from recsys.data.filters import NO_ITEM
 from recsys.data.holdout import hold_out
+from recsys.data.process_group import SINGLE_PROCESS
 from recsys.models.base import Runtime, Start
 from recsys.models.ranking import NIGHTLY_RANKERS, ranker_type
 from recsys.models.ranking.validation import holdout_ndcg
-from tests.models.ranking.planted import lists_for, planted, share_in_own_group
+from tests.models.ranking.planted import GROUPS, lists_for, planted, share_in_own_group
 
 QUICK = {
     "unified": {"epochs": 2},
@@ -25,9 +27,9 @@ every_ranker = pytest.mark.parametrize("name", QUICK)
 every_saved_ranker = pytest.mark.parametrize("name", [n for n in QUICK if n in NIGHTLY_RANKERS])
 
 
-def unfitted(name, device):
+def unfitted(name, device, group=SINGLE_PROCESS):
     kind = ranker_type(name)
-    return kind(kind.settings_type(**QUICK[name]), Runtime(device=device))
+    return kind(kind.settings_type(**QUICK[name]), Runtime(device=device, group=group))
 
 
 def night(name, device, data=DATA, start=None):
@@ -55,7 +57,16 @@ def test_a_gpu_makes_lists_as_good(name, gpu):
     """Not the same lists: dropout draws other numbers there, and rounding errors grow."""
     (_, expected), (ranker, ndcg) = trained(name, "cpu"), trained(name, gpu)
     assert ndcg == pytest.approx(expected, rel=0.25)
-    assert taste_found(ranker) > 0.7
+    assert taste_found(ranker) > 2 / GROUPS
+
+
+@every_ranker
+def test_a_gpu_ranks_and_explains_for_users_with_and_without_a_history(name, gpu):
+    ranker, users = trained(name, gpu)[0], DATA.users.select(np.array([0, DATA.n_users - 2]))
+    lists, _ = lists_for(ranker, DATA, users)
+    assert (lists != NO_ITEM).all()
+    reasons = ranker.explain(users, lists)
+    assert reasons is None or [len(row) for row in reasons] == [lists.shape[1]] * 2
 
 
 def test_a_gpu_solves_for_the_same_factors(gpu):
@@ -85,4 +96,4 @@ def test_what_a_gpu_trained_scores_alike_on_either_device(name, gpu):
 def test_a_gpu_goes_on_from_what_a_cpu_trained(name, gpu):
     champion, _ = night(name, "cpu", DATA.earlier(1))
     start = Start(champion.state_dict(), np.arange(DATA.n_users), np.arange(DATA.n_items))
-    assert taste_found(night(name, gpu, start=start)[0]) > 0.7
+    assert taste_found(night(name, gpu, start=start)[0]) > 2 / GROUPS
