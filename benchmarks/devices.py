@@ -1,6 +1,6 @@
 """The models that can use a GPU, on each device in turn, on generated ratings.
 
-It needs only recsys.models, so only torch, NumPy, SciPy and Numba: PYTHONPATH=. is enough.
+It needs only torch, NumPy, SciPy, Numba and pyarrow: PYTHONPATH=. is enough.
 """
 
 import argparse
@@ -9,6 +9,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import recsys.models  # noqa: F401  Before torch, as in a nightly run: it sets how threads wait.
+
+# isort: split
 import numpy as np
 import torch
 from listwise_protocol import HELD_SHARE, snapshot_of, split

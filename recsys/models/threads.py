@@ -1,9 +1,24 @@
-"""Limit torch's threads."""
+"""Share work out among threads, and limit torch's own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
+import numba
 import torch
+
+THREADS: int = vars(numba.config)["NUMBA_NUM_THREADS"]
+PartT = TypeVar("PartT")
+ResultT = TypeVar("ResultT")
+
+
+def in_threads(work: Callable[[PartT], ResultT], parts: Sequence[PartT]) -> list[ResultT]:
+    """`work` on each part, in Numba's number of threads. It must release the GIL to gain."""
+    if min(THREADS, len(parts)) <= 1:
+        return [work(part) for part in parts]
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(work, parts))
 
 
 @contextmanager

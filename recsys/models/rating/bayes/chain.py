@@ -30,8 +30,8 @@ START_SESSION_SHRINKAGE = 20.0
 SESSION_PRIOR = 0.05
 USER_NOISE_PRIOR, ITEM_NOISE_PRIOR = 10.0, 30.0
 RELAXATION = 0.8
-RATINGS_PER_TORCH_THREAD = 2_000_000
-ITEMS_PER_EXCHANGE = 4096
+VALUES_PER_TORCH_THREAD = 6_000_000
+"""Ratings × width. With fewer, waking a thread for each operation costs more than it saves."""
 PRIOR_CATCH_UP = 2
 PLAIN_SWEEPS = 3
 """Overrelaxing from the random start would only mirror it."""
@@ -131,7 +131,8 @@ class Chain:
 
     def sweep(self, keep: bool) -> float:
         """Draw everything once and return the sample's training RMSE. `keep` averages it in."""
-        with torch_threads(1 + len(self.rating) // RATINGS_PER_TORCH_THREAD):
+        values = len(self.rating) * self.items.vectors.shape[1]
+        with torch_threads(1 + values // VALUES_PER_TORCH_THREAD):
             return self._sweep(keep)
 
     def _sweep(self, keep: bool) -> float:
@@ -181,21 +182,9 @@ class Chain:
             prior_pull=side.prior.means @ precision,
             noise=side.draws.normal(*side.vectors.shape),
         )
-        alone = side.layout.group.size == 1
-        mean, deviation = (self.backend.conditionals if alone else self._jointly)(
-            side.layout, given
-        )
+        mean, deviation = self.backend.conditionals(side.layout, given)
         side.vectors = overrelaxed(side.vectors, mean, deviation, relaxation)
         return mean
-
-    def _jointly(self, layout: Layout, given: Given) -> tuple[Tensor, Tensor]:
-        """The conditionals of items, whose ratings lie with several workers."""
-        mean, deviation = torch.empty_like(given.noise), torch.empty_like(given.noise)
-        for first in range(0, len(layout), ITEMS_PER_EXCHANGE):
-            rows = slice(first, first + ITEMS_PER_EXCHANGE)
-            gram = self.group.sum(self.backend.grams(layout.block(rows), given))
-            mean[rows], deviation[rows] = batched.solve(gram, given.of_rows(rows))
-        return self.group.agree(mean), self.group.agree(deviation)
 
     def _draw_priors(self) -> None:
         users, items = self.users, self.items

@@ -1,24 +1,26 @@
 """The steps of `batched`, compiled for the CPU, where they need no padding and stay in cache."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
+from recsys.models.rating.bayes import batched
 from recsys.models.rating.bayes.layout import JITTER, Given, Layout
 from recsys.models.rating.bayes.posterior import vector_estimates
 from recsys.models.rating.rows import padded_width
+from recsys.models.threads import THREADS, in_threads
 
 CHUNK = 128
 """Ratings per matrix product: few enough for the first-level cache and for one BLAS thread."""
 
 RATINGS_PER_THREAD = 20_000
-THREADS: int = vars(numba.config)["NUMBA_NUM_THREADS"]
+ESTIMATES_PER_TASK = 2**18
 
 
 def conditionals(layout: Layout, given: Given) -> tuple[Tensor, Tensor]:
+    if layout.group.size > 1:
+        return batched.conditionals(layout, given, grams)
     mean, deviation = torch.empty_like(given.noise), torch.empty_like(given.noise)
     _share_out(layout, given, mean, deviation, mean.new_empty(0, 0, 0))
     return mean, deviation
@@ -33,7 +35,10 @@ def grams(layout: Layout, given: Given) -> Tensor:
 
 def estimates(*tensors: Tensor) -> Tensor:
     """Takes the arguments of `batched.estimates`."""
-    return torch.from_numpy(vector_estimates(*_arrays(*tensors)))
+    tables, columns = _arrays(*tensors[:3]), (c.split(ESTIMATES_PER_TASK) for c in tensors[3:])
+    parts = [_arrays(*part) for part in zip(*columns, strict=True)]
+    found = in_threads(lambda part: vector_estimates(*tables, *part), parts)
+    return torch.from_numpy(np.concatenate(found))
 
 
 def _share_out(layout: Layout, given: Given, *outputs: Tensor) -> None:
@@ -42,9 +47,8 @@ def _share_out(layout: Layout, given: Given, *outputs: Tensor) -> None:
     inputs, results = _arrays(*given), _arrays(*outputs)
     padded = padded_width(given.noise.shape[1] + 1)
     threads = min(THREADS, 1 + len(layout.rating) // RATINGS_PER_THREAD)
-    with ThreadPoolExecutor(threads) as pool:
-        shares = [np.arange(thread, len(layout), threads) for thread in range(threads)]
-        list(pool.map(lambda rows: _conditionals(rows, columns, inputs, results, padded), shares))
+    shares = [np.arange(thread, len(layout), threads) for thread in range(threads)]
+    in_threads(lambda rows: _conditionals(rows, columns, inputs, results, padded), shares)
 
 
 def _arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:

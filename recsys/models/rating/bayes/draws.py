@@ -4,6 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recsys.models.threads import in_threads
+
+LARGE_DRAW = 2**18
+STREAMS = 8
+"""A large draw is made side by side, in this many streams whatever the number of threads."""
+
 
 class Draws:
     """Random numbers from one host generator, so that a seed means the same on every device."""
@@ -15,7 +21,13 @@ class Draws:
         return torch.as_tensor(values, dtype=torch.float32, device=self.device)
 
     def normal(self, *shape: int) -> Tensor:
-        return self.tensor(self.generator.standard_normal(shape, np.float32))
+        values = np.empty(shape, np.float32)
+        streams = self.generator.spawn(STREAMS) if values.size > LARGE_DRAW else [self.generator]
+        parts = np.array_split(values, len(streams))
+        in_threads(
+            lambda n: streams[n].standard_normal(dtype=np.float32, out=parts[n]), range(len(parts))
+        )
+        return self.tensor(values)
 
     def precision(self, strength: float, count: int, squares: float) -> float:
         """Given a Gamma(1, strength) prior and `count` normal values with these summed squares."""

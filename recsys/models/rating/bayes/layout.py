@@ -1,6 +1,7 @@
 """Ratings grouped by user, item or session, and the inputs of a conditional draw."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
@@ -12,6 +13,9 @@ from recsys.models.rating.rows import starts_of
 
 JITTER = 1e-5
 """The share added to a precision's diagonal, so that float32 rounding leaves it positive."""
+
+PIECE = 128
+"""The most entries of a row that a GPU adds up one after the other."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,19 @@ class Layout:
         # Unlike index_add, this adds in a fixed order on a GPU too.
         if not len(index):
             return self.group.sum(table.new_zeros(len(self), table.shape[1]))
-        return self.group.sum(embedding_bag(index, table, self.starts[:-1], mode="sum"))
+        starts = self.starts[:-1]
+        if table.is_cuda:
+            # A GPU gives each bag to one thread, so all would wait for the most rated item.
+            piece_starts, pieces, starts = self._pieces
+            index, table = pieces, embedding_bag(index, table, piece_starts, mode="sum")
+        return self.group.sum(embedding_bag(index, table, starts, mode="sum"))
+
+    @cached_property
+    def _pieces(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows cut into pieces: each piece's first entry, its number, and each row's first."""
+        starts, device = self.starts[:-1], self.starts.device
+        cuts = torch.cat([starts, torch.arange(0, len(self.other), PIECE, device=device)]).unique()
+        return cuts, torch.arange(len(cuts), device=device), torch.searchsorted(cuts, starts)
 
 
 class Given(NamedTuple):
@@ -90,6 +106,6 @@ class Given(NamedTuple):
     prior_pull: Tensor
     noise: Tensor
 
-    def of_rows(self, rows: slice | Tensor) -> "Given":
+    def of_rows(self, rows: slice) -> "Given":
         own = ("weight", "prior_pull", "noise")
         return self._replace(**{name: getattr(self, name)[rows] for name in own})

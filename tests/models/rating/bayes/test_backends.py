@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from recsys.models import threads
 from recsys.models.rating.bayes import batched, compiled
 from recsys.models.rating.bayes.chain import backend_for
-from recsys.models.rating.bayes.layout import Given, Layout
+from recsys.models.rating.bayes.layout import PIECE, Given, Layout
 
 SIZES = [1, 2, 3, 3, 4, 17, compiled.CHUNK, 2 * compiled.CHUNK + 1]
 RANK, WIDTH, OTHERS, SESSIONS = 5, 8, 30, 9
@@ -24,7 +25,8 @@ def backend(device):
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(batched, "BATCH_VALUES", 150)
+    monkeypatch.setattr(batched, "BATCH_VALUES", 250)
+    monkeypatch.setattr(compiled, "ESTIMATES_PER_TASK", 150)
 
 
 def problem():
@@ -78,10 +80,28 @@ def test_estimates_equal_the_equation(backend, device):
     assert found.tolist() == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    "sizes", [[0, 0], [1], [0, PIECE, 0, 1, 3 * PIECE + 5, 0], [PIECE - 1, 1, PIECE, 0]], ids=str
+)
+def test_sums_hold_each_entry_once_however_long_or_empty_the_rows(device, sizes):
+    random = np.random.default_rng(0)
+    row = random.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    other, values = random.integers(0, OTHERS, len(row)), random.normal(size=len(row))
+    table, expected = random.normal(size=(OTHERS, WIDTH)), np.zeros((len(sizes), WIDTH))
+    np.add.at(expected, row, table[other])
+    layout = Layout.of(*tensors([row, other, other, values], device), len(sizes))
+    vectors, scalars = tensors([table, values], device)
+    np.testing.assert_allclose(layout.sum(vectors).cpu(), expected, atol=1e-3)
+    assert layout.total(scalars).tolist() == pytest.approx(
+        np.bincount(row, values, len(sizes)), abs=1e-3
+    )
+
+
 def test_the_number_of_threads_does_not_change_a_draw(monkeypatch):
     columns, given = problem()
     arguments = Layout.of(*tensors(columns)), Given(*tensors(given))
     one = compiled.conditionals(*arguments)
     monkeypatch.setattr(compiled, "RATINGS_PER_THREAD", 1)
-    monkeypatch.setattr(compiled, "THREADS", 3)
+    for module in (compiled, threads):
+        monkeypatch.setattr(module, "THREADS", 3)
     assert all(map(torch.equal, one, compiled.conditionals(*arguments)))

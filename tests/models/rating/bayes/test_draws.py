@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from recsys.models.rating.bayes.draws import Draws, overrelaxed
+from recsys.models import threads
+from recsys.models.rating.bayes.draws import LARGE_DRAW, STREAMS, Draws, overrelaxed
 
 
 @pytest.fixture
@@ -31,3 +32,14 @@ def test_overrelaxation_keeps_the_distribution(draws):
     moved = overrelaxed(current, torch.tensor(3.0), 2 * draws.normal(50_000), 0.8)
     assert (float(moved.mean()), float(moved.std())) == pytest.approx((3, 2), rel=0.02)
     assert np.corrcoef(current, moved)[0, 1] == pytest.approx(-0.8, abs=0.02)
+
+
+def test_large_draws_are_independent_and_the_same_on_any_number_of_threads(monkeypatch):
+    def two_draws(count):
+        monkeypatch.setattr(threads, "THREADS", count)
+        draws = Draws(np.random.default_rng(0), "cpu")
+        return torch.stack([draws.normal(LARGE_DRAW, 2) for _ in range(2)])
+
+    values = two_draws(1)
+    assert torch.equal(two_draws(3), values)
+    np.testing.assert_allclose(values.view(2 * STREAMS, -1).cov(), np.eye(2 * STREAMS), atol=0.02)
