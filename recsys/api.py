@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any, Self
@@ -23,10 +23,11 @@ from recsys.generator.demo import write_demo
 from recsys.ingest.pairs import times_of
 from recsys.pipeline.nightly import run_nightly
 from recsys.publish.pointer import Outcome
-from recsys.publish.tables import open_table, titles
+from recsys.publish.tables import open_table
 from recsys.serving import inspection
 from recsys.serving.fresh_activity import Request
 from recsys.serving.recommender import ROW, Recommender
+from recsys.serving.stored_lists import open_recommender
 from recsys.workspace.folder import Workspace
 from recsys.workspace.frames import Frame, next_copy, write_copy
 from recsys.workspace.run import Run
@@ -34,18 +35,37 @@ from recsys.workspace.run import Run
 
 @dataclass(frozen=True)
 class Crossloop:
-    """One recommender: a config and its workspace, the same that the commands use."""
+    """One recommender: a config and its workspace, the same that the commands use.
+
+    It keeps the live model loaded between calls, and moves on when another run goes live.
+    """
 
     config: Config
+    _loaded: dict[str, Recommender] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def open(cls, conf: Path | str, *overrides: str) -> Self:
-        """Each override is `dotted.key=value`."""
+        """The recommender of a config file.
+
+        Args:
+            conf: The YAML file.
+            overrides: Each is `dotted.key=value`, as for `--set`.
+
+        Raises:
+            ConfigError: The message names the key to change.
+        """
         return cls(load_config(conf, overrides))
 
     @classmethod
     def demo(cls, *overrides: str, folder: Path | str = "work/demo") -> Self:
-        """On the generated sample."""
+        """A recommender on generated data, ready to `run`.
+
+        Args:
+            overrides: As for `open`.
+            folder: For the data, config and workspace. A demo that is there already is kept.
+        """
         return cls.open(write_demo(Path(folder)), *overrides)
 
     @classmethod
@@ -58,10 +78,23 @@ class Crossloop:
         sources: Mapping[str, Frame] | None = None,
         **settings: Any,
     ) -> Self:
-        """Columns are found by their config names: user, item, time, rating, text and so on.
+        """A recommender for pandas or Spark DataFrames.
 
-        The frames are copied to a new folder in the workspace, so a lazy frame may read an
-        earlier copy. `settings` are the config's other keys. Raises BusyError during a run.
+        Columns are found by their config names, and others are left out. The frames are copied to
+        a new folder in the workspace, so a lazy frame may read an earlier copy.
+
+        Args:
+            workspace: A local folder.
+            interactions: One row per event: `user`, `item`, and perhaps `time`, `rating`, `event`
+                and `weight`.
+            items: One row per item: `item`, and perhaps `title`, `text`, `available_from` and
+                `available_until`.
+            users: One row per `user`, for those who should get a list without any activity.
+            sources: By name, what users did elsewhere: `user`, `time`, and `text` or `item`.
+            settings: The config's other keys, such as `top_n=20` or `ranking={"model": "pop"}`.
+
+        Raises:
+            BusyError: A run, or another call, holds the workspace.
         """
         if "://" in str(workspace):
             raise ConfigError("from_frames: workspace must be a local folder.")
@@ -94,7 +127,19 @@ class Crossloop:
         return cls(config)
 
     def run(self, as_of: date | None = None, full: bool = False) -> Run:
-        """The nightly job. Raises RefusedError if the gate refuses; its doubts are warnings."""
+        """Run the nightly job. The gate's doubts become Python warnings.
+
+        Args:
+            as_of: Only rows from before this date are seen; by default all are.
+            full: Reuse nothing from earlier runs.
+
+        Returns:
+            The run, with its `record`, `report` and `model` folder.
+
+        Raises:
+            RefusedError: The gate found it unfit to publish, and the live run stays.
+        """
+        self._loaded.clear()  # training can use the memory
         result = run_nightly(self.config, as_of, full=full)
         messages = [*result.run.record.warnings, *result.warnings]
         if result.outcome not in (Outcome.PUBLISHED, Outcome.UNCHANGED):
@@ -104,42 +149,94 @@ class Crossloop:
         return result.run
 
     def evaluate(self, models: Sequence[str] = (), lists: Path | None = None) -> Evaluated:
+        """Compare models on held-out events, as `recsys evaluate` does.
+
+        Args:
+            models: Their names; by default those that the config chooses.
+            lists: A file of lists that were made elsewhere, to compare too.
+
+        Returns:
+            `findings.summary`, a DataFrame of the metrics, and the path of the `report`.
+        """
         return evaluate(self.config, choose_models(self.config, models), lists)
 
     def table(self, name: str = c.RECOMMENDATIONS) -> pd.DataFrame:
-        """A published table, whole."""
+        """A table of the live run, whole and in no particular order.
+
+        Args:
+            name: As for `recsys export --table`.
+        """
         return open_table(self._live(), name).to_table().to_pandas()
 
     def recommend(
         self, users: Id | Request | Iterable[Id | Request], top_n: int | None = None
     ) -> pd.DataFrame:
-        """Lists for user ids, known or not, or for Requests that add posts or recent items."""
-        live = self._live()
+        """Lists from the live model.
+
+        Args:
+            users: Ids, known or not, or Requests that add posts, recent items or attributes.
+            top_n: The length of each list, up to 1,000; by default the run's.
+
+        Returns:
+            One row per listed item, by user as given and then by rank: `user`, `item`, `title`,
+            `rank`, `score`, `basis`, `reason`, and `predicted_rating` if the model has a rater.
+        """
+        recommender = self._recommender()
         asked: list[Any] = [users] if is_missing(users) else listed(users, "users")
         requests = [user if isinstance(user, Request) else Request(user) for user in asked]
-        lists = Recommender(live.model).answer(requests, top_n).to_pandas()
-        lists.insert(0, c.USER, [requests[row].user for row in lists.pop(ROW)])
-        lists.insert(2, c.TITLE, lists[c.ITEM].map(titles(live)))
-        return lists
+        lists, index = recommender.answer(requests, top_n), recommender.index
+        ids = pa.array([request.user for request in requests], pa.string()).take(lists[ROW])
+        titles = index.items[c.TITLE].take(index.item_numbers(lists[c.ITEM]))
+        named = lists.drop_columns(ROW).add_column(0, c.USER, ids).add_column(2, c.TITLE, titles)
+        return named.to_pandas(use_threads=False)
 
     def predict(self, pairs: Frame) -> pd.DataFrame:
-        """`pairs` (user, item and perhaps time) with predicted_rating and rating_basis added."""
+        """Ratings from the live model.
+
+        Args:
+            pairs: `user` and `item`, known or not, and perhaps `time`, read as in the inputs.
+
+        Returns:
+            `pairs` with `predicted_rating`, and `rating_basis`: history, unknown_user,
+            unknown_item or unknown_both.
+        """
         rows = pairs.toArrow().to_pandas() if isinstance(pairs, SparkFrame) else pairs
         if not {c.USER, c.ITEM} <= set(rows.columns):
             raise InputError("pairs needs the columns user and item.")
         asked = {name: pa.array(as_ids(rows[name], name), pa.string()) for name in (c.USER, c.ITEM)}
         table = pa.table(asked | ({c.TIME: _cells(rows[c.TIME])} if c.TIME in rows else {}))
-        rated = Recommender(self._live().model).rate(table, times_of(table, self.config, "pairs"))
+        rated = self._recommender().rate(table, times_of(table, self.config, "pairs"))
         added = (c.PREDICTED_RATING, c.RATING_BASIS)
         return rows.assign(**{name: rated[name].to_numpy() for name in added})
 
     def topics_over_time(self, user: Id) -> pd.DataFrame:
-        """(network, interval_end, topic, words, weight): what the user's activity was about."""
-        return inspection.topics_over_time(Recommender(self._live().model).artifact, user)
+        """What a user's activity was about. It needs topics, and a unified ranker.
+
+        Args:
+            user: An id that the live model knows.
+
+        Returns:
+            `network`, `interval_end`, `topic`, its top `words`, and its `weight` in that interval.
+        """
+        return inspection.topics_over_time(self._recommender().artifact, user)
 
     def attention(self, user: Id) -> pd.DataFrame:
-        """(network, interval_end, weight): how much each past interval counts towards the list."""
-        return inspection.attention(Recommender(self._live().model).artifact, user)
+        """How much each past interval counts towards a user's list, in a unified ranker's towers.
+
+        Args:
+            user: An id that the live model knows.
+
+        Returns:
+            `network`, `interval_end` and `weight`, from 0 to 1.
+        """
+        return inspection.attention(self._recommender().artifact, user)
+
+    def _recommender(self) -> Recommender:
+        live = self._live()
+        if (recommender := self._loaded.get(live.id)) is None:
+            self._loaded.clear()
+            recommender = self._loaded[live.id] = open_recommender(live.model)
+        return recommender
 
     def _live(self) -> Run:
         return Workspace(self.config).require_live()

@@ -1,5 +1,7 @@
 """Files on a disk, HDFS or an object store, through fsspec."""
 
+import json
+import mmap
 import os
 import secrets
 import shutil
@@ -13,12 +15,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
-import safetensors.numpy
 from fsspec import AbstractFileSystem
 from upath import UPath
 
 Place: TypeAlias = Path | UPath
 _SHARED = stat.S_ISGID | stat.S_IRWXG
+_TRANSFER_BYTES = 1 << 24
+_ARRAY_TYPES = {"BOOL": np.dtype(bool)} | {
+    f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
+    for kind, sizes in {"f": (2, 4, 8), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}.items()
+    for size in sizes
+}
+
+
+class DamagedArraysError(ValueError):
+    """A file of arrays is cut short, or is no such file."""
 
 
 def remote_place(uri: str) -> UPath:
@@ -81,9 +92,13 @@ def file_sizes(folder: Place) -> dict[str, int]:
 def copy_tree(source: Place, destination: Place) -> None:
     """Copies what `file_sizes` lists."""
     for name in file_sizes(source):
-        make_folder((destination / name).parent)
-        with (source / name).open("rb") as read, (destination / name).open("wb") as write:
-            shutil.copyfileobj(read, write)
+        copy_file(source / name, destination / name)
+
+
+def copy_file(source: Place, destination: Place) -> None:
+    make_folder(destination.parent)
+    with source.open("rb") as read, destination.open("wb") as write:
+        shutil.copyfileobj(read, write)
 
 
 def write_atomically(
@@ -192,13 +207,65 @@ def write_table(table: pa.Table, file: Place) -> None:
 
 
 def read_arrays(file: Place) -> dict[str, np.ndarray]:
-    return safetensors.numpy.load(file.read_bytes())
+    """A safetensors file, as views of one buffer. The library would copy each array.
+
+    A local file is mapped, so processes share its pages. The map is copy-on-write, since Numba
+    compiles again for a read-only array and torch warns of one.
+    """
+    try:
+        content = _mapped(file) if is_local(file) else _downloaded(file)
+        start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+        header, data = json.loads(content[8:start].tobytes()), content[start:]
+        header.pop("__metadata__", None)
+        return {
+            name: data[slice(*each["data_offsets"])]
+            .view(_ARRAY_TYPES[each["dtype"]])
+            .reshape(each["shape"])
+            for name, each in header.items()
+        }
+    except (ValueError, KeyError) as error:
+        raise DamagedArraysError(f"{file} is cut short or damaged.") from error
 
 
 def write_arrays(arrays: dict[str, np.ndarray], file: Place) -> None:
-    # safetensors writes the raw buffer, which would scramble a transposed array.
-    plain = {key: np.asarray(array, order="C") for key, array in arrays.items()}
-    file.write_bytes(safetensors.numpy.save(plain))
+    """As safetensors, from the arrays' own memory."""
+    type_names = {dtype: name for name, dtype in _ARRAY_TYPES.items()}
+    # The widest types come first, so that every array is aligned without gaps.
+    named = [(name, np.asarray(array)) for name, array in arrays.items()]
+    named.sort(key=lambda each: (-each[1].itemsize, each[0]))
+    header, end = {}, 0
+    for name, array in named:
+        offsets = [end, end := end + array.nbytes]
+        kind = type_names[array.dtype]
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": offsets}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    if is_local(file):
+        file.unlink(missing_ok=True)  # writing over it would change or crash whoever has it mapped
+    with file.open("wb") as stream:
+        stream.write(len(text).to_bytes(8, "little") + text)
+        for _, array in named:
+            for piece in _pieces(np.ascontiguousarray(array).reshape(-1).view(np.uint8)):
+                stream.write(piece)
+
+
+def _mapped(file: Place) -> np.ndarray:
+    with file.open("rb") as stream:
+        return np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+
+
+def _downloaded(file: Place) -> np.ndarray:
+    content = np.empty(file.stat().st_size, np.uint8)
+    with file.open("rb") as stream:
+        for piece in _pieces(content):
+            piece[:] = stream.read(len(piece))
+    return content
+
+
+def _pieces(content: np.ndarray) -> list[memoryview]:
+    """A remote stream copies whatever it is handed at once."""
+    starts = range(0, len(content), _TRANSFER_BYTES)
+    return [content.data[start : start + _TRANSFER_BYTES] for start in starts]
 
 
 def _is_bookkeeping(path: str) -> bool:

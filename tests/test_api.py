@@ -146,3 +146,20 @@ def test_a_time_counts_alike_in_the_command_the_api_and_the_served_model(spark, 
     served = mlflow.pyfunc.load_model(tmp_path / "served")
     assert served.predict(pairs)["predicted_ratings"].sum() == found
     assert served.predict(stamped)["predicted_ratings"].sum() == [harsh]
+
+
+def test_fresh_activity_is_summed_into_the_stored_rows(shop):
+    artifact, post = Recommender(shop.live.model).artifact, shop.before("posts")["text"].iloc[0]
+    fresh = {"posts": post, "recent_items": ["i12", "i24", "i12", "unknown"]}
+    both = users_of(artifact, [Request("007"), Request("?", **fresh), Request("007", **fresh)])
+    for rows, keys, amount in [
+        (both.terms, ["domain", "interval", "feature"], "count"),
+        (both.events, ["item"], "weight"),
+    ]:
+        table = pd.DataFrame(vars(rows))
+        summed = table[table["user"] < 2].groupby(keys)[amount].sum()
+        merged = table[table["user"] == 2].groupby(keys)[amount].sum()
+        pd.testing.assert_series_equal(merged, summed)
+    stranger = both.events.where(both.events.user == 1)
+    assert stranger.item.tolist() == artifact.index.item_numbers(["i24", "i12"]).tolist()
+    assert not pd.DataFrame(vars(both.terms)).drop(columns="count").duplicated().any()

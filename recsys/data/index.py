@@ -1,9 +1,10 @@
-"""The numbering of users, items, networks and intervals at one date."""
+"""The numbering of users, items, domains and intervals at one date."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,6 +21,9 @@ NUMBER = "number"
 LISTABLE = "listable"
 USERS_PER_BUCKET = 4096
 MIN_BUCKETS = 4
+# Searching for an id costs about as much as hashing this many, and starting as much as 500 ids.
+_HASHES_PER_SEARCH = 16
+_SEARCH_OVERHEAD = 500
 
 
 def attribute_column(name: str) -> str:
@@ -36,7 +40,7 @@ class RuleCounts(NamedTuple):
 
 @dataclass(frozen=True)
 class Index:
-    """Users and items are numbered in the order of their ids.
+    """Users and items are numbered in the order of their ids' UTF-8 bytes.
 
     users     number, user, and the attributes that rules use
     items     number, item, title, available_from, available_until, launch, and such attributes;
@@ -61,7 +65,7 @@ class Index:
         """Per-user state is stored by user number modulo this."""
         return max(MIN_BUCKETS, -(-len(self.users) // USERS_PER_BUCKET))
 
-    @property
+    @cached_property
     def listable(self) -> np.ndarray:
         return self.items[LISTABLE].to_numpy()
 
@@ -69,9 +73,11 @@ class Index:
         return np.arange(bucket, len(self.users), self.n_buckets, dtype=np.int32)
 
     def user_numbers(self, ids: Sequence[str] | pa.Array) -> np.ndarray:
+        """(ids,) int32, with -1 for an unknown id. A few ids cost the same among any number."""
         return _numbers(ids, self.users[USER])
 
     def item_numbers(self, ids: Sequence[str] | pa.Array) -> np.ndarray:
+        """As `user_numbers`."""
         return _numbers(ids, self.items[ITEM])
 
     def save(self, folder: Place) -> None:
@@ -107,6 +113,19 @@ class Index:
 
 
 def _numbers(ids: Sequence[str] | pa.Array, known: pa.ChunkedArray) -> np.ndarray:
-    """An unknown id gives -1."""
     ids = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else pa.array(ids, pa.string())
+    if (len(ids) + _SEARCH_OVERHEAD) * _HASHES_PER_SEARCH < len(known):
+        return _search(ids, known)
     return np.asarray(pc.index_in(ids, value_set=known).fill_null(STRANGER))
+
+
+def _search(ids: pa.Array, known: pa.ChunkedArray) -> np.ndarray:
+    """Bisects for all ids at once. Arrow compares bytes, as it and Spark do when they sort."""
+    found, size = np.zeros(len(ids), np.int32), len(known)
+    texts = ids.fill_null("")
+    while size > 1:
+        half = size // 2
+        found[np.asarray(pc.less_equal(known.take(found + half), texts))] += half
+        size -= half
+    found[~np.asarray(pc.equal(known.take(found), ids).fill_null(False))] = STRANGER
+    return found

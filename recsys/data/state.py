@@ -1,5 +1,6 @@
-"""Per-user tables as Parquet, one folder per bucket of users."""
+"""Per-user tables as Parquet, one folder per bucket of users, each file sorted by user."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,16 +8,19 @@ from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
+import pyarrow.parquet as pq
 
-from recsys.data.completeness import reading
+from recsys.data.manifest import reading
 from recsys.data.snapshot import Counts, Events, Ratings, UserRows, Users, rows_of_users
-from recsys.storage import Place, read_table
+from recsys.storage import Place, copy_file, file_sizes, make_folder
 
 STATE = "state"
 BUCKET = "bucket"
 TYPICAL_BUCKETS = 4
-OPEN_BUCKETS = 16
+CACHED_READS = 64
+ROW_GROUP_SIZE = 1 << 14
 RowsT = TypeVar("RowsT", bound=UserRows)
+Columns = dict[str, np.ndarray]
 
 EVENTS = "events"
 TOPIC_COUNTS = "topic_counts"
@@ -55,9 +59,29 @@ def by_user(kind: type[RowsT], columns: Mapping[str, np.ndarray]) -> RowsT:
     return rows_of(kind, columns).where(np.argsort(columns["user"], kind="stable"))
 
 
+def copy_state(dataset: Place, folder: Place) -> None:
+    """Copy a table into a model, in row groups small enough to read for one user's sake.
+
+    Training sets have large ones, because Petastorm spends time on each.
+    """
+    for name in file_sizes(dataset):
+        with (dataset / name).open("rb") as stream:
+            rows = pq.ParquetFile(stream)
+            if rows.metadata.num_rows <= 2 * ROW_GROUP_SIZE:
+                copy_file(dataset / name, folder / name)
+                continue
+            make_folder((folder / name).parent)
+            with (
+                (folder / name).open("wb") as copy,
+                pq.ParquetWriter(copy, rows.schema_arrow, write_statistics=["user"]) as writer,
+            ):
+                for batch in rows.iter_batches(ROW_GROUP_SIZE):
+                    writer.write_batch(batch)
+
+
 @dataclass
 class UserState:
-    """Opens only the buckets that hold the users asked for, and keeps the last few.
+    """Reads only the row groups that hold the users asked for, and keeps the last few.
 
     `files` are the model's, listed beforehand, so that one that is gone later is an error and
     not an empty history.
@@ -71,7 +95,8 @@ class UserState:
         self._files = defaultdict(list)
         for name in self.files:
             self._files[name.rpartition("/")[0]].append(name)
-        self._bucket = lru_cache(OPEN_BUCKETS * len(COLUMN_TYPES))(self._read_bucket)
+        self._footer = lru_cache(CACHED_READS)(self._read_footer)
+        self._groups = lru_cache(CACHED_READS)(self._read_groups)
 
     def users(self, numbers: np.ndarray) -> Users:
         """In the order given. A stranger has no rows."""
@@ -83,6 +108,7 @@ class UserState:
         )
 
     def ratings(self, numbers: np.ndarray) -> Ratings:
+        """All ratings of these users, under their own numbers."""
         numbers = np.unique(numbers).astype(np.int32)
         rows = self._rows(Ratings, RATINGS, numbers)
         return replace(rows, user=numbers[rows.user])
@@ -106,14 +132,46 @@ class UserState:
         parts = []
         for bucket in np.unique(buckets[buckets >= 0]):
             positions = np.flatnonzero(buckets == bucket).astype(np.int32)
-            stored = self._bucket(table, bucket)
-            found, owner = rows_of_users(stored["user"], numbers[positions])
-            own = {name: column[found] for name, column in stored.items()}
-            parts.append(own | {"user": positions[owner]})
+            wanted = numbers[positions]
+            for stored in self._between(table, bucket, wanted.min(), wanted.max()):
+                found, owner = rows_of_users(stored["user"], wanted)
+                own = {name: column[found] for name, column in stored.items()}
+                parts.append(own | {"user": positions[owner]})
         return by_user(kind, join_parts(parts, COLUMN_TYPES[table]))
 
-    def _read_bucket(self, table: str, bucket: int) -> dict[str, np.ndarray]:
-        folder, types = bucket_folder(table, bucket), COLUMN_TYPES[table]
+    def _bucket(self, table: str, bucket: int) -> Columns:
+        return join_parts(self._between(table, bucket, 0, np.inf), COLUMN_TYPES[table])
+
+    def _between(self, table: str, bucket: int, first: float, last: float) -> list[Columns]:
+        """From each of the bucket's files, rows that include all of the users `first` to `last`."""
+        folder = bucket_folder(table, bucket)
         with reading(self.model, f"a file in {folder}"):
-            tables = [read_table(self.model / file) for file in self._files[folder]]
-        return join_parts([{name: t[name].to_numpy() for name in types} for t in tables], types)
+            return [
+                self._groups(table, file, _groups_between(self._footer(file), first, last))
+                for file in self._files[folder]
+            ]
+
+    def _read_footer(self, file: str) -> pq.FileMetaData:
+        with (self.model / file).open("rb") as stream:
+            return pq.read_metadata(stream)
+
+    def _read_groups(self, table: str, file: str, groups: range) -> Columns:
+        types = COLUMN_TYPES[table]
+        with (self.model / file).open("rb") as stream:
+            reader = pq.ParquetFile(stream, metadata=self._footer(file))
+            rows = reader.read_row_groups(groups, list(types), use_threads=False)
+        return {name: rows[name].to_numpy() for name in types}
+
+
+def _groups_between(footer: pq.FileMetaData, first: float, last: float) -> range:
+    """A user's rows may straddle several."""
+    groups = range(footer.num_row_groups)
+    if len(groups) < 2:
+        return groups
+    column = footer.schema.names.index("user")
+
+    def users(group: int) -> pq.Statistics:
+        return footer.row_group(group).column(column).statistics
+
+    start = bisect_left(groups, first, key=lambda group: users(group).max)
+    return range(start, bisect_right(groups, last, start, key=lambda group: users(group).min))

@@ -14,7 +14,7 @@ from recsys.config.period import day_number
 from recsys.config.section import digest
 from recsys.data.index import LISTABLE, Index
 from recsys.errors import CrossloopError
-from recsys.publish.outputs import Outputs, is_whole
+from recsys.publish.tables import Outputs, is_whole
 from recsys.workspace.folder import Workspace
 from recsys.workspace.run import Run
 

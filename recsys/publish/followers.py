@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from recsys.config.job import Config, Sink
 from recsys.errors import BusyError, CrossloopError
-from recsys.publish.registering import register
+from recsys.publish.registry import register
 from recsys.publish.sinks import open_sink
 from recsys.publish.sinks.base import Owner, Table
 from recsys.workspace.folder import Workspace

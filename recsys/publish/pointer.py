@@ -10,7 +10,7 @@ from recsys.errors import BusyError, CrossloopError, InputError, RefusedError
 from recsys.publish.barred import barred_by_now, listed_again
 from recsys.publish.followers import Followers
 from recsys.publish.gate import Verdict, broken_output, goes_back, judge, stale_inputs
-from recsys.publish.registering import Registered, register, write_report
+from recsys.publish.registry import Registered, register, write_report
 from recsys.workspace.folder import Pointer, Workspace
 from recsys.workspace.run import OUTPUTS, Run
 

@@ -1,15 +1,16 @@
 """A trained model on disk: JSON, safetensors and Parquet, with nothing pickled."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
+from math import comb
 from typing import Any
 
 import numpy as np
 
-from recsys.data import completeness
-from recsys.data.completeness import reading
 from recsys.data.index import Index
+from recsys.data.manifest import MANIFEST, Manifest, incomplete, reading
 from recsys.data.neighbours import Neighbours
 from recsys.data.state import (
     EVENTS,
@@ -19,7 +20,7 @@ from recsys.data.state import (
     UserState,
     bucket_folder,
 )
-from recsys.errors import require_format
+from recsys.errors import InputError
 from recsys.models.base import Arrays, Model, Runtime
 from recsys.models.ranking import ranker_type
 from recsys.models.ranking.lists import ListMaker
@@ -27,10 +28,10 @@ from recsys.models.rating import rater_type
 from recsys.models.rating.base import Rater
 from recsys.serving.choice import ModelT, make_model
 from recsys.serving.text_model import TextModel
-from recsys.storage import Place, file_sizes, is_local, read_arrays, write_arrays
+from recsys.storage import Place, is_local, read_arrays, write_arrays
 
-FORMAT = 1
-MANIFEST = "model.json"
+_RANKER_FACTS = (MANIFEST, "ranker.json")
+_ODDS_AGAINST_CHANCE = 10**6
 
 
 def save_ranker(folder: Place, name: str, maker: ListMaker) -> None:
@@ -46,10 +47,19 @@ def save_rater(
     _save_arrays(folder, "rated", rated)
 
 
-def save_manifest(folder: Place, top_n: int) -> None:
-    """Call it last: it lists the other files."""
-    files = {name: size for name, size in file_sizes(folder).items() if name != MANIFEST}
-    (folder / MANIFEST).write_text(json.dumps({"format": FORMAT, "top_n": top_n, "files": files}))
+def has_retired_ranker(folder: Place) -> bool:
+    """Whether its ranker is the `unified` of format 1, which only that release can restore."""
+    with suppress(FileNotFoundError, json.JSONDecodeError):  # opening the model names the damage
+        manifest, ranker = (json.loads((folder / name).read_text()) for name in _RANKER_FACTS)
+        return manifest["format"] == 1 and ranker["name"] == "unified"
+    return False
+
+
+def retired_ranker_error(wish: str) -> InputError:
+    return InputError(
+        f"This model's ranker was trained by Crossloop 0.1.0, so this release cannot {wish}. "
+        "The next `recsys run` mends that."
+    )
 
 
 class Artifact:
@@ -57,19 +67,12 @@ class Artifact:
 
     def __init__(self, folder: Place) -> None:
         self.folder = folder = folder.resolve() if is_local(folder) else folder
-        manifest = self._json(MANIFEST)
-        require_format(manifest["format"], FORMAT, f"The model in {folder}")
-        self.top_n: int = manifest["top_n"]
-        found = file_sizes(folder)
-        if "files" in manifest:
-            completeness.require_listed(folder, manifest["files"], found)
-        else:
-            completeness.require_usual(folder, found)
-        self._files = manifest.get("files", found)
+        manifest = Manifest.check(folder)
+        self.top_n, self._files = manifest.top_n, manifest.files
         with reading(folder, "the index of users and items"):
             self.index = Index.load(folder)
         self.state = UserState(folder, self.index.n_buckets, self._files)
-        if "files" not in manifest:
+        if not manifest.is_listed:
             self._require_state()
 
     @cached_property
@@ -81,6 +84,8 @@ class Artifact:
     def list_maker(self) -> ListMaker | None:
         if not (saved := self._saved("ranker")):
             return None
+        if has_retired_ranker(self.folder):
+            raise retired_ranker_error("look inside it")
         ranker = self._restore("ranker", ranker_type(saved["name"]), saved)
         fallback = self.arrays("fallback")["scores"]
         return ListMaker(ranker, self.index.listable, fallback)
@@ -127,7 +132,7 @@ class Artifact:
         for table, buckets in needed.items():
             for bucket in sorted(buckets - set(state.buckets(table))):
                 problem = f"{bucket_folder(table, bucket)} is missing"
-                raise completeness.incomplete(self.folder, problem)
+                raise incomplete(self.folder, problem)
 
     def _buckets_due_events(self) -> set[int]:
         """Those without events, where chance does not explain it."""
@@ -138,14 +143,18 @@ class Artifact:
         for bucket in present:
             active[self.state.users_with_rows(EVENTS, bucket)] = True
         sizes = {each: len(self.index.users_of_bucket(each)) for each in every - set(present)}
-        return {
-            each for each, size in sizes.items() if not completeness.could_be_idle(size, active)
-        }
+        return {each for each, size in sizes.items() if not _could_be_idle(size, active)}
 
     def _restore(self, role: str, kind: type[ModelT], saved: dict[str, Any]) -> ModelT:
         model = make_model(kind, saved["settings"], Runtime())
         model.load_state_dict(self.arrays(role))
         return model
+
+
+def _could_be_idle(bucket_size: int, active: np.ndarray) -> bool:
+    """Whether all users of a bucket might by chance be among those who are not `active`."""
+    idle = int((~active).sum())
+    return comb(idle, bucket_size) * _ODDS_AGAINST_CHANCE > comb(len(active), bucket_size)
 
 
 def _save_model(folder: Place, role: str, name: str, model: Model) -> None:

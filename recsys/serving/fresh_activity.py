@@ -4,13 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from recsys.config.section import unknown_name
 from recsys.data.ids import Id, as_id, as_ids, is_missing, listed
 from recsys.data.snapshot import Counts, Events, Users
-from recsys.data.state import COLUMN_TYPES, EVENTS, join_parts
+from recsys.data.state import COLUMN_TYPES, EVENTS, Columns, join_parts
 from recsys.errors import InputError
 from recsys.serving.artifact import Artifact
 from recsys.serving.rules import Attributes
@@ -19,17 +18,29 @@ from recsys.serving.text_model import COUNT_UNIT
 MAX_ENTRIES = 10_000
 MAX_POST_LENGTH = 100_000
 _COUNT_KEYS = ["user", "domain", "interval", "feature"]
+_MERGES: dict[str, np.ufunc] = {
+    "count": np.add,
+    "weight": np.add,
+    "time": np.maximum,
+    "goal": np.logical_or,
+    "had": np.logical_or,
+}
 
 
 @dataclass(frozen=True, init=False)
 class Request:
     """A user, and what the model does not know of them yet. One value may stand for a list of it.
 
-    user           an id, known or not; a number means its decimal text, as in the inputs
-    posts          texts, or item ids for a source without text; empty ones are passed over
-    source         where the posts are from; by default the first source
-    recent_items   ids, oldest first; each counts as a typical event of the log
-    attributes     name -> values, for `rules.match`, in place of the stored ones
+    Args:
+        user: An id, known or not. A number means its decimal text, as in the inputs.
+        posts: Up to 10,000 texts, or item ids for a source without text. Empty ones are skipped.
+        source: Where the posts are from; by default the first source.
+        recent_items: Up to 10,000 ids, oldest first. Each counts as a typical event of the log,
+            and one that the model does not know is skipped.
+        attributes: Each name's values, for `rules.match`, in place of the stored ones.
+
+    Raises:
+        InputError: An id is missing, a fraction, or a float too large to be exact.
     """
 
     user: str
@@ -103,13 +114,13 @@ def _check_size(request: Request) -> None:
 def _domain(artifact: Artifact, source: str | None) -> int:
     sources = artifact.index.sources
     if not sources:
-        raise InputError("This model was trained without a source network, so it cannot use posts.")
+        raise InputError("This model was trained without a source, so it cannot use posts.")
     if source is not None and source not in sources:
         raise InputError(unknown_name("source", source, sources))
     return sources.index(source) + 1 if source else 1
 
 
-def _events(artifact: Artifact, row: int, ids: Sequence[str]) -> dict[str, np.ndarray]:
+def _events(artifact: Artifact, row: int, ids: Sequence[str]) -> Columns:
     """Oldest first, a second apart. Items newer than the model say nothing to it."""
     items, timeline = artifact.index.item_numbers(ids), artifact.index.timeline
     items = items[items >= 0]
@@ -119,7 +130,7 @@ def _events(artifact: Artifact, row: int, ids: Sequence[str]) -> dict[str, np.nd
     return {"user": user, "item": items, "time": times, "weight": weight, "goal": yes, "had": yes}
 
 
-def _newest_interval(row: int, domain: int, posts: sparse.csr_array) -> dict[str, np.ndarray]:
+def _newest_interval(row: int, domain: int, posts: sparse.csr_array) -> Columns:
     units = posts.sum(axis=0)
     features = np.flatnonzero(units)
     constants = {"user": row, "domain": domain, "interval": 0}
@@ -127,15 +138,24 @@ def _newest_interval(row: int, domain: int, posts: sparse.csr_array) -> dict[str
     return columns | {"feature": features, "count": units[features] * COUNT_UNIT}
 
 
-def _merged_counts(parts: list[dict[str, np.ndarray]]) -> Counts:
-    rows = pd.DataFrame(join_parts(parts, dict.fromkeys(_COUNT_KEYS, "i4") | {"count": "f4"}))
-    summed = rows.groupby(_COUNT_KEYS, as_index=False).sum()
-    return Counts(**{name: summed[name].to_numpy() for name in rows})
+def _merged_counts(parts: list[Columns]) -> Counts:
+    rows = join_parts(parts, dict.fromkeys(_COUNT_KEYS, "i4") | {"count": "f4"})
+    return Counts(**_grouped(rows, [rows[key] for key in _COUNT_KEYS]))
 
 
-def _merged_events(parts: list[dict[str, np.ndarray]]) -> Events:
-    rows = pd.DataFrame(join_parts(parts, COLUMN_TYPES[EVENTS]))
-    daily = rows.assign(day=rows["time"] // 1).groupby(["user", "item", "day"], as_index=False)
-    merged = daily.agg({"time": "max", "weight": "sum", "goal": "any", "had": "any"})
-    merged = merged.sort_values(["user", "time", "item"])
-    return Events(**{name: merged[name].to_numpy() for name in rows})
+def _merged_events(parts: list[Columns]) -> Events:
+    rows = join_parts(parts, COLUMN_TYPES[EVENTS])
+    daily = Events(**_grouped(rows, [rows["user"], rows["item"], rows["time"] // 1]))
+    return daily.where(np.lexsort((daily.item, daily.time, daily.user)))
+
+
+def _grouped(rows: Columns, keys: list[np.ndarray]) -> Columns:
+    """One row per distinct `keys`, in their order. pandas would take milliseconds for a few."""
+    order = np.lexsort(keys[::-1])
+    starts = np.flatnonzero(np.any([np.diff(key[order], prepend=np.nan) for key in keys], axis=0))
+    return {
+        name: _MERGES[name].reduceat(column[order], starts)
+        if name in _MERGES
+        else column[order[starts]]
+        for name, column in rows.items()
+    }

@@ -15,8 +15,10 @@ from mlflow.exceptions import MlflowException
 from recsys import columns as c
 from recsys.data.ids import as_id, as_ids, is_missing, is_several
 from recsys.errors import ConfigError, InputError
+from recsys.serving.artifact import has_retired_ranker
 from recsys.serving.fresh_activity import Request
-from recsys.serving.recommender import ROW, Recommender
+from recsys.serving.recommender import ROW
+from recsys.serving.stored_lists import open_recommender
 
 LIST_COLUMNS = {
     "items": c.ITEM,
@@ -31,12 +33,25 @@ _UNIX_TIME = re.compile(r"(?P<seconds>\d{9,10})(\d{3})?(\.\d*)?")
 
 class ServedModel:
     def __init__(self, folder: Path) -> None:
-        self._recommender = Recommender(folder)
+        self._recommender = open_recommender(folder)
+        # Import the models' modules at once, since the folder with the code may be pruned later.
+        artifact = self._recommender.artifact
+        _ = artifact.rater, has_retired_ranker(folder) or artifact.list_maker
 
     def predict(
         self, model_input: pd.DataFrame, params: dict[str, Any] | None = None
     ) -> pd.DataFrame:
-        """A row with an `item` gets that pair's rating; any other row gets a list."""
+        """A row with an `item` gets that pair's rating; any other row gets a list.
+
+        Args:
+            model_input: `user`, and perhaps `item` and `time`, or `posts`, `source`,
+                `recent_items` and `attributes` as in a Request.
+            params: `top_n`; by default the run's.
+
+        Returns:
+            For each row `user`, `basis`, and the arrays `items`, `scores`, `reasons` and
+            `predicted_ratings`.
+        """
         try:
             return self._answer(_by_rows(model_input), (params or {}).get("top_n"))
         except (InputError, ConfigError) as error:
@@ -104,9 +119,9 @@ def _by_rows(model_input: pd.DataFrame) -> pd.DataFrame:
     """MLflow passes a dict of columns, as in `instances` and `inputs`, as one row of arrays."""
     if len(model_input) != 1 or c.USER not in model_input:
         return model_input
-    (cells,) = model_input.to_dict("records")
-    if not is_several(cells[c.USER]):
+    if not is_several(model_input[c.USER].iloc[0]):
         return model_input
+    (cells,) = model_input.to_dict("records")
     count, columns = len(cells[c.USER]), {}
     for name, cell in cells.items():
         if not is_several(cell):

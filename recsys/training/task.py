@@ -12,14 +12,15 @@ from pyspark.sql import SparkSession
 
 from recsys.columns import ITEM, USER
 from recsys.config.job import Config
+from recsys.data.manifest import save_manifest
 from recsys.data.neighbours import Neighbours
-from recsys.data.state import COLUMN_TYPES, STATE
+from recsys.data.state import COLUMN_TYPES, STATE, copy_state
 from recsys.etl.store import FeatureStore
 from recsys.metrics.statistics import Comparison
 from recsys.models.base import Model, Runtime, Start
 from recsys.models.ranking.lists import ListMaker
 from recsys.serving import artifact
-from recsys.storage import Place, copy_tree, remove_tree
+from recsys.storage import Place, remove_tree
 from recsys.training.ranking import train_ranker
 from recsys.training.rating import train_rater
 from recsys.training.setup import nightly_ranker, nightly_rater
@@ -114,8 +115,8 @@ def train_and_save(
     # The executors wrote the training sets by bucket, so they are the per-user state as they stand.
     # Petastorm's own metadata holds a pickle, and stays behind.
     for table in COLUMN_TYPES:
-        copy_tree(store.dataset(table), folder / STATE / table)
-    artifact.save_manifest(folder, config.top_n)
+        copy_state(store.dataset(table), folder / STATE / table)
+    save_manifest(folder, config.top_n)
     return trained
 
 

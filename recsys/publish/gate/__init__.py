@@ -14,7 +14,7 @@ from datetime import date, timedelta
 from recsys.config.period import day_number
 from recsys.publish.gate import continuity, days, lists, sizes, validation
 from recsys.publish.gate.days import logs_of
-from recsys.publish.outputs import Outputs, is_whole
+from recsys.publish.tables import Outputs, is_whole
 from recsys.workspace.run import INTERACTIONS, Record, Run
 
 

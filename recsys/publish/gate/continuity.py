@@ -13,7 +13,7 @@ from recsys import columns as c
 from recsys.config.period import day_number
 from recsys.etl.spelling import Ids, absent, case_matters, respelt
 from recsys.publish.gate.days import OVERLAP_DAYS, logs_of
-from recsys.publish.outputs import Outputs
+from recsys.publish.tables import Outputs
 from recsys.workspace.run import INTERACTIONS
 
 KEPT_IDS_BELOW = 0.5

@@ -7,7 +7,7 @@ import numpy as np
 from recsys import columns as c
 from recsys.config.period import day_number
 from recsys.publish.gate.sizes import CHECK_RULES
-from recsys.publish.outputs import Outputs
+from recsys.publish.tables import Outputs
 from recsys.workspace.run import ListHealth, Record
 
 TABLE_SHRUNK_BELOW = 0.5

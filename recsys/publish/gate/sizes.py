@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from recsys import columns as c
 from recsys.publish.gate.days import MAX_JUDGED_DAYS, OVERLAP_DAYS, Log, logs_of
-from recsys.publish.outputs import Outputs
+from recsys.publish.tables import Outputs
 from recsys.workspace.run import INTERACTIONS, RatingHealth, Record
 
 SIZE_WITHIN = 0.7

@@ -1,8 +1,49 @@
-"""MLflow: tracking, the registered model and its alias."""
+"""Write a finished run's report, and log the run and its model to MLflow."""
 
 import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from recsys.config.job import Config
+from recsys.publish.gate import broken_output
+from recsys.publish.report.pages import write_run_report
+from recsys.publish.tables import sample_lists
+from recsys.serving.text_model import TextModel
+from recsys.workspace.run import Run
+
+if TYPE_CHECKING:
+    from recsys.publish.registry.tracker import Tracker
 
 # Set before MLflow is imported. It would report usage, and retry a dead server for minutes.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+
+
+@dataclass(frozen=True)
+class Registered:
+    mlflow_run: str
+    model_version: str | None
+
+
+def write_report(config: Config, run: Run) -> None:
+    topics = TextModel.load(run.model).top_words
+    write_run_report(run.report, config.name, run.record.model_dump(), topics, sample_lists(run))
+
+
+def register(config: Config, run: Run, tracker: "Tracker") -> Registered:
+    """A doubted run gets a model version too, so that it can be promoted. A broken one does not."""
+    record = run.record
+    write_report(config, run)
+    metrics: dict[str, float | list[float]] = {**record.curves, **record.sizes}
+    metrics |= {f"seconds.{stage}": seconds for stage, seconds in record.seconds.items()}
+    for name, result in record.validation.items():
+        metrics[f"validation.{name}"] = result.model
+        metrics[f"validation.{name}.baseline"] = result.baseline
+    settings = config.model_dump(mode="json", exclude={"publish", "spark", "evaluation", "tuning"})
+    origin = {"as_of": record.as_of, "started_from": record.started_from}
+    with tracker.run(run.id, "nightly") as mlflow_run:
+        tracker.log(mlflow_run, settings | record.parameters | origin, metrics)
+        tracker.attach(mlflow_run, run.report)
+        version = None if any(broken_output(record)) else tracker.register(mlflow_run, run.model)
+    return Registered(mlflow_run, version)

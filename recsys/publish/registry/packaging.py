@@ -12,7 +12,9 @@ from mlflow.types.schema import AnyType, Array, ColSpec, DataType, ParamSchema, 
 import recsys
 from recsys import columns as c
 from recsys.registry.served import copy_package, private_name
-from recsys.serving.artifact import Artifact
+from recsys.serving.artifact import Artifact, has_retired_ranker
+from recsys.serving.stored_lists import lists_beside
+from recsys.storage import Place, copy_tree
 
 SERVING_PACKAGES = [
     "fsspec",
@@ -25,33 +27,41 @@ SERVING_PACKAGES = [
     "python-dateutil",
     "pyyaml",
     "regex",
-    "safetensors",
     "scipy",
     "torch",
     "universal-pathlib",
 ]
 
 
-def save_pyfunc(model: Path, destination: Path) -> None:
+def save_pyfunc(model: Place, destination: Path) -> None:
+    """`destination` is a new folder. Scratch files go beside it."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=destination.parent) as scratch:
+        local = model if isinstance(model, Path) else Path(scratch) / "model"
+        if local is not model:
+            copy_tree(model, local)
+        _save(local, _copy_code(local, Path(scratch)), destination)
+    if has_retired_ranker(model):
+        copy_tree(lists_beside(model), lists_beside(destination / "data" / model.name))
+
+
+def _save(model: Path, code: Path, destination: Path) -> None:
     artifact = Artifact(model)
     example = {c.USER: ["a new user"]}
     if not artifact.has("ranker"):
         example[c.ITEM] = [artifact.index.items[c.ITEM][0].as_py()]
-    # Without a local tag such as +cpu, which PyPI does not have.
-    requirements = [f"{name}=={version(name).split('+')[0]}" for name in SERVING_PACKAGES]
-    with tempfile.TemporaryDirectory() as scratch:
-        code = _copy_code(model, Path(scratch))
-        mlflow.pyfunc.save_model(
-            str(destination),
-            loader_module=f"{code.name}.serving.pyfunc",
-            data_path=str(model),
-            code_paths=[str(code)],
-            signature=_signature(artifact.top_n),
-            input_example=pd.DataFrame(example),
-            # A folder with no uv.lock, or MLflow would copy the current folder's project files.
-            uv_project_path=model,
-            pip_requirements=requirements,
-        )
+    mlflow.pyfunc.save_model(
+        str(destination),
+        loader_module=f"{code.name}.serving.pyfunc",
+        data_path=str(model),
+        code_paths=[str(code)],
+        signature=_signature(artifact.top_n),
+        input_example=pd.DataFrame(example),
+        # A folder with no uv.lock, or MLflow would copy the current folder's project files.
+        uv_project_path=model,
+        # Without a local tag such as +cpu, which PyPI does not have.
+        pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in SERVING_PACKAGES],
+    )
 
 
 def _copy_code(model: Path, folder: Path) -> Path:

@@ -20,7 +20,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from recsys.config.job import MLFLOW_ARTIFACTS, MLFLOW_DATABASE, Config
 from recsys.errors import ConfigError, CrossloopError, without_passwords
 from recsys.publish.registry.packaging import save_pyfunc
-from recsys.storage import Place, copy_tree, url_of
+from recsys.storage import Place, url_of
 
 CHAMPION = "champion"
 MAX_PARAMETER_LENGTH = 6000
@@ -103,9 +103,6 @@ class Tracker:
         # Beside the model, where it is pruned if the run is killed; /tmp is often small, too.
         beside = model.parent if isinstance(model, Path) else None
         with tempfile.TemporaryDirectory(prefix=".", dir=beside) as scratch:
-            if not isinstance(model, Path):
-                copy_tree(model, Path(scratch) / "model")
-                model = Path(scratch) / "model"
             save_pyfunc(model, Path(scratch) / "pyfunc")
             self._confirm()
             self._client.log_artifacts(run_id, str(Path(scratch) / "pyfunc"), "model")
