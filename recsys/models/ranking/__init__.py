@@ -14,12 +14,12 @@ NIGHTLY_RANKERS = {
 BASELINE_RANKERS = {
     "bpr-mf": "baselines.sampled_mf:BprMF",
     "pointwise-mf": "baselines.sampled_mf:PointwiseMF",
-    "tbknn": "baselines.tbknn:TimeBiasedKNN",
+    "tbknn": "baselines.peers:TimeBiasedKNN",
     "time-lstm": "baselines.time_lstm:TimeLSTM",
-    "yan-unified": "baselines.yan_unified:YanUnified",
-    "tdcn": "baselines.tdcn:TDCN",
-    "trend-cf": "baselines.trend_cf:TrendCF",
-    "source-knn": "baselines.source_knn:SourceKNN",
+    "yan-unified": "baselines.cross_domain:YanUnified",
+    "tdcn": "baselines.cross_domain:TDCN",
+    "trend-cf": "baselines.peers:TrendCF",
+    "source-knn": "baselines.peers:SourceKNN",
 }
 RANKERS = NIGHTLY_RANKERS | BASELINE_RANKERS
 

@@ -129,7 +129,7 @@ class UnifiedPaper(DenseRanker[UnifiedPaperSettings]):
 
     @torch.no_grad()
     def attention(self, users: Users) -> list[np.ndarray]:
-        """Per network, target first, the weights (users, past intervals), newest first."""
+        """Per domain, target first, the weights (users, past intervals), newest first."""
         return self._current_preferences(users).past_attention()
 
     def state_dict(self) -> Arrays:
@@ -166,7 +166,7 @@ class UnifiedPaper(DenseRanker[UnifiedPaperSettings]):
         counts = history.windows(
             rows, ago, min(self.settings.intervals, len(self.timeline.cutoffs))
         )
-        # A constant per network only rescales its embeddings, so that one learning rate suits all.
+        # A constant per domain only rescales its embeddings, so that one learning rate suits all.
         counts /= self.typical_count[:, None, None]
         user_vectors = self.network.users(self._tensor(index.astype(np.int64) + 1))
         return self.network.towers(self._tensor(counts), user_vectors)

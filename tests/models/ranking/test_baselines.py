@@ -6,8 +6,8 @@ import pytest
 from recsys.errors import TrainingError
 from recsys.models.ranking import ranker_type
 from recsys.models.ranking.baselines import peers
+from recsys.models.ranking.baselines.cross_domain import TopicRegression
 from recsys.models.ranking.baselines.sampled_mf import _epoch
-from recsys.models.ranking.baselines.topic_regression import TopicRegression
 from tests.models.ranking.planted import AS_OF, planted, snapshot_of, weekly
 
 DATA = planted(n_users=60, n_items=50, per_user=10, n_new=6, n_intervals=3)

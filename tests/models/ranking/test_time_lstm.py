@@ -2,8 +2,7 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from recsys.models.ranking.baselines.time_lstm import TimeLSTM, TimeLSTMSettings
-from recsys.models.ranking.baselines.time_lstm_network import TimeLSTMLayer
+from recsys.models.ranking.baselines.time_lstm import TimeLSTM, TimeLSTMLayer, TimeLSTMSettings
 from tests.models.ranking.planted import AS_OF, lists_for, snapshot_of, weekly
 
 
