@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys import columns
 from recsys.config.job import MAX_TOP_N
@@ -23,6 +24,7 @@ from recsys.storage import Place
 
 ROW = "row"
 _BASIS_NAMES = pa.array([basis.name.lower() for basis in Basis])
+_BASIS_REASONS = pa.array([BY_BASIS[basis] for basis in Basis])
 _RATING_BASES = pa.array(["history", "unknown_user", "unknown_item", "unknown_both"])
 _FURTHEST_TIME = 9 * 10**15  # microseconds from 1970 that pandas can hold
 
@@ -37,9 +39,16 @@ class Recommender:
     def lists(
         self, users: Users, top_n: int | None = None, attributes: Sequence[Attributes] = ()
     ) -> Iterator[pa.Table]:
-        """A table per block: row (in `users`), item, rank, score, basis, reason, predicted_rating.
+        """Each user's list, under the model's rules.
 
-        The last column is there only if the model has a rater.
+        Args:
+            users: The users, with all that they did.
+            top_n: The length of a list. Default: the one that the model was trained with.
+            attributes: Per user, attributes for `rules.match` that replace the stored ones.
+
+        Yields:
+            A table per block of users: row (in `users`), item, rank, score, basis and reason, and
+            predicted_rating if the model has a rater.
         """
         maker = self._maker
         top_n = self.artifact.top_n if top_n is None else top_n
@@ -121,23 +130,24 @@ class Recommender:
             columns.RANK: (place + 1).astype(np.int32),
             columns.SCORE: scores[user, place].astype(np.float64),
             columns.BASIS: _BASIS_NAMES.take(basis[user]),
-            columns.REASON: pa.array(self._reasons(users, basis, top), pa.string()),
+            columns.REASON: self._reasons(users, basis, top),
         }
         if self.artifact.rater:
             table[columns.PREDICTED_RATING] = self._ratings(users.index[user], item)
         return pa.table(table)
 
-    def _reasons(self, users: Users, basis: np.ndarray, top: np.ndarray) -> list[str]:
-        ranker = self._maker.ranker
-        reasons = ranker.explain(users, top)
-        texts = []
-        for row, length in enumerate((top != NO_ITEM).sum(axis=1)):
-            fell_back = basis[row] == Basis.POPULAR and not ranker.serves_new_users
-            if reasons is None or fell_back:
-                texts += [BY_BASIS[basis[row]]] * length
-            else:
-                texts += map(self._wording, reasons[row][:length])
-        return texts
+    def _reasons(self, users: Users, basis: np.ndarray, top: np.ndarray) -> pa.Array:
+        """For the listed cells of `top`. Where the ranker has no reason, the basis is the reason."""
+        lengths = (top != NO_ITEM).sum(axis=1)
+        plain = _BASIS_REASONS.take(np.repeat(basis, lengths))
+        reasons = self._maker.ranker.explain(users, top)
+        if reasons is None:
+            return plain
+        explained = ~self._maker.falls_back(users)
+        rows = zip(reasons, (lengths * explained).tolist(), strict=True)
+        texts = self._wording([reason for row, length in rows for reason in row[:length]])
+        mask = pa.array(np.repeat(explained, lengths))
+        return pc.replace_with_mask(plain, mask, pa.array(texts, pa.string()))
 
 
 def _local_days(times: pa.Array, zone: str) -> np.ndarray:

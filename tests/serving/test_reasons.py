@@ -33,4 +33,4 @@ def test_wording(reason, expected):
     text_model = TextModel(TERMS, topics, np.tile([True, False], (6, 1)))
     items = pa.table({"item": [f"i{n}" for n in range(len(TITLES))], "title": TITLES})
     index = SimpleNamespace(items=items, sources=["forum"])
-    assert Wording(SimpleNamespace(index=index, text_model=text_model))(reason) == expected
+    assert Wording(SimpleNamespace(index=index, text_model=text_model))([reason]) == [expected]

@@ -51,7 +51,7 @@ def _neighbour_sums(
     order, starts, first, last = runs
     weighted, weight = np.zeros(len(order)), np.zeros(len(order))
     rated = np.zeros(len(neighbour_starts) - 1, np.uint8)
-    value = np.zeros(len(rated), np.float32)
+    value = np.empty(len(rated), np.float32)
     nearest = np.empty(min(count, len(rated)) + 1, np.uint64)
     for run in range(len(first)):
         for row in range(first[run], last[run]):
