@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from recsys.data.filters import ItemFilter, had_pairs
+from recsys.data.filters import ItemFilter, had_pairs, pairs_matrix
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Events, Snapshot
 
@@ -73,8 +73,7 @@ def choices_after(data: Snapshot, past: Snapshot, later: np.ndarray) -> sparse.c
     available = past.catalogue.available(past.timeline.as_of)
 
     def pairs(rows: Events, kept: np.ndarray) -> sparse.csr_array:
-        cells = (rows.user[kept], rows.item[kept])
-        return sparse.csr_array((kept[kept], cells), (data.n_users, data.n_items))
+        return pairs_matrix(rows.user[kept], rows.item[kept], (data.n_users, data.n_items))
 
     chosen = pairs(events, later & events.goal & available[events.item])
     chose = np.diff(chosen.indptr) > 0

@@ -237,13 +237,12 @@ class Catalogue:
 
     def before(self, day: float) -> Self:
         """An item that was not out by then has no launch and no text."""
-        is_out = (self.available_from < day)[:, None]
-        return replace(
-            self,
-            launch=np.where(self.launch < day, self.launch, np.inf),
-            topics=self.topics * is_out,
-            terms=self.terms if is_out.all() else _without_rows(self.terms, ~is_out[:, 0]),
-        )
+        is_out = self.available_from < day
+        dated = replace(self, launch=np.where(self.launch < day, self.launch, np.inf))
+        if is_out.all():
+            return dated
+        topics, terms = self.topics * is_out[:, None], _without_rows(self.terms, ~is_out)
+        return replace(dated, topics=topics, terms=terms)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ def train_ranker(
         return {}
     checkpoint = ranker.fit(holdout.past, holdout, start)
     validation = _validate(ranker, holdout) if validate else {}
+    del holdout  # its past is a copy of nearly all the data
     ranker.refit(data, checkpoint, start)
     return validation
 

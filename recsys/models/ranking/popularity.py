@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from recsys.data.filters import NO_ITEM, ItemFilter, ItemOrder
+from recsys.data.filters import NO_ITEM, ItemFilter, ItemOrder, pairs_matrix
 from recsys.data.holdout import Holdout
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Snapshot, Users
@@ -24,7 +24,9 @@ def after_launch_day(data: Snapshot) -> np.ndarray:
 
 def user_counts(data: Snapshot, counted: np.ndarray, group: ProcessGroup) -> np.ndarray:
     """(items,) how many users have a goal event among the `counted` ones."""
-    pairs = data.users.matrix(data.n_items, counted & data.users.events.goal)
+    events = data.users.events
+    kept = counted & events.goal
+    pairs = pairs_matrix(events.user[kept], events.item[kept], (data.n_users, data.n_items))
     return group.sum(np.bincount(pairs.indices, minlength=data.n_items)).astype(np.float32)
 
 

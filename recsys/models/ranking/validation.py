@@ -11,8 +11,8 @@ from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.dense import DenseRanker, dense_blocks
 from recsys.models.ranking.lists import ListMaker
 
-EXACT_ITEMS = 2000
-SAMPLED_ITEMS = 500
+EXACT_ITEMS = 1000
+SAMPLED_ITEMS = 200
 MIN_KEPT_SHARE = 0.25
 
 
