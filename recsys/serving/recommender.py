@@ -137,7 +137,7 @@ class Recommender:
         return pa.table(table)
 
     def _reasons(self, users: Users, basis: np.ndarray, top: np.ndarray) -> pa.Array:
-        """For the listed cells of `top`. Where the ranker has no reason, the basis is the reason."""
+        """For the listed cells of `top`. Where the ranker gives none, the basis stands in."""
         lengths = (top != NO_ITEM).sum(axis=1)
         plain = _BASIS_REASONS.take(np.repeat(basis, lengths))
         reasons = self._maker.ranker.explain(users, top)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -51,3 +53,9 @@ def test_the_matrix_sums_repeats_and_stores_no_dislikes():
     assert users.matrix(2).toarray().tolist() == [[0, 5], [0, 0]]
     assert users.matrix(2).nnz == 1
     assert users.has_history.tolist() == [True, False]
+
+
+def test_a_snapshot_that_hides_events_loses_the_neighbours_that_saw_them():
+    data, some = replace(DATA, neighbours=object), DATA.users.events.item % 2 == 0
+    for other in (data.earlier(1), data.hiding(some), data.with_events(some)):
+        assert other.neighbours is None

@@ -1,9 +1,13 @@
 from datetime import date
 
+import numpy as np
+import pandas as pd
 import pytest
 
+from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.errors import InputError
-from recsys.evaluation.given_lists import GivenLists
+from recsys.evaluation.given_lists import GivenLists, GivenRanker
+from tests.models.ranking.planted import snapshot_of
 
 
 @pytest.mark.parametrize(
@@ -27,3 +31,10 @@ def test_a_doubtful_value_is_named(tmp_path, column, value):
     (tmp_path / "lists.csv").write_text(f"user,item,{column}\nu,a,{value}")
     with pytest.raises(InputError, match=f"{column} '{value}' is not"):
         GivenLists.read(tmp_path / "lists.csv")
+
+
+def test_a_given_list_keeps_its_order_without_what_is_not_allowed():
+    lists = pd.DataFrame({"user": [2, 0, 2, 0, 2, 2], "item": [3, 1, 0, 4, 2, 1]})
+    users = snapshot_of([(2, 0, 0)], 3, 5).users
+    top = GivenRanker(lists).recommend(users, 2, ItemFilter.of(users, np.arange(5) < 4))
+    assert top.items.tolist() == [[1, NO_ITEM], [NO_ITEM, NO_ITEM], [3, 2]]

@@ -1,55 +1,149 @@
+import tracemalloc
 from datetime import date
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recsys.api import Crossloop, Request
-from recsys.data.filters import ItemFilter
+from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.index import Index, attribute_column
 from recsys.data.snapshot import Timeline
 from recsys.errors import ConfigError, InputError
+from recsys.models.ranking.base import TopK
+from recsys.models.ranking.popularity import Pop
+from recsys.serving import rules as rules_module
 from recsys.serving.rules import ListRules
+from tests.models.ranking.fixed import Table, with_scores
 from tests.models.ranking.planted import snapshot_of
-from tests.models.ranking.test_lists import with_scores
 from tests.shop import Shop, tiny_shop
 
-VALUES = st.lists(st.none() | st.lists(st.sampled_from("abc"), max_size=3), min_size=1, max_size=60)
+CELL = st.none() | st.lists(st.sampled_from("abc"), max_size=3)
+ROW = st.fixed_dictionaries({"region": CELL, "tag": CELL})
+NAMES = st.sampled_from(["region", "tag"])
+MILLION = 10**6
 
 
-def rules_for(items, users=(None,), matches=(), caps=None):
-    def table(values):
-        return pa.table({attribute_column("kind"): pa.array(values, pa.list_(pa.string()))})
+def rules_for(items, users, matches=(), caps=None):
+    """`items` and `users` give each attribute's lists of values."""
+
+    def table(columns):
+        kind = pa.list_(pa.string())
+        return pa.table({attribute_column(name): pa.array(columns[name], kind) for name in columns})
 
     facts = (date(2025, 1, 1), Timeline.untimed(), "UTC", [])
     return ListRules(Index(*facts, table(users), table(items), list(matches), caps or {}))
 
 
-@given(VALUES, VALUES)
-def test_a_user_is_eligible_for_items_that_share_a_value_or_have_none(users, items):
-    rules = rules_for(items, users, [("kind", "kind")])
-    block = snapshot_of([], len(users) + 1, len(items)).users
-    found = rules.narrowed(ItemFilter.of(block, np.ones(len(items), bool)), block.index - 1).dense()
-    for own, row in zip([None, *users], found, strict=True):
-        assert row.tolist() == [not kinds or bool(set(kinds) & set(own or [])) for kinds in items]
+def lists_under(rules, recommend, users, available, n):
+    allowed = rules.narrowed(ItemFilter.of(users, available), users.index)
+    return rules.top(recommend, users, n, allowed)
 
 
-@given(VALUES, st.integers(1, 3), st.integers(1, 6), st.integers(0, 99))
-def test_caps_give_what_going_down_the_whole_order_does(items, cap, n, seed):
-    scores = np.random.default_rng(seed).random((1, len(items)), np.float32)
-    scores[scores < 0.1] = -np.inf
-    expected = []
-    for item in np.argsort(-scores[0])[: np.isfinite(scores).sum()]:
-        kinds = items[item] or []
-        if all(sum(kind in (items[kept] or []) for kept in expected) < cap for kind in kinds):
-            expected.append(item)
-    rules, users = rules_for(items, caps={"kind": cap}), snapshot_of([], 1, len(items)).users
-    allowed = rules.narrowed(ItemFilter.of(users, np.isfinite(scores[0])), users.index)
-    (found,) = rules.top(with_scores(*scores[0]).recommend, users, n, allowed).items
-    assert found[found >= 0].tolist() == expected[:n]
+@settings(max_examples=100)
+@given(
+    items=st.lists(ROW, min_size=1, max_size=50),
+    people=st.lists(ROW, min_size=1, max_size=4),
+    matches=st.lists(st.tuples(NAMES, NAMES), max_size=2),
+    caps=st.dictionaries(NAMES, st.integers(1, 3)),
+    n=st.integers(1, 8),
+    seed=st.integers(0, 99),
+)
+def test_any_mix_of_rules_gives_what_going_down_the_whole_order_does(
+    items, people, matches, caps, n, seed
+):
+    """So nothing forbidden is listed, and no list is short while an allowed item remains."""
+    random = np.random.default_rng(seed)
+    scores = random.permutation(len(items)).astype(np.float32)
+    available, had = random.random(len(items)) < 0.9, random.integers(len(items), size=len(people))
+
+    def values(row, name):
+        return set(row[name] or [])
+
+    def fits(person, item, listed):
+        return all(
+            not values(item, theirs) or values(item, theirs) & values(person, own)
+            for own, theirs in matches
+        ) and all(
+            sum(value in values(items[other], name) for other in listed) < cap
+            for name, cap in caps.items()
+            for value in values(item, name)
+        )
+
+    expected = [[] for _ in people]
+    for person, own, listed in zip(people, had, expected, strict=True):
+        for item in np.argsort(-scores):
+            if available[item] and item != own and fits(person, items[item], listed):
+                listed.append(item)
+
+    columns = ({name: [row[name] for row in rows] for name in rows[0]} for rows in (items, people))
+    rules = rules_for(*columns, matches, caps)
+    users = snapshot_of([(*pair, 0) for pair in enumerate(had)], len(people), len(items)).users
+    for ranker in (with_scores(*scores), Table([scores] * len(people))):
+        with patch.object(rules_module, "SPARE_ITEMS", seed % 2):
+            found = lists_under(rules, ranker.recommend, users, available, n).items
+        assert found.tolist() == [[*listed, *[NO_ITEM] * n][:n] for listed in expected]
+
+
+def test_a_stranger_has_only_the_values_that_a_request_gives():
+    rules = rules_for(
+        {"side": [["left"], ["right"], None]}, {"side": [["left"]]}, [("side", "side")]
+    )
+    everything = ItemFilter.of(snapshot_of([], 4, 3).users, np.ones(3, bool))
+    given = [{}, {"side": ["right"]}, {}, {"side": ["right", "up"]}]
+    allowed = rules.narrowed(everything, np.array([0, 0, -1, -1]), given).dense()
+    assert allowed.tolist() == [[1, 0, 1], [0, 1, 1], [0, 0, 1], [0, 1, 1]]
+
+
+def test_scores_fall_with_rank_if_asking_again_finds_a_better_item(monkeypatch):
+    monkeypatch.setattr(rules_module, "SPARE_ITEMS", 0)
+    answers = iter([([0, 1], [2, 1]), ([2, NO_ITEM], [3, -np.inf])])
+
+    def recommend(users, k, allowed):
+        items, scores = next(answers)
+        return TopK(np.array([items], np.int32), np.array([scores], np.float32))
+
+    rules = rules_for({"tag": [["a"], ["a"], ["b"]]}, {}, caps={"tag": 1})
+    top = lists_under(rules, recommend, snapshot_of([], 1, 3).users, np.ones(3, bool), 2)
+    assert (top.items.tolist(), top.scores.tolist()) == ([[2, 0]], [[3, 2]])
+
+
+def one_each(values):
+    return pa.ListArray.from_arrays(np.arange(len(values) + 1), pa.array(values).cast(pa.string()))
+
+
+@pytest.mark.parametrize("rule", ["match", "cap"])
+def test_a_rule_that_allows_few_of_a_million_items_gives_full_lists(rule):
+    """Each user's own shop has 50 items. All but a thousand items are in one category."""
+    numbers, ranker, asked = np.arange(MILLION), Pop(), []
+    ranker.load_state_dict({"counts": -numbers.astype(np.float32)})
+    users, available = snapshot_of([], 64, 1).users, np.ones(MILLION, bool)
+    if rule == "match":
+        shops = {"shop": one_each(numbers % 20_000)}
+        rules = rules_for(shops, {"shop": one_each(users.index)}, [("shop", "shop")])
+        expected = users.index[:, None] + 20_000 * np.arange(10)
+    else:
+        categories = {"category": one_each(np.maximum(numbers - 998_999, 0))}
+        rules = rules_for(categories, {}, caps={"category": 2})
+        expected = np.tile([0, 1, *range(999_000, 999_008)], (64, 1))
+
+    def recommend(*arguments):
+        asked.append(arguments)
+        return ranker.recommend(*arguments)
+
+    np.testing.assert_array_equal(
+        lists_under(rules, recommend, users, available, 10).items, expected
+    )
+    assert len(asked) <= 2
+    tracemalloc.start()
+    lists_under(rules, recommend, users, available, 10)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < MILLION / 2, "once the catalogue is indexed, no array should follow its size"
 
 
 def test_rules_hold_in_the_batch_the_served_model_and_a_backtest(spark, tmp_path):

@@ -1,4 +1,4 @@
-"""Small generated snapshots with a known answer: users choose items of their own taste group."""
+"""Generated snapshots with a known answer: users choose items of their own taste group."""
 
 from dataclasses import replace
 
@@ -31,15 +31,19 @@ def planted(
     time=True,
     sources=1,
     topics=True,
+    skew=0,
 ):
     """The last `n_new` users have no target events, and the very last one has no posts either.
 
+    An item's appeal falls with a random rank to the power `skew`.
     With time, item 0 is withdrawn before the snapshot's date and item 1 is not out yet.
     """
     random = np.random.default_rng(seed)
     timeline = weekly(n_intervals) if time else Timeline.untimed()
     start = AS_OF - n_intervals * INTERVAL_DAYS
     appeal = random.uniform(0.4, 1, n_items)
+    if skew:
+        appeal *= (10 + random.permutation(n_items)) ** -float(skew)
     if time:
         appeal[1] = 0
     rows = []
@@ -62,6 +66,12 @@ def planted(
         catalogue = replace(catalogue, topics=shares)
         users = replace(users, topics=_activity(random, shape, TOPICS, 4))
     return Snapshot(timeline, catalogue, users, sources)
+
+
+def large(**options):
+    """With five times as many items as a two-stage ranker takes as candidates."""
+    shape = {"n_users": 280, "n_items": 1000, "n_intervals": 5, "per_user": 24, "skew": 0.7}
+    return planted(**shape | options)
 
 
 def weekly(n_intervals):

@@ -5,25 +5,27 @@ from functools import cache
 
 import numpy as np
 import pytest
+from scipy import sparse
 
-from recsys.data.filters import NO_ITEM
+from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.holdout import hold_out
 from recsys.data.snapshot import STRANGER
 from recsys.models.base import Range, Runtime
 from recsys.models.ranking import NIGHTLY_RANKERS, RANKERS, ranker_type
-from recsys.models.ranking.base import Basis, NearItems
+from recsys.models.ranking.base import Basis, NearItems, TopK
 from recsys.models.ranking.lists import ListMaker
 from recsys.models.ranking.validation import holdout_ndcg
-from tests.models.ranking.planted import lists_for, planted, share_in_own_group
+from tests.models.ranking.planted import group_of, large, lists_for, planted, share_in_own_group
 
 IMPERSONAL = {"pop", "timepop"}
 PERSONAL = [name for name in RANKERS if name not in IMPERSONAL]
 READ_SOURCES = ["unified", "unified-paper", "yan-unified", "tdcn", "source-knn"]
 
-DATA = planted()
+DATA = large()
 EXISTING = np.flatnonzero(DATA.users.has_history)
 SOURCE_ONLY = np.flatnonzero(DATA.users.has_source & ~DATA.users.has_history)
 SILENT = np.flatnonzero(~DATA.users.has_source & ~DATA.users.has_history)
+MIXED = np.array([SILENT[0], 90, 7, SOURCE_ONLY[1], *range(20, 32)])
 SMALL = {"n_users": 24, "n_items": 30, "per_user": 6, "n_new": 3, "n_intervals": 4}
 
 every_ranker = pytest.mark.parametrize("name", RANKERS)
@@ -40,13 +42,22 @@ def fitted(name):
     return fit(name, DATA)
 
 
-def scores_of(ranker, data, users):
+def top_of(ranker, data, users, k=10):
     maker = ListMaker.at(data, ranker)
-    return maker.score(users, np.tile(np.arange(data.n_items), (len(users), 1)))
+    return maker.recommend(users, k, maker.allowed(users))
+
+
+def assert_alike(top, other):
+    """Up to rounding, which can swap items of nearly equal scores."""
+    np.testing.assert_allclose(top.scores, other.scores, rtol=1e-3, atol=1e-4)
+    assert (top.items == other.items).mean() >= 0.9
 
 
 def assert_full_and_allowed(ranker, data, n=5):
-    lists, _ = lists_for(ranker, data, data.users, n)
+    lists, scores = top_of(ranker, data, data.users, n)
+    assert (lists.dtype, scores.dtype) == (np.int32, np.float32)
+    assert (scores[:, :-1] >= scores[:, 1:]).all()
+    np.testing.assert_array_equal(scores == -np.inf, lists == NO_ITEM)
     events = data.users.events
     available = set(np.flatnonzero(data.catalogue.available(data.timeline.as_of)))
     for user, row in enumerate(lists):
@@ -112,42 +123,79 @@ def test_a_stranger_who_brings_items_gets_a_full_list_of_others(name):
 
 
 @every_ranker
-@pytest.mark.parametrize("n", [5, DATA.n_items])
+@pytest.mark.parametrize("n", [5, DATA.n_items + 1])
 def test_lists_hold_no_item_that_was_had_or_is_unavailable(name, n):
-    assert_full_and_allowed(fitted(name), DATA, n)
+    assert_full_and_allowed(fitted(name), replace(DATA, users=DATA.users.select(MIXED)), n)
+
+
+@every_ranker
+def test_a_narrow_filter_gives_full_lists_of_items_that_nobody_chose(name):
+    """No candidate generator has a reason to propose them, and each user is allowed other ones."""
+    users, maker = DATA.users.select(MIXED), ListMaker.at(DATA, fitted(name))
+    counts = np.bincount(DATA.users.events.item, minlength=DATA.n_items)
+    least = np.argsort(np.where(maker.available, counts, np.inf), kind="stable")
+    own = least[np.arange(len(users))[:, None] + np.arange(12)]
+    barred = np.ones((len(users), DATA.n_items), bool)
+    np.put_along_axis(barred, own, False, axis=1)
+    top = maker.recommend(users, 10, ItemFilter(maker.available, sparse.csr_array(barred)))
+    for listed, allowed in zip(top.items, own, strict=True):
+        assert len(set(listed)) == 10 and set(listed) <= set(allowed)
+
+
+@pytest.mark.parametrize("name", ["unified", "listwise-mf"])
+def test_a_long_list_reaches_the_users_taste_beyond_the_popular_items(name):
+    lists, _ = lists_for(fitted(name), DATA, DATA.users.select(EXISTING), n=50)
+    counts = np.bincount(DATA.users.events.item, minlength=DATA.n_items)
+    beyond = ~np.isin(lists, np.argsort(-counts)[:200])
+    in_own_group = group_of(lists) == group_of(EXISTING)[:, None]
+    assert (beyond & in_own_group).mean() > 0.05
 
 
 @every_ranker
 def test_an_empty_block_gets_no_lists(name):
-    lists, basis = lists_for(fitted(name), DATA, DATA.users.select(np.zeros(0, int)))
-    assert lists.shape == (0, 5) and basis.shape == (0,)
+    nobody, ranker = DATA.users.select(np.zeros(0, int)), fitted(name)
+    top = ranker.recommend(nobody, 5, ItemFilter.of(nobody, np.ones(DATA.n_items, bool)))
+    assert top.items.shape == top.scores.shape == ranker.score(nobody, top.items).shape == (0, 5)
+    assert ranker.basis(nobody).shape == (0,)
 
 
 @every_ranker
-def test_scores_do_not_depend_on_who_else_is_in_the_block(name):
-    together = scores_of(fitted(name), DATA, DATA.users)
-    assert together.dtype == np.float32
-    for rows in ([3], [SOURCE_ONLY[0]], [SILENT[0], 90, 7, SOURCE_ONLY[1]]):
-        apart = scores_of(fitted(name), DATA, DATA.users.select(np.array(rows)))
-        np.testing.assert_allclose(apart, together[rows], rtol=1e-3, atol=1e-4)
+def test_lists_do_not_depend_on_who_else_is_in_the_block(name):
+    together = top_of(fitted(name), DATA, DATA.users)
+    for rows in ([3], [SOURCE_ONLY[0]], MIXED):
+        apart = top_of(fitted(name), DATA, DATA.users.select(np.array(rows)))
+        assert_alike(apart, TopK(together.items[rows], together.scores[rows]))
 
 
 @every_ranker
-def test_the_same_seed_gives_the_same_scores(name):
+def test_encoded_users_get_the_same_lists_and_so_do_some_of_them(name):
+    users, rows = DATA.users.select(MIXED), np.array([5, 0, 3])
+    encoded = fitted(name).encode(users)
+    for one, other in [(users, encoded), (users.select(rows), encoded.select(rows))]:
+        assert_alike(top_of(fitted(name), DATA, one), top_of(fitted(name), DATA, other))
+
+
+@every_ranker
+def test_a_pair_scores_as_it_does_in_the_list(name):
+    users, maker = DATA.users.select(MIXED), ListMaker.at(DATA, fitted(name))
+    items, scores = maker.recommend(users, 10, maker.allowed(users))
+    items[1, 4:], scores[1, 4:] = NO_ITEM, -np.inf
+    np.testing.assert_allclose(maker.score(users, items), scores, rtol=1e-3, atol=1e-4)
+
+
+@every_ranker
+def test_the_same_seed_gives_the_same_lists(name):
     data = planted(**SMALL)
-    first, second = (scores_of(fit(name, data, seed=5), data, data.users) for _ in range(2))
-    np.testing.assert_array_equal(first, second)
+    np.testing.assert_equal(*(top_of(fit(name, data, seed=5), data, data.users) for _ in range(2)))
 
 
 @pytest.mark.parametrize("name", NIGHTLY_RANKERS)
-def test_saved_arrays_give_back_the_same_scores(name):
+def test_saved_arrays_give_back_the_same_lists(name):
     arrays = fitted(name).state_dict()
     assert all(array.dtype.kind in "biuf" for array in arrays.values())
     restored = ranker_type(name)(fitted(name).settings)
     restored.load_state_dict({key: array.copy() for key, array in arrays.items()})
-    np.testing.assert_array_equal(
-        scores_of(restored, DATA, DATA.users), scores_of(fitted(name), DATA, DATA.users)
-    )
+    np.testing.assert_equal(*(top_of(each, DATA, DATA.users) for each in (restored, fitted(name))))
 
 
 @pytest.mark.parametrize("name", NIGHTLY_RANKERS)

@@ -8,36 +8,12 @@ from scipy import sparse
 from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.holdout import next_choices
 from recsys.errors import TrainingError
+from recsys.metrics import accuracy
 from recsys.models.ranking import dense
 from recsys.models.ranking.lists import ListMaker
-from recsys.models.ranking.popularity import Pop
-from recsys.models.ranking.validation import holdout_ndcg
+from recsys.models.ranking.validation import AreaUnderCurve, holdout_ndcg
+from tests.models.ranking.fixed import Table, with_scores
 from tests.models.ranking.planted import lists_for, snapshot_of
-
-
-class Table(dense.DenseRanker):
-    """Looks scores up in (users, items), and notes how many users it was asked for at once."""
-
-    def __init__(self, scores):
-        super().__init__()
-        self.scores, self.asked = np.array(scores, np.float32), []
-
-    def fit(self, data, holdout=None, start=None):
-        pass
-
-    @property
-    def n_items(self):
-        return self.scores.shape[1]
-
-    def score_all(self, users, allowed):
-        self.asked.append(len(users))
-        return self.scores[users.index]
-
-
-def with_scores(*scores):
-    ranker = Pop()
-    ranker.load_state_dict({"counts": np.array(scores, np.float32)})
-    return ranker
 
 
 @given(
@@ -92,3 +68,28 @@ def test_holdout_ndcg_ranks_what_the_user_has_not_had(as_new):
     holdout = next_choices(data, data.with_events(~later), later)
     ndcg = holdout_ndcg(with_scores(4, 3, 2, 1), holdout, as_new=as_new)
     np.testing.assert_allclose(ndcg, [1 / np.log2(3)])
+
+
+@pytest.mark.parametrize(
+    ("n_items", "share_allowed", "is_dense", "error"),
+    [(900, 0.9, False, 0), (5000, 0.9, True, 0), (5000, 0.02, False, 0), (5000, 0.9, False, 0.1)],
+    ids=["small", "dense", "narrow", "sampled"],
+)
+def test_auc_is_exact_where_that_is_cheap_and_else_unbiased(
+    n_items, share_allowed, is_dense, error
+):
+    random, n_users = np.random.default_rng(0), 100
+    users = snapshot_of([(user, 0, 0) for user in range(n_users)], n_users, n_items).users
+    scores = random.permutation(n_items).astype(np.float32)
+    # The highest scores are barred more often, which a sample of all items would not notice.
+    is_open = random.random((n_users, n_items)) < share_allowed * (1 - scores / n_items / 2)
+    truth = is_open & (random.random(is_open.shape) < 0.01)
+    truth[np.arange(n_users), is_open.argmax(axis=1)] = True
+    allowed = ItemFilter(np.ones(n_items, bool), sparse.csr_array(~is_open))
+    ranker = Table([scores] * n_users) if is_dense else with_scores(*scores)
+    auc = AreaUnderCurve(ListMaker(ranker, allowed.available, scores), seed=0)
+    found = auc(users, allowed, sparse.csr_array(truth))
+    exact = accuracy.auc(np.where(is_open, scores, -np.inf), truth)
+    np.testing.assert_allclose(found, exact, atol=error)
+    assert found.mean() == pytest.approx(exact.mean(), abs=0.005)
+    assert (found != exact).any() == bool(error)
