@@ -33,6 +33,7 @@ def user_counts(data: Snapshot, counted: np.ndarray, group: ProcessGroup) -> np.
 class _Popularity(Ranker[SettingsT]):
     serves_new_users = True
     counts: np.ndarray
+    _order: ItemOrder | None
 
     def with_tie_break(self, popularity: np.ndarray) -> Self:
         other = copy(self)
@@ -58,7 +59,7 @@ class _Popularity(Ranker[SettingsT]):
 
     def _rank_by(self, counts: np.ndarray, *tie_break: np.ndarray) -> None:
         self.counts, self._keys = counts, (counts, *tie_break)
-        self._order: ItemOrder | None = None  # sorted when first needed
+        self._order = None  # sorted when first needed
 
 
 class Pop(_Popularity[NoSettings]):

@@ -92,8 +92,8 @@ class UnifiedPaper(DenseRanker[UnifiedPaperSettings]):
             )
             for epoch in range(settings.epochs):
                 order, total = random.permutation(len(rows)), 0.0
-                for start in range(0, len(order), size):
-                    batch = order[start : start + size]
+                for first in range(0, len(order), size):
+                    batch = order[first : first + size]
                     preferences = self._preferences(history, rows[batch], ago[batch], rows[batch])
                     loss = self._loss(preferences, chosen[batch], known_items, random)
                     optimiser.zero_grad()

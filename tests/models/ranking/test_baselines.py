@@ -25,7 +25,7 @@ def fit(name, data=DATA, **settings):
 
 
 def scores_of(ranker, data=DATA):
-    return ranker.score_all(data.users, np.ones((data.n_users, data.n_items), bool))
+    return ranker.score(data.users, np.tile(np.arange(data.n_items), (data.n_users, 1)))
 
 
 def unit(rows):
