@@ -9,13 +9,13 @@ from recsys.data.holdout import hold_out
 from recsys.data.process_group import SINGLE_PROCESS
 from recsys.models.base import Runtime
 from recsys.models.ranking.popularity import fallback_scores
-from recsys.models.ranking.unified.evidence import Evidence
 from recsys.models.ranking.unified.ranker import Unified
-from recsys.models.ranking.unified.readings import Reader
 from recsys.models.ranking.unified.settings import UnifiedSettings
+from recsys.models.ranking.unified.signals import Signals
 from recsys.training.ranking import train_ranker
 from tests.models.process_groups import Workers
 from tests.models.ranking.planted import lists_for, planted, share_in_own_group
+from tests.models.ranking.unified.contexts import context_of
 from tests.models.rating import generated
 
 
@@ -51,19 +51,19 @@ def test_gathers_uneven_rows_of_any_type(workers):
         assert (count, mean, first) == (3, pytest.approx(6.5 / 3), [0])
 
 
-def evidence_columns(group):
+def feature_columns(group):
     """Profiles as wide as the data, so that no random draw matters."""
-    data, random = planted(n_items=48, n_users=40, n_new=4), np.random.default_rng(group.rank)
-    own = shard(group, data)
-    reader = Reader.fit(own, UnifiedSettings(source_size=48), random, group)
-    evidence, items = Evidence.gather(own, reader, 48, random, group), np.arange(48, dtype=np.int32)
-    channels = evidence.channels(evidence.read(data.users), np.tile(items, (40, 1)))
-    return channels | {"fallback": fallback_scores(own, group)}
+    data = planted(n_items=48, n_users=40, n_new=4)
+    own, items = shard(group, data), np.tile(np.arange(48, dtype=np.int32), (40, 1))
+    signals = Signals.fit(context_of(own, group, profile_size=48, source_size=48))
+    users = signals.encoder.encode(data.users)
+    columns = {name: each.compute(users, items) for name, each in signals.features.items()}
+    return columns | {"fallback": fallback_scores(own, group)}
 
 
-def test_the_evidence_is_that_of_one_worker(workers):
-    alone = evidence_columns(SINGLE_PROCESS)
-    for shared in workers.run(evidence_columns):
+def test_the_features_are_those_of_one_worker(workers):
+    alone = feature_columns(SINGLE_PROCESS)
+    for shared in workers.run(feature_columns):
         for name, columns in alone.items():
             np.testing.assert_allclose(shared[name], columns, atol=0.02, err_msg=name)
 

@@ -32,7 +32,7 @@ def trained(ranker, data, arrays=None):
 def test_unified_validates_with_weights_that_never_saw_the_holdout_and_then_moves_a_little():
     champion, champion_validated = trained(Unified(QUICK), DATA.earlier(1))
     tonight, validated = trained(Unified(QUICK), DATA, champion.state_dict())
-    key = "network.existing.shift"
+    key = "reranker.existing.shift"
     np.testing.assert_array_equal(validated[key], champion_validated[key])
     moved = np.linalg.norm(tonight.state_dict()[key] - champion.state_dict()[key])
     assert 0 < moved < 0.2 * np.linalg.norm(champion.state_dict()[key])

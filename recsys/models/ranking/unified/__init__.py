@@ -1,1 +1,1 @@
-"""The default ranker: the paper's towers, plus trends, text and evidence from similar users."""
+"""The default ranker: candidate generators, feature groups and a re-ranker."""

@@ -1,106 +1,175 @@
-"""Training examples: lists of items that users chose and did not, with the evidence for each."""
+"""Training lists: at past cut-offs, a user's candidates and which of them the user then chose."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from recsys.data.filters import ItemFilter
-from recsys.data.holdout import Holdout
-from recsys.models.ranking.unified.evidence import Evidence, side_by_side
-from recsys.models.ranking.unified.network import guessed_weights
+from recsys.data.filters import NO_ITEM, ItemFilter
+from recsys.data.holdout import Holdout, choices_after
+from recsys.data.process_group import ProcessGroup
+from recsys.data.snapshot import Snapshot, Users
+from recsys.models.ranking.unified.pairs import PairValues
+from recsys.models.ranking.unified.signals import Signals
+from recsys.models.ranking.unified.sparse_rows import row_numbers
 
-POSITIVES = 12
-NEGATIVES = 148
-CELLS_AT_ONCE = 1 << 20
-MAX_USERS_AT_ONCE = 128
-EVEN_SHARE = 0.03
+MIN_RETURNING = 16
+MAX_EXISTING = 1000
+MAX_NEW = 100
+HELD_OUT_SHARE = 0.2
+HITS, FIRST_CANDIDATES, OTHER_CANDIDATES = 12, 44, 44
+MISSES, OUTSIDERS = 4, 20
+OUTSIDE, INSIDE = slice(MISSES + OUTSIDERS), slice(MISSES + OUTSIDERS, None)
+HEAD_ITEMS = 200
+USERS_AT_ONCE = 256
+
+Sample = tuple[np.ndarray, np.ndarray]
+"""(users, n) items, and how many items each stands for."""
+
+Examples = dict[str, np.ndarray]
+"""A row per user and cut-off. Its INSIDE places are candidates, and its OUTSIDE ones are not.
+
+items       (rows, places)
+positive    (rows, places), how many chosen items the place stands for; negative likewise
+columns     (rows, places, columns) float16
+retrieved   (rows,), the share of the chosen items that were candidates
+and under its name, each trained group's user inputs
+"""
 
 
-@dataclass(frozen=True)
-class Examples:
-    """A list per row: POSITIVES places for chosen items, then NEGATIVES for drawn ones.
+def windows(data: Snapshot, group: ProcessGroup) -> Iterator[tuple[int, np.ndarray]]:
+    """Newest first: a cut-off in intervals back, and a mask of the events that follow it.
 
-    items      (rows, places)
-    positive   (rows, places), how many chosen items the place stands for, and negative likewise
-    columns    (rows, places, columns) float16, the evidence
-    topics     (rows, networks, intervals, topics) float16, the input of the towers
+    A window is one interval, widened until it has a few users who were there before it.
     """
-
-    items: np.ndarray
-    positive: np.ndarray
-    negative: np.ndarray
-    columns: np.ndarray
-    topics: np.ndarray
-    has_history: np.ndarray
-    has_source: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def select(self, rows: np.ndarray) -> "Examples":
-        return Examples(*(getattr(self, field.name).take(rows, axis=0) for field in fields(self)))
-
-    @classmethod
-    def join(cls, parts: list["Examples"]) -> "Examples":
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+    events, timeline = data.users.events, data.timeline
+    interval = timeline.interval_of(events.time).astype(np.int32)
+    first_interval = np.full(data.n_users, -1, np.int32)
+    np.maximum.at(first_interval, events.user, np.where(events.weight > 0, interval, np.int32(-1)))
+    choosers = sparse.csr_array(
+        (events.goal, (interval, events.user)), shape=(timeline.n_intervals, data.n_users)
+    )
+    choosers.eliminate_zeros()
+    end = 0
+    for cutoff in range(1, group.max(first_interval.max(initial=0, keepdims=True))[0] + 1):
+        active = np.unique(choosers.indices[choosers.indptr[end] : choosers.indptr[cutoff]])
+        if group.count((first_interval[active] >= cutoff).sum()) >= MIN_RETURNING:
+            yield cutoff, (end <= interval) & (interval < cutoff)
+            end = cutoff
 
 
-def examples_of(lesson: Holdout, evidence: Evidence, random: np.random.Generator) -> Examples:
-    """`evidence` is that of the lesson's past."""
-    past, users, parts = lesson.past, lesson.past.users.select(lesson.rows), []
+def split_at(
+    data: Snapshot,
+    past: Snapshot,
+    later: np.ndarray,
+    random: np.random.Generator,
+    group: ProcessGroup,
+) -> Holdout:
+    """What a sample of users chose among the `later` events, newcomers included."""
+    truth = choices_after(data, past, later)
+    rows = random.permutation(np.flatnonzero(np.diff(truth.indptr)))
+    most_existing, most_new = map(group.share_of, (MAX_EXISTING, MAX_NEW))
+    existing = past.users.has_history[rows]
+    rows = np.concatenate([rows[existing][:most_existing], rows[~existing][:most_new]])
+    return Holdout(past, rows, truth[rows])
+
+
+def examples_of(
+    split: Holdout, signals: Signals, n_candidates: int, random: np.random.Generator
+) -> list[Examples]:
+    """For the re-ranker of new users, then for that of users with a history.
+
+    `signals` are those of the split's past. A new user has no target events to learn from, so
+    those who have a source side stand in, with their target side hidden.
+    """
+    past, found = split.past, []
+    everyone = past.users.select(split.rows)
     available = past.catalogue.available(past.timeline.as_of)
-    readings = evidence.read(users)
-    size = int(np.clip(CELLS_AT_ONCE // past.n_items, 1, MAX_USERS_AT_ONCE))
-    for start in range(0, max(len(users), 1), size):  # no users still give the right shapes
-        rows = np.arange(start, min(start + size, len(users)))
-        truth, seen = lesson.truth[rows], readings.select(rows)
-        others = ItemFilter.of(users.select(rows), available).dense()
-        others[truth.nonzero()] = False
-        chosen, positive = draw_chosen(truth, random)
-        guess = evidence.quick_scores(seen, guessed_weights(evidence.layout, existing=True))
-        drawn, negative = draw_others(guess, others, random)
-        items = np.hstack([chosen, drawn]).astype(np.int32)
-        columns = torch.from_numpy(side_by_side(evidence.channels(seen, items)))
-        parts.append(
-            Examples(
-                items,
-                np.hstack([positive, np.zeros_like(negative)]),
-                np.hstack([np.zeros_like(positive), negative]),
-                columns.half().numpy(),
-                seen.topics.astype(np.float16),
-                seen.has_history,
-                seen.has_source,
-            )
-        )
-    return Examples.join(parts)
+    stand_in = everyone.has_source & signals.uses_sources
+    for existing, members in enumerate([stand_in | ~everyone.has_history, everyone.has_history]):
+        rows, parts = np.flatnonzero(members), []
+        # No users still give the right shapes.
+        for block in np.split(rows, range(USERS_AT_ONCE, len(rows), USERS_AT_ONCE)):
+            users = everyone.select(block)
+            allowed = ItemFilter.of(users, available)
+            if not existing:
+                # An item that the user has touched has them among its adopters, as no stranger is.
+                users, allowed = users.as_new(), allowed.without(users.matrix(past.n_items))
+            parts.append(_lists(signals, users, allowed, split.truth[block], n_candidates, random))
+        found.append(joined(parts))
+    return found
 
 
-def draw_chosen(
-    truth: sparse.csr_array, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """(users, POSITIVES) items drawn evenly from each row, and how many each stands for."""
-    sizes, places = np.diff(truth.indptr)[:, None], np.arange(POSITIVES)
-    owner = np.repeat(np.arange(len(sizes)), sizes[:, 0])
-    shuffled = truth.indices[np.lexsort((random.random(truth.nnz), owner))]
-    stands_for = (places < sizes) * np.maximum(sizes / POSITIVES, 1)
-    return shuffled[truth.indptr[:-1, None] + places % sizes], stands_for.astype(np.float32)
+def joined(parts: list[Examples]) -> Examples:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def draw_others(
-    scores: np.ndarray, allowed: np.ndarray, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """(users, NEGATIVES) allowed items, and how many each stands for, by priority sampling.
+def _lists(
+    signals: Signals,
+    users: Users,
+    allowed: ItemFilter,
+    truth: sparse.csr_array,
+    n_candidates: int,
+    random: np.random.Generator,
+) -> Examples:
+    users = signals.encoder.encode(users)
+    candidates = signals.candidates(users, allowed, n_candidates)
+    owner = row_numbers(truth)
+    kept = allowed.allows(owner, truth.indices)
+    ones = np.ones((kept.sum(), 1))
+    chosen = PairValues.summed(owner[kept], truth.indices[kept], ones, len(users))
+    retrieved = PairValues.voted(candidates, np.ones(n_candidates, np.float32))
+    is_hit = np.isin(_keys(chosen), _keys(retrieved))
 
-    Likely mistakes are nearly sure to be drawn, and weighted sums over the sample are unbiased
-    for sums over all allowed items. With chances p, the highest priorities p / uniform are kept,
-    each with the weight max(1, τ / p), where τ is the highest priority left out.
-    """
-    chance = torch.from_numpy(scores).softmax(dim=1).numpy() + EVEN_SHARE / scores.shape[1]
-    priority = chance * allowed / (1 - random.random(scores.shape, np.float32))
-    priority = np.pad(priority, ((0, 0), (0, max(NEGATIVES + 1 - scores.shape[1], 0))))
-    top, items = (part.numpy() for part in torch.from_numpy(priority).topk(NEGATIVES + 1))
-    items = np.minimum(items[:, :-1], scores.shape[1] - 1)
-    stands_for = np.maximum(top[:, -1:] / np.take_along_axis(chance, items, axis=1), 1)
-    return items, stands_for * (top[:, :-1] > 0)
+    inside, for_inside = _sampled_candidates(candidates, random)
+    outside, for_outside = _sampled_catalogue(signals.by_demand, len(users), random)
+    for_outside *= allowed.allows(np.arange(len(users))[:, None], outside)
+    for_outside *= retrieved.at(outside)[:, :, 0] == 0
+    for_inside *= (inside != NO_ITEM) & (chosen.at(inside)[:, :, 0] == 0)
+    for_outside *= chosen.at(outside)[:, :, 0] == 0
+    hits, for_hits = _sampled_choices(chosen, is_hit, HITS, random)
+    misses, for_misses = _sampled_choices(chosen, ~is_hit, MISSES, random)
+
+    items = np.maximum(np.hstack([misses, outside, hits, inside]), 0)
+    weights = np.hstack([for_misses, -for_outside, for_hits, -for_inside], dtype=np.float32)
+    n_chosen = np.diff(chosen.starts)
+    examples = {
+        "items": items,
+        "positive": np.maximum(weights, 0),
+        "negative": np.maximum(-weights, 0),
+        "columns": torch.from_numpy(signals.columns(users, items)).half().numpy(),
+        "retrieved": for_hits.sum(axis=1) / np.maximum(n_chosen, 1),
+    }
+    for name, group in signals.trained.items():
+        examples[name] = group.user_inputs(users).astype(np.float16)
+    return {name: values[n_chosen > 0] for name, values in examples.items()}
+
+
+def _keys(pairs: PairValues) -> np.ndarray:
+    return pairs.rows.astype(np.int64) << 32 | pairs.items
+
+
+def _sampled_choices(
+    chosen: PairValues, kept: np.ndarray, n: int, random: np.random.Generator
+) -> Sample:
+    items = chosen.best(kept * (1 + random.random(len(kept))), n)
+    sizes = np.bincount(chosen.rows[kept], minlength=len(items))
+    return items, (items != NO_ITEM) * np.maximum(sizes / n, 1)[:, None]
+
+
+def _sampled_candidates(candidates: np.ndarray, random: np.random.Generator) -> Sample:
+    """The first ones, which are the likeliest mistakes, and some of the rest."""
+    first, rest = np.hsplit(candidates, [FIRST_CANDIDATES])
+    drawn = random.permuted(rest, axis=1)[:, :OTHER_CANDIDATES]
+    each = max(rest.shape[1] / OTHER_CANDIDATES, 1)
+    return np.hstack([first, drawn]), np.hstack([np.ones(first.shape), np.full(drawn.shape, each)])
+
+
+def _sampled_catalogue(by_demand: np.ndarray, n_users: int, random: np.random.Generator) -> Sample:
+    """An item from each of a series of ever wider ranges of the catalogue, in order of demand."""
+    bounds = np.geomspace(HEAD_ITEMS, HEAD_ITEMS + len(by_demand), OUTSIDERS + 1) - HEAD_ITEMS
+    bounds = bounds.round()
+    widths = np.tile(np.diff(bounds), (n_users, 1))
+    places = (bounds[:-1] + random.random(widths.shape) * widths).astype(np.int64)
+    return by_demand[np.minimum(places, len(by_demand) - 1)], widths

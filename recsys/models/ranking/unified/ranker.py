@@ -1,38 +1,62 @@
-"""The default ranker, from data to lists."""
+"""The default ranker.
+
+user ─► candidate generators ─► feature groups ─► re-ranker ─► top k
+
+Generators and feature groups are fitted in closed form at each of several past cut-offs. The
+re-ranker learns, from what users chose after those cut-offs, how to weigh the features.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import Self
 
 import numpy as np
+import torch
 
-from recsys.data.filters import ItemFilter
+from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
 from recsys.models.base import Arrays, Range, Start
-from recsys.models.ranking.base import Basis, Reason
-from recsys.models.ranking.dense import DenseRanker
+from recsys.models.ranking.base import Basis, Ranker, Reason, TopK
 from recsys.models.ranking.towers import load_weights, seeded, weights_of
-from recsys.models.ranking.unified.evidence import Evidence
-from recsys.models.ranking.unified.examples import examples_of
-from recsys.models.ranking.unified.network import Network
-from recsys.models.ranking.unified.readings import Reader, Readings
-from recsys.models.ranking.unified.reasons import reasons_for
-from recsys.models.ranking.unified.saving import flatten, unflatten
-from recsys.models.ranking.unified.schooling import Schooling
-from recsys.models.ranking.unified.scorer import Scorer
+from recsys.models.ranking.unified.components import Context
+from recsys.models.ranking.unified.examples import (
+    HELD_OUT_SHARE,
+    Examples,
+    examples_of,
+    joined,
+    split_at,
+    windows,
+)
+from recsys.models.ranking.unified.reranker import Reranker
+from recsys.models.ranking.unified.scoring import Scorer
 from recsys.models.ranking.unified.settings import UnifiedSettings
+from recsys.models.ranking.unified.signals import Signals
+from recsys.models.ranking.unified.trainer import Trainer
+from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
+KINDS = ("new", "existing")
 VALIDATED, VALIDATED_UNTIL = "validated", "validated_until"
-USERS_AT_ONCE = 128
-CENTRING_USERS = 2000
-RECALL_CELLS = 1 << 19
+SAMPLED_USERS, SAMPLED_EVENTS = 200_000, 5_000_000
+MIN_EXAMPLES = 200
+HELD_OUT_SPLITS = 4
+CATCH_UP_EPOCHS = 2
+REFRESH_RATE = 0.1
 
 
-class Unified(DenseRanker[UnifiedSettings]):
-    """Evidence is gathered in closed form at each cut-off; a small network learns to weigh it."""
+@dataclass(frozen=True)
+class Checkpoint:
+    """For each of KINDS, the lists to go on with, and the trainer unless the start was warm."""
 
+    examples: list[Examples]
+    trainers: list[Trainer] | None
+
+
+class Unified(Ranker[UnifiedSettings]):
     settings_type = UnifiedSettings
     search_space = {
         "profile_size": (32, 64, 96, 160),
@@ -44,157 +68,211 @@ class Unified(DenseRanker[UnifiedSettings]):
     serves_new_users = True
     stops_by_validation = True
     trains_distributed = True
+    uses_neighbours = True
 
-    evidence: Evidence
-    network: Network
-    _validated: Arrays = {}
-    """The weights before the holdout was taken in. Later nights can validate with them."""
+    signals: Signals
+    rerankers: tuple[Reranker, ...]
+    validated: Arrays
+    """The weights before they saw the holdout, and their date. Later nights validate with them."""
 
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
-    ) -> object | None:
+    ) -> Checkpoint | None:
         self.curves.clear()
-        schooling, self._validated = Schooling(self, self.runtime.group), {}
-        if not (holdout and self._start_is_blind_to(data, start)):
-            start = None
-        with self._seeded(data) as random:
-            self._gather(data, random)
-            network = self._new_network()
-            if start and holdout:
-                load_weights(network.eval(), start.arrays, VALIDATED)
-                schooling.examples.append(examples_of(holdout, self.evidence, random))
-            else:
-                network = schooling.from_nothing(network, data, self.evidence, holdout, random)
-            self._adopt(network, data, random)
-            if not holdout:
-                self._measure_retrieval(data, random)
-        if holdout and data.timeline.timed:
-            until = start.arrays[VALIDATED_UNTIL] if start else data.timeline.cutoffs[:1]
-            self._validated = weights_of(network, VALIDATED) | {VALIDATED_UNTIL: until}
-        return (schooling, start) if holdout else None
+        with self._context(data) as context:
+            self.signals, self.validated = Signals.fit(context), {}
+            if holdout is None:
+                self._train(self._past_examples(context), None, context)
+                return None
+            checks = examples_of(holdout, self.signals, self.settings.candidates, context.random)
+            self._record_recall(checks)
+            if start and self._can_validate(start.arrays, data):
+                self.rerankers = self._rerankers(start.arrays, VALIDATED)
+                self.validated = _with_prefix(start.arrays, VALIDATED)
+                return Checkpoint(checks, None)
+            examples = self._past_examples(context)
+            trainers = self._train(examples, checks, context)
+        if data.timeline.timed:
+            self.validated = self._weights(VALIDATED) | {VALIDATED_UNTIL: data.timeline.cutoffs[:1]}
+        return Checkpoint(
+            [joined(list(both)) for both in zip(examples, checks, strict=True)], trainers
+        )
 
-    def refit(
-        self, data: Snapshot, checkpoint: object | None = None, start: Start | None = None
-    ) -> None:
-        """Gather the evidence anew, and train on with the examples that validation held back."""
-        if not isinstance(checkpoint, tuple):
+    def refit(self, data: Snapshot, checkpoint: object = None, start: Start | None = None) -> None:
+        """Train on with the lists that validation held back, and fit the signals anew."""
+        if not isinstance(checkpoint, Checkpoint):
             self.fit(data)
             return
-        schooling, start = checkpoint
-        today, learned_until = data.timeline.as_of, int(self.evidence.cutoffs[0])
-        with self._seeded(data) as random:
-            self._gather(data, random)
-            if start:
-                network = self._new_network()
-                load_weights(network, start.arrays)
-                days = max(today - int(start.arrays["evidence.cutoffs"][0]), 1)
-                newness = min(days / (today - learned_until), 1)
-                network = schooling.refresh(network, self.evidence, newness, random)
-            else:
-                network = schooling.catch_up(data, self.evidence.reader, learned_until, random)
-            self._adopt(network, data, random)
-            self._measure_retrieval(data, random)
+        with self._context(data) as context:
+            trainers, epochs = checkpoint.trainers, CATCH_UP_EPOCHS
+            if trainers is None:
+                assert start is not None
+                trainers, epochs = self._gentle_trainers(start.arrays, context), 1
+            for kind, trainer, examples in zip(KINDS, trainers, checkpoint.examples, strict=True):
+                for _ in range(epochs):
+                    self._record(kind, "loss", trainer.epoch(examples))
+            self.rerankers = tuple(trainer.average for trainer in trainers)
+            self.signals = self.signals.refitted(context)
 
     def fitted_copy(self, data: Snapshot) -> Self:
-        """The network has no weight for any user or item, so only the evidence is gathered anew."""
-        other, reader, size = copy(self), self.evidence.reader, self.settings.profile_size
-        with self._seeded(data) as random:
-            other.evidence = Evidence.gather(data, reader, size, random, self.runtime.group)
+        """The re-rankers have no weight for any user or item, so only the signals are fitted."""
+        other = copy(self)
+        with self._context(data) as context:
+            other.signals = self.signals.refitted(context)
         return other
 
-    @property
-    def n_items(self) -> int:
-        return len(self.item_topics)
+    def encode(self, users: Users) -> UserFeatures:
+        return self.signals.encoder.encode(users)
 
-    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
-        scores = np.empty(allowed.shape, np.float32)
-        for rows, scorer, readings in self._groups(self.evidence.read(users)):
-            scores[rows] = scorer.scores(readings, allowed[rows], self.settings.candidates)
-        return scores
+    def recommend(self, users: Users, k: int, allowed: ItemFilter) -> TopK:
+        users = self.encode(users)
+        items = self.signals.candidates(users, allowed, max(self.settings.candidates, k))
+        scores = np.where(items == NO_ITEM, np.float32(-np.inf), self.score(users, items))
+        # A score that is not a number comes first, so that it is noticed.
+        best = torch.from_numpy(scores).topk(k).indices.numpy()
+        return TopK(*(np.take_along_axis(each, best, axis=1) for each in (items, scores)))
+
+    def score(self, users: Users, items: np.ndarray) -> np.ndarray:
+        return Scorer(self.signals, self.rerankers).scores(self.encode(users), _padded(items))
+
+    def explain(self, users: Users, items: np.ndarray) -> list[list[Reason]]:
+        return Scorer(self.signals, self.rerankers).reasons(self.encode(users), _padded(items))
 
     def basis(self, users: Users) -> np.ndarray:
-        has_source = users.has_source & bool(self.evidence.reader.sources)
+        has_source = users.has_source & self.signals.uses_sources
         return np.select(
             [users.has_history, has_source], [Basis.HISTORY, Basis.SOURCE], Basis.POPULAR
         )
 
-    def explain(self, users: Users, items: np.ndarray) -> list[list[Reason]]:
-        reasons: dict[int, list[Reason]] = {}
-        for rows, scorer, readings in self._groups(self.evidence.read(users)):
-            found = reasons_for(scorer, readings, np.maximum(items[rows], 0).astype(np.int32))
-            reasons |= zip(rows.tolist(), found, strict=True)
-        return [reasons[row] for row in range(len(users))]
-
     @property
     def item_topics(self) -> np.ndarray:
-        return self.evidence.reader.item_topics
+        return self.signals.topics.shares
 
+    @torch.no_grad()
     def attention(self, users: Users) -> list[np.ndarray]:
-        """Per network, target first, the weights (users, past intervals), newest first."""
-        return self.network.attention(self.evidence.read(users).topics)
+        """Per domain, target first, the towers' weights (users, past intervals), newest first."""
+        if "towers" not in self.signals.trained:
+            return [np.zeros((len(users), 0))]
+        inputs = self.signals.trained["towers"].user_inputs(self.encode(users))
+        new, existing = (
+            each.terms["towers"].network.preferences(each.tensor(inputs)).past_attention()
+            for each in self.rerankers
+        )
+        return list(np.where(users.has_history[:, None], existing, new))
 
     def state_dict(self) -> Arrays:
-        return weights_of(self.network) | self._validated | flatten(self.evidence, "evidence")
+        return self.signals.state_dict() | self._weights("reranker") | self.validated
 
     def load_state_dict(self, arrays: Arrays) -> None:
-        self.evidence = unflatten(Evidence, "evidence", arrays)
+        self.signals = Signals.from_state_dict(arrays)
         with seeded(self.runtime):
-            self.network = self._new_network().eval()
-        load_weights(self.network, arrays)
-        self._validated = {key: each for key, each in arrays.items() if key.startswith(VALIDATED)}
-
-    def _new_network(self) -> Network:
-        evidence = self.evidence
-        sizes = (len(evidence.audiences), evidence.reader.item_topics.shape[1])
-        return Network(evidence.layout, *sizes, self.settings).to(self.runtime.device)
-
-    def _start_is_blind_to(self, past: Snapshot, start: Start | None) -> bool:
-        """Whether it has weights that learned nothing from after `past`, to validate with."""
-        until = start.arrays.get(VALIDATED_UNTIL) if start else None
-        return until is not None and until[0] <= past.timeline.as_of
+            self.rerankers = self._rerankers(arrays, "reranker")
+        self.validated = _with_prefix(arrays, VALIDATED)
 
     @contextmanager
-    def _seeded(self, data: Snapshot) -> Iterator[np.random.Generator]:
+    def _context(self, data: Snapshot) -> Iterator[Context]:
         """Torch's draws are the same for all workers, and NumPy's are each one's own."""
-        with seeded(self.runtime) as random:
-            yield self.runtime.group.own_random(random)
+        group = self.runtime.group
+        with seeded(self.runtime) as shared:
+            random, n_events = group.own_random(shared), group.count(len(data.users.events))
+            share = min(
+                SAMPLED_USERS / max(group.count(data.n_users), 1), SAMPLED_EVENTS / max(n_events, 1)
+            )
+            sampled = random.random(data.n_users) < share
+            yield Context(data, sampled, UserEncoder.fit(data, group), self.settings, random, group)
 
-    def _gather(self, data: Snapshot, random: np.random.Generator) -> None:
-        reader = Reader.fit(data, self.settings, random, self.runtime.group)
-        self.evidence = Evidence.gather(
-            data, reader, self.settings.profile_size, random, self.runtime.group
+    def _past_examples(self, context: Context) -> list[Examples]:
+        """From the newest cut-offs back, until there are enough."""
+        settings, group, random = self.settings, context.group, context.random
+        data, parts, count = _with_sampled_sources(context.data, context.sampled), [], 0
+        may_count = context.sampled[data.users.events.user]
+
+        def add(past: Snapshot, later: np.ndarray) -> int:
+            split = split_at(data, past, later & may_count, random, group)
+            asked = np.unique(past.users.events.of_users(split.rows).item)
+            signals = self.signals.refitted(context.at(past, asked))
+            parts.append(examples_of(split, signals, settings.candidates, random))
+            return group.count(len(split.rows))
+
+        for cutoff, later in islice(windows(data, group), settings.cutoffs):
+            count += add(data.earlier(cutoff), later)
+            self.runtime.progress("unified: examples", len(parts), settings.cutoffs)
+            if count >= settings.examples:
+                break
+        # With no past to speak of, a random share of the events is hidden from the rest.
+        for _ in range(HELD_OUT_SPLITS if count < MIN_EXAMPLES else 0):
+            hidden = random.random(len(data.users.events)) < HELD_OUT_SHARE
+            add(data.hiding(hidden, group), hidden)
+        return [joined(list(own)) for own in zip(*parts, strict=True)]
+
+    def _train(
+        self, examples: list[Examples], checks: list[Examples] | None, context: Context
+    ) -> list[Trainer]:
+        trainers = self._trainers(self._rerankers(), self.settings, context)
+        for number, (kind, trainer) in enumerate(zip(KINDS, trainers, strict=True)):
+            trainer.fit(
+                examples[number], checks[number] if checks else None, partial(self._record, kind)
+            )
+            self.runtime.progress("unified: training", number + 1, len(KINDS))
+        self.rerankers = tuple(trainer.average for trainer in trainers)
+        return trainers
+
+    def _gentle_trainers(self, live: Arrays, context: Context) -> list[Trainer]:
+        """For the live weights, at a rate that follows the share of the holdout that is new."""
+        today, learned_until = context.data.timeline.as_of, int(self.signals.encoder.cutoffs[0])
+        newness = min(max(today - int(live["encoder.cutoffs"][0]), 1) / (today - learned_until), 1)
+        rate = self.settings.learning_rate * REFRESH_RATE * newness
+        gentle = replace(self.settings, learning_rate=rate)
+        return self._trainers(self._rerankers(live, "reranker"), gentle, context)
+
+    def _trainers(
+        self, rerankers: tuple[Reranker, ...], settings: UnifiedSettings, context: Context
+    ) -> list[Trainer]:
+        signals, group = self.signals, context.group
+        return [Trainer(each, signals, settings, group, context.random) for each in rerankers]
+
+    def _rerankers(self, arrays: Arrays | None = None, label: str = "") -> tuple[Reranker, ...]:
+        """New ones, or those saved in `arrays` under `label`."""
+        rerankers = [Reranker(self.signals, self.settings, kind == "existing") for kind in KINDS]
+        for kind, reranker in zip(KINDS, rerankers, strict=True):
+            if arrays is not None:
+                load_weights(reranker, arrays, f"{label}.{kind}")
+        return tuple(each.to(self.runtime.device).eval() for each in rerankers)
+
+    def _weights(self, label: str) -> Arrays:
+        new, existing = map(weights_of, self.rerankers, (f"{label}.{kind}" for kind in KINDS))
+        return new | existing
+
+    def _can_validate(self, live: Arrays, past: Snapshot) -> bool:
+        """Whether `live` has weights for these features that learned nothing from after `past`."""
+        same = {f"features.{name}" for name in self.signals.features} == set(
+            _with_prefix(live, "features.")
         )
+        return same and VALIDATED_UNTIL in live and live[VALIDATED_UNTIL][0] <= past.timeline.as_of
 
-    def _adopt(self, network: Network, data: Snapshot, random: np.random.Generator) -> None:
-        users, group = self._sample(data, CENTRING_USERS, random), self.runtime.group
-        topics = self.evidence.reader.topic_shares(users, data.timeline)
-        network.centre_on(group.gather(topics), group.gather(users.has_history))
-        self.network = network
+    def _record(self, kind: str, curve: str, value: float) -> None:
+        self.record(curve if kind == "existing" else f"{curve}_{kind}", value)
 
-    def _groups(self, readings: Readings) -> Iterator[tuple[np.ndarray, Scorer, Readings]]:
-        """A few users at a time, each with the head for their kind."""
-        has_history = readings.has_history
-        for existing in (False, True):
-            scorer = Scorer(self.evidence, self.network, existing)
-            members = np.flatnonzero(has_history == existing)
-            for start in range(0, len(members), USERS_AT_ONCE):
-                rows = members[start : start + USERS_AT_ONCE]
-                yield rows, scorer, readings.select(rows)
+    def _record_recall(self, checks: list[Examples]) -> None:
+        """The share of what users went on to choose that was among their candidates."""
+        for kind, examples in zip(KINDS, checks, strict=True):
+            if len(shares := self.runtime.group.gather(examples["retrieved"])):
+                self._record(kind, "retrieval_recall", shares.mean())
 
-    def _measure_retrieval(self, data: Snapshot, random: np.random.Generator) -> None:
-        """On a sample of users: the share of the full score's best ten that is retrieved."""
-        users = self._sample(
-            data, int(np.clip(RECALL_CELLS // data.n_items, 4, USERS_AT_ONCE)), random
-        )
-        allowed = ItemFilter.of(users, data.catalogue.available(data.timeline.as_of)).dense()
-        kept = [
-            scorer.retrieved_among_best(seen, allowed[rows], self.settings.candidates)
-            for rows, scorer, seen in self._groups(self.evidence.read(users))
-        ]
-        if len(found := self.runtime.group.gather(np.concatenate([np.zeros(0, bool), *kept]))):
-            self.record("retrieval_recall", found.mean())
 
-    def _sample(self, data: Snapshot, count: int, random: np.random.Generator) -> Users:
-        return data.users.select(
-            random.permutation(data.n_users)[: self.runtime.group.share_of(count)]
-        )
+def _padded(items: np.ndarray) -> np.ndarray:
+    """Feature groups need not know of NO_ITEM."""
+    return np.maximum(items, 0, dtype=np.int32, order="C")
+
+
+def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    return {key: values for key, values in arrays.items() if key.startswith(prefix)}
+
+
+def _with_sampled_sources(data: Snapshot, sampled: np.ndarray) -> Snapshot:
+    """Each cut-off copies the source rows, and reads only those of sampled users."""
+    if sampled.all():
+        return data
+    users = data.users
+    topics, terms = (rows.where(sampled[rows.user]) for rows in (users.topics, users.terms))
+    return replace(data, users=replace(users, topics=topics, terms=terms))

@@ -1,4 +1,8 @@
-"""Nested dataclasses of arrays, to and from a flat dictionary."""
+"""Nested dataclasses of arrays, to and from a flat dictionary.
+
+A key is a path of field names. A component starts a path of its own, with its class's name, so it
+is saved once however many others hold it.
+"""
 
 from dataclasses import fields, is_dataclass
 from itertools import count, takewhile
@@ -8,19 +12,23 @@ import numpy as np
 from scipy import sparse
 
 from recsys.models.base import Arrays
+from recsys.models.ranking.unified.components import Component
 
 SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 
 
-def flatten(value: Any, name: str) -> Arrays:
+def flatten(value: Any, name: str = "") -> Arrays:
+    name = type(value).__name__ if isinstance(value, Component) else name
     if isinstance(value, tuple):
         parts = {str(place): part for place, part in enumerate(value)}
     elif is_dataclass(value):
         parts = {field.name: getattr(value, field.name) for field in fields(value)}
     elif sparse.issparse(value):
         parts = {part: np.asarray(getattr(value, part)) for part in SPARSE_PARTS}
-    else:
+    elif isinstance(value, np.ndarray):
         return {name: np.ascontiguousarray(value)}
+    else:
+        raise TypeError(f"{name} cannot be saved: make it an array, and its class a dataclass.")
     return {
         key: array
         for part, inner in parts.items()
@@ -28,15 +36,22 @@ def flatten(value: Any, name: str) -> Arrays:
     }
 
 
-def unflatten(kind: Any, name: str, arrays: Arrays) -> Any:
+def unflatten(kind: Any, name: str, arrays: Arrays, loaded: dict[type, Component]) -> Any:
+    """`loaded` collects the components, so that those that shared one share it again."""
     if get_origin(kind) is tuple:
         places = (f"{name}.{place}" for place in count())
         saved = takewhile(lambda place: any(key.startswith(f"{place}.") for key in arrays), places)
-        return tuple(unflatten(get_args(kind)[0], place, arrays) for place in saved)
-    if is_dataclass(kind) and isinstance(kind, type):
-        hints = get_type_hints(kind).items()
-        return kind(**{part: unflatten(inner, f"{name}.{part}", arrays) for part, inner in hints})
+        return tuple(unflatten(get_args(kind)[0], place, arrays, loaded) for place in saved)
     if kind is sparse.csr_array:
         *parts, shape = (arrays[f"{name}.{part}"] for part in SPARSE_PARTS)
         return sparse.csr_array(tuple(parts), shape=tuple(shape))
-    return arrays[name]
+    if not (is_dataclass(kind) and isinstance(kind, type)):
+        return arrays[name]
+    if kind in loaded:
+        return loaded[kind]
+    name, hints = kind.__name__ if issubclass(kind, Component) else name, get_type_hints(kind)
+    parts = [unflatten(hints[f.name], f"{name}.{f.name}", arrays, loaded) for f in fields(kind)]
+    value = kind(*parts)
+    if isinstance(value, Component):
+        loaded[kind] = value
+    return value

@@ -1,10 +1,12 @@
-"""The default ranker's settings. Each switch takes one part away, for ablations."""
+"""The default ranker's settings."""
 
 from dataclasses import dataclass
 
 from recsys.models.base import require_positive
 from recsys.models.ranking.losses import listwise_loss, softmax_loss
 from recsys.models.ranking.towers import TowerSettings
+from recsys.models.ranking.unified.candidates import GENERATORS
+from recsys.models.ranking.unified.features import FEATURES
 
 LOSSES = {"softmax": softmax_loss, "listwise": listwise_loss}
 
@@ -25,6 +27,8 @@ class UnifiedSettings(TowerSettings):
     examples: int = 12_000
     candidates: int = 200
 
+    without: tuple[str, ...] = ()
+    """Names of generators and feature groups to leave out."""
     sources: bool = True
     trends: bool = True
     profiles: bool = True
@@ -42,7 +46,9 @@ class UnifiedSettings(TowerSettings):
             raise ValueError("weight_decay must be at least 0")
         if self.loss not in LOSSES:
             raise ValueError(f"loss must be one of: {', '.join(LOSSES)}")
+        if not set(self.without) <= (names := {*GENERATORS, *FEATURES}):
+            raise ValueError(f"without takes names out of: {', '.join(sorted(names))}")
 
-    def uses(self, side: str, kind: str) -> bool:
-        """Whether a channel of evidence is on. Only some sides have a switch."""
-        return getattr(self, side, True) and getattr(self, kind)
+    def uses(self, name: str) -> bool:
+        """Whether that generator, feature group or kind of data is switched on."""
+        return name not in self.without and getattr(self, name, True) is not False

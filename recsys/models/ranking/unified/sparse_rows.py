@@ -5,6 +5,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
+from recsys.models.ranking.unified.pairs import best_of_rows
 
 Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -62,20 +63,22 @@ def unit_rows(
     return with_values(matrix, values)
 
 
-def cells(matrix: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
-    """(rows, n): each row's values at its own `columns` (rows, n)."""
-    return _cells(parts_of(matrix), columns, matrix.shape[1])
+def best_columns(matrix: sparse.csr_array, n: int) -> sparse.csr_array:
+    """Each row's n highest positive values."""
+    best = best_of_rows(matrix.indptr, np.arange(matrix.nnz, dtype=np.int32), matrix.data, n)
+    cells, starts = best[best >= 0], np.append(0, (best >= 0).sum(axis=1)).cumsum(dtype=np.int32)
+    return sparse.csr_array((matrix.data[cells], matrix.indices[cells], starts), matrix.shape)
 
 
 def products(left: sparse.csr_array, right: sparse.csr_array, picks: np.ndarray) -> np.ndarray:
-    """(rows, n): each row of `left` times the rows of `right` that it `picks` (rows, n)."""
-    return _products(parts_of(left), parts_of(right), picks, left.shape[1])
+    """(rows, n): each row of `left` times the rows of `right` that it `picks`; 0 for -1."""
+    return _products(_parts_of(left), _parts_of(right), picks, left.shape[1])
 
 
-def parts_of(matrix: sparse.csr_array) -> Parts:
+def _parts_of(matrix: sparse.csr_array) -> Parts:
     """In fixed types, so that each kernel is compiled once. Unsigned numbers index faster."""
     columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
-    return matrix.indptr.astype(np.int64), columns, matrix.data
+    return matrix.indptr.astype(np.int32, copy=False), columns, matrix.data
 
 
 @numba.njit(cache=True, nogil=True)
@@ -104,7 +107,7 @@ def _scale_to_unit_length(values: np.ndarray, starts: np.ndarray) -> None:
 
 
 @numba.njit(cache=True, nogil=True)
-def spread_row(matrix: Parts, row: int, dense: np.ndarray, factor: float) -> None:
+def _spread_row(matrix: Parts, row: int, dense: np.ndarray, factor: float) -> None:
     """Write `factor` times the row into `dense`. A factor of 0 clears it again."""
     starts, columns, values = matrix
     for cell in range(starts[row], starts[row + 1]):
@@ -112,7 +115,7 @@ def spread_row(matrix: Parts, row: int, dense: np.ndarray, factor: float) -> Non
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def row_times(matrix: Parts, row: int, dense: np.ndarray) -> np.float32:
+def _row_times(matrix: Parts, row: int, dense: np.ndarray) -> np.float32:
     starts, columns, values = matrix
     total = np.float32(0)
     for cell in range(starts[row], starts[row + 1]):
@@ -121,22 +124,14 @@ def row_times(matrix: Parts, row: int, dense: np.ndarray) -> np.float32:
 
 
 @numba.njit(cache=True, nogil=True)
-def _cells(matrix: Parts, columns: np.ndarray, width: int) -> np.ndarray:
-    found, dense = np.empty(columns.shape, np.float32), np.zeros(width, np.float32)
-    for row in range(len(columns)):
-        spread_row(matrix, row, dense, 1.0)
-        for place in range(columns.shape[1]):
-            found[row, place] = dense[columns[row, place]]
-        spread_row(matrix, row, dense, 0.0)
-    return found
-
-
-@numba.njit(cache=True, nogil=True)
 def _products(left: Parts, right: Parts, picks: np.ndarray, width: int) -> np.ndarray:
-    found, dense = np.empty(picks.shape, np.float32), np.zeros(width, np.float32)
+    found, dense = np.zeros(picks.shape, np.float32), np.zeros(width, np.float32)
     for row in range(len(picks)):
-        spread_row(left, row, dense, 1.0)
+        if left[0][row] == left[0][row + 1]:
+            continue
+        _spread_row(left, row, dense, 1.0)
         for place in range(picks.shape[1]):
-            found[row, place] = row_times(right, picks[row, place], dense)
-        spread_row(left, row, dense, 0.0)
+            if picks[row, place] >= 0:
+                found[row, place] = _row_times(right, picks[row, place], dense)
+        _spread_row(left, row, dense, 0.0)
     return found

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from recsys.data.filters import ItemFilter
 from recsys.data.holdout import hold_out
+from recsys.data.neighbours import Neighbours
 from recsys.data.snapshot import STRANGER, Counts
 from recsys.models.ranking.base import Basis, NearItems, Popular, Repeat, Rising, SourceActivity
-from recsys.models.ranking.lists import ListMaker
-from recsys.models.ranking.unified import schooling
-from recsys.models.ranking.unified.ranker import Unified
+from recsys.models.ranking.unified import trainer
+from recsys.models.ranking.unified.candidates import GENERATORS
+from recsys.models.ranking.unified.features import FEATURES
+from recsys.models.ranking.unified.ranker import CATCH_UP_EPOCHS, Unified
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from tests.models.ranking.planted import (
     AS_OF,
@@ -25,11 +28,11 @@ from tests.models.ranking.planted import (
     weekly,
 )
 
-DATA = planted()
+SIZE = {"n_users": 400, "n_items": 1000}
+DATA = planted(**SIZE)
 EXISTING = np.flatnonzero(DATA.users.has_history)
 NEW = np.flatnonzero(DATA.users.has_source & ~DATA.users.has_history)
 QUICK = {"epochs": 2, "cutoffs": 3, "profile_size": 16, "source_size": 16}
-PARTS = ["trends", "profiles", "text", "repeats", "towers"]
 
 
 def fit(data, holdout=None, **settings):
@@ -49,7 +52,7 @@ def own_share(ranker, data, rows, users=None):
 
 
 def all_scores(ranker, users, n_items=DATA.n_items):
-    return ranker.score_all(users, np.ones((len(users), n_items), bool))
+    return ranker.score(users, np.tile(np.arange(n_items), (len(users), 1)))
 
 
 def with_users(data, **tables):
@@ -57,7 +60,7 @@ def with_users(data, **tables):
 
 
 def test_each_user_may_be_on_a_different_source():
-    data = planted(sources=2)
+    data = planted(**SIZE, sources=2)
     on_own_source = [
         rows.where(rows.domain == 1 + rows.user // GROUPS % 2)
         for rows in (data.users.topics, data.users.terms)
@@ -72,7 +75,7 @@ def test_each_user_may_be_on_a_different_source():
 
 
 def test_a_source_without_text_serves_new_users():
-    data = planted(topics=False)
+    data = planted(**SIZE, topics=False)
     no_text = sparse.csr_array(data.catalogue.terms.shape, dtype=np.float32)
     data = replace(data, catalogue=replace(data.catalogue, terms=no_text))
     ranker = fit(data)
@@ -83,7 +86,7 @@ def test_a_source_without_text_serves_new_users():
 
 @pytest.mark.parametrize("time", [True, False])
 def test_learns_from_the_target_alone_without_text(time):
-    data = planted(sources=0, topics=False, time=time)
+    data = planted(**SIZE, sources=0, topics=False, time=time)
     assert own_share(fit(data), data, EXISTING) > 0.85
 
 
@@ -129,11 +132,11 @@ def views_and_purchases():
     """Each week every user views two items, and a week later buys the one viewed harder."""
     random, rows = np.random.default_rng(0), []
     for user in range(80):
-        for week, (wanted, glanced) in enumerate(random.permutation(200)[:12].reshape(6, 2)):
+        for week, (wanted, glanced) in enumerate(random.permutation(1000)[:12].reshape(6, 2)):
             day = AS_OF - 7 * week - 3
             rows += [(user, wanted, day, 3), (user, glanced, day, 1)]
             rows += [(user, wanted, day + 7, 5)] * (week > 0)
-    data = snapshot_of(rows, 80, 200, weekly(6))
+    data = snapshot_of(rows, 80, 1000, weekly(6))
     bought = data.users.events.weight == 5
     return with_users(data, events=replace(data.users.events, goal=bought, had=bought))
 
@@ -153,28 +156,67 @@ def test_stops_when_validation_stops_improving_and_then_takes_it_in():
     ranker = Unified(replace(fitted().settings, epochs=60))
     checkpoint = ranker.fit(holdout.past, holdout)
     losses = ranker.curves["validation_loss"]
-    assert len(losses) < 60 and losses[-1] >= losses[-1 - schooling.PATIENCE]
+    assert len(losses) < 60 and losses[-1] >= losses[-1 - trainer.PATIENCE]
     ranker.refit(DATA, checkpoint)
-    assert ranker.evidence.cutoffs[0] == AS_OF
-    assert len(ranker.curves["loss"]) == len(losses) + schooling.CATCH_UP_EPOCHS
+    assert ranker.signals.encoder.cutoffs[0] == AS_OF
+    assert len(ranker.curves["loss"]) == len(losses) + CATCH_UP_EPOCHS
 
 
-def test_retrieval_keeps_within_what_is_allowed_and_its_recall_is_measured():
-    narrow, users = fitted(candidates=12), DATA.users.select(EXISTING)
-    assert fitted().curves["retrieval_recall"] == [1]
-    assert 0.4 < fitted(candidates=5).curves["retrieval_recall"][0] <= 0.5
-    allowed = np.zeros((len(users), DATA.n_items), bool)
-    allowed[:, 50:60] = True
-    np.testing.assert_allclose(
-        narrow.score_all(users, allowed)[allowed], all_scores(fitted(), users)[allowed], atol=1e-4
+def test_the_candidates_recall_of_later_choices_is_measured():
+    holdout, found = hold_out(DATA, seed=0), {}
+    for n in (20, 200, DATA.n_items):
+        found[n] = fit(holdout.past, holdout, candidates=n, epochs=1, cutoffs=1).curves
+    few, usual, every = (each["retrieval_recall"][0] for each in found.values())
+    assert few < 0.2 and 2 * 200 / DATA.n_items < usual < 0.8 and every == pytest.approx(1)
+
+
+def test_retrieval_finds_most_of_what_scoring_every_item_would():
+    users = DATA.users.select(np.concatenate([EXISTING, NEW]))
+    allowed = ItemFilter.of(users, DATA.catalogue.available(AS_OF))
+    scores = all_scores(fitted(), users)
+    best = np.argsort(-np.where(allowed.dense(), scores, -np.inf), axis=1)[:, :10]
+    items, found = fitted().recommend(users, 10, allowed)
+    assert (best[:, :, None] == items[:, None]).any(axis=2).mean() > 0.7
+    np.testing.assert_allclose(found, np.take_along_axis(scores, items, axis=1), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", sorted({*GENERATORS} - {"trending", "repeats"}))
+def test_each_personal_generator_proposes_allowed_items_of_the_users_taste(name):
+    users = fitted().encode(DATA.users.select(EXISTING))
+    available = np.arange(DATA.n_items) // GROUPS % 2 == 0
+    allowed = ItemFilter.of(users, available)
+    for items in fitted().signals.generators[name].generate(users, allowed, 10):
+        rows, places = np.nonzero(items >= 0)
+        assert len(rows) > len(users) and allowed.allows(rows, items[rows, places]).all()
+        assert np.mean(group_of(items[rows, places]) == group_of(EXISTING[rows])) > 0.7
+
+
+def test_a_user_is_matched_with_the_shortlist_of_users_like_them(monkeypatch):
+    monkeypatch.setattr("recsys.models.ranking.unified.candidates.vectors.SHORTLIST", 50)
+    users = fitted().encode(DATA.users.select(EXISTING))
+    allowed = ItemFilter.of(users, DATA.catalogue.available(AS_OF))
+    (items,) = fitted().signals.generators["profiles"].generate(users, allowed, 100)
+    assert (items >= 0).sum(axis=1).max() <= 50
+    assert share_in_own_group(items[:, :30], EXISTING) > 0.8
+
+
+def test_past_the_limits_on_users_and_vectors_it_still_finds_the_taste(monkeypatch):
+    monkeypatch.setattr("recsys.models.ranking.unified.ranker.SAMPLED_USERS", 250)
+    monkeypatch.setattr("recsys.models.ranking.unified.tables.tastes.MAX_ITEMS", 400)
+    ranker = fit(DATA)
+    assert len(ranker.state_dict()["TasteSpace.centroids.means"]) == 401
+    assert min(own_share(ranker, DATA, rows) for rows in (EXISTING, NEW)) > 0.85
+
+
+def test_sparks_jaccard_table_is_used_for_the_lists_and_never_for_a_past_cutoff():
+    items = np.arange(DATA.n_items, dtype=np.int32)
+    table = Neighbours(np.arange(len(items) + 1), items[::-1], np.ones(len(items), np.float32))
+    ranker = fit(replace(DATA, neighbours=lambda: table))
+    saved, usual = ranker.state_dict(), fitted().state_dict()
+    np.testing.assert_array_equal(saved["JaccardTable.table.indices"], items[::-1])
+    np.testing.assert_array_equal(
+        saved["reranker.existing.shift"], usual["reranker.existing.shift"]
     )
-
-
-def test_items_that_were_not_retrieved_come_last():
-    users, maker = DATA.users.select(EXISTING), ListMaker.at(DATA, fitted(candidates=12))
-    top, scores = maker.recommend(users, 12, maker.allowed(users))
-    expected = np.take_along_axis(all_scores(fitted(), users), top, axis=1)
-    np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 
 def test_reasons_point_to_the_users_own_taste():
@@ -213,7 +255,7 @@ def test_an_item_that_owes_nothing_to_the_user_is_rising_or_popular():
 
 
 def test_with_the_personal_parts_off_everybody_gets_one_order_and_no_personal_reason():
-    ranker = fitted(**dict.fromkeys(set(PARTS) - {"trends"}, False))
+    ranker = fitted(without=tuple(sorted({*FEATURES} - {"trends"})))
     users = DATA.users.select(EXISTING)
     scores = all_scores(ranker, users)
     np.testing.assert_allclose(scores, np.tile(scores[0], (len(scores), 1)), atol=1e-5)
@@ -221,10 +263,29 @@ def test_with_the_personal_parts_off_everybody_gets_one_order_and_no_personal_re
     assert {reason for row in reasons for reason in row} <= {Popular(), Rising()}
 
 
-@pytest.mark.parametrize("part", [*PARTS, "sources", "bridge", "latest", "long_short_term"])
-def test_each_switch_changes_the_scores(part):
-    on, off = fitted(epochs=1, cutoffs=2), fitted(epochs=1, cutoffs=2, **{part: False})
-    assert not np.array_equal(all_scores(on, DATA.users), all_scores(off, DATA.users))
+@pytest.mark.parametrize(
+    ("switch", "gone"),
+    [
+        ({"sources": False}, {"bridge", "source_profiles", "source_text"}),
+        ({"profiles": False}, {"profiles", "latest", "bridge", "source_profiles"}),
+        ({"text": False}, {"text", "source_text"}),
+        ({"towers": False, "repeats": False}, {"towers", "repeats"}),
+        ({"without": ("jaccard", "trends")}, {"jaccard", "trends"}),
+    ],
+)
+def test_a_switch_takes_away_its_feature_groups_and_generators(switch, gone):
+    ranker = fitted(epochs=1, cutoffs=1, **switch)
+    assert set(FEATURES) - set(ranker.signals.features) == gone
+    assert set(GENERATORS) - set(ranker.signals.generators) == gone & set(GENERATORS)
+    assert own_share(ranker, DATA, EXISTING) > 0.7
+
+
+def test_the_towers_add_to_the_score():
+    ranker, users = fitted(), DATA.users.select(EXISTING)
+    arrays, flat = ranker.state_dict(), Unified(ranker.settings)
+    key = "reranker.existing.terms.towers.network.item_topics"
+    flat.load_state_dict(arrays | {key: np.zeros_like(arrays[key])})
+    assert np.ptp(all_scores(ranker, users) - all_scores(flat, users), axis=1).min() > 0
 
 
 def test_the_papers_loss_finds_the_taste_too():
@@ -233,16 +294,12 @@ def test_the_papers_loss_finds_the_taste_too():
     assert 0 < np.median(all_scores(ranker, DATA.users)) < 1
 
 
-def test_the_saved_model_does_not_grow_with_events():
-    def size(ranker):
-        return sum(array.nbytes for array in ranker.state_dict().values())
-
-    busier = fit(replace(planted(per_user=60), catalogue=DATA.catalogue), epochs=1, cutoffs=2)
-    assert size(busier) == size(fitted())
+def test_nothing_that_is_saved_has_a_row_per_user():
+    assert not any(DATA.n_users in each.shape for each in fitted().state_dict().values())
 
 
 @pytest.mark.parametrize(
-    "name, value", [("loss", "hinge"), ("candidates", 0), ("weight_decay", -1)]
+    "name, value", [("loss", "hinge"), ("candidates", 0), ("weight_decay", -1), ("without", ("x",))]
 )
 def test_bad_settings_are_named(name, value):
     with pytest.raises(ValueError, match=name):

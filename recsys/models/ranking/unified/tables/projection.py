@@ -3,16 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
-from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
-from recsys.data.snapshot import Users
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.models.ranking.unified.sparse_rows import filled_rows, mean_row, unit_rows
 
 POWER_STEPS = 2
 ROWS_AT_ONCE = 1 << 16
-FOLDS = 16
-BRIDGE_PENALTY = 0.5
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -82,36 +79,3 @@ def _whitening(gram: np.ndarray, negligible: float) -> np.ndarray:
     variances, rotation = (part[..., ::-1] for part in np.linalg.eigh(gram))
     kept = variances > negligible * max(variances[0], 1)
     return (rotation * kept / np.sqrt(np.where(kept, variances, 1))).astype(np.float32)
-
-
-def fit_bridges(
-    sources: np.ndarray, tastes: np.ndarray, fold: np.ndarray, group: ProcessGroup = SINGLE_PROCESS
-) -> np.ndarray:
-    """(FOLDS, source size, taste size): ridge regressions, each without the users of one fold.
-
-    A user goes through the bridge of their own fold, so the taste predicted in training owes as
-    little to their own target events as a stranger's does.
-    """
-    folds = [(sources[fold == number], tastes[fold == number]) for number in range(FOLDS)]
-    grams = group.sum(np.stack([own.T @ own for own, _ in folds]))
-    moments = group.sum(np.stack([own.T @ their_tastes for own, their_tastes in folds]))
-    gram = grams.sum(axis=0) + BRIDGE_PENALTY * np.eye(sources.shape[1], dtype=np.float32)
-    bridges, moment = np.zeros(moments.shape, np.float32), moments.sum(axis=0)
-    for number in range(FOLDS if moments.size else 0):
-        factor = linalg.cho_factor(gram - grams[number])
-        bridges[number] = linalg.cho_solve(factor, moment - moments[number])
-    return bridges
-
-
-def cross_bridges(bridges: np.ndarray, sources: np.ndarray, fold: np.ndarray) -> np.ndarray:
-    """(users, taste size) predicted tastes of length 1."""
-    tastes = np.zeros((len(sources), bridges.shape[2]), np.float32)
-    for number in np.unique(fold):
-        tastes[fold == number] = sources[fold == number] @ bridges[number]
-    return unit(tastes)
-
-
-def fold_of(users: Users) -> np.ndarray:
-    """Set by the source side alone, so that it survives hiding who a user is."""
-    terms = users.terms
-    return totals_by(terms.user, terms.feature, len(users)).astype(np.int64) % FOLDS

@@ -1,0 +1,184 @@
+"""The contracts of the default ranker's parts: candidate generators and feature groups.
+
+Each is a frozen dataclass whose fields are what it fitted. Fields may be arrays, CSR matrices,
+dataclasses or tuples of those, and other components. They are saved under their names.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+import numpy as np
+from torch import nn
+
+from recsys.data.filters import ItemFilter
+from recsys.data.process_group import ProcessGroup
+from recsys.data.snapshot import Snapshot
+from recsys.models.ranking.base import Reason
+from recsys.models.ranking.unified.settings import UnifiedSettings
+from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
+
+ComponentT = TypeVar("ComponentT", bound="Component")
+PartT, ArgumentT, ResultT = TypeVar("PartT"), TypeVar("ArgumentT"), TypeVar("ResultT")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a component is fitted on: all that was known at one cut-off.
+
+    data      the snapshot. Only the `sampled` users are sure to have their source activity
+    sampled   (users,) bool, a random sample of bounded size; on most logs, everybody
+    group     the workers. `data` has this worker's users, so add up counts with `group.sum`
+    asked     the only items that users will have had, or None; a table may leave out other rows
+    """
+
+    data: Snapshot
+    sampled: np.ndarray
+    encoder: UserEncoder
+    settings: UnifiedSettings
+    random: np.random.Generator
+    group: ProcessGroup
+    asked: np.ndarray | None = None
+    _fitted: dict[type, Any] = field(default_factory=dict)
+
+    def fitted(self, kind: type[ComponentT]) -> ComponentT:
+        """That component, fitted once however many others use it."""
+        if kind not in self._fitted:
+            self._fitted[kind] = kind.fit(self)
+        return cast(ComponentT, self._fitted[kind])
+
+    def at(self, past: Snapshot, asked: np.ndarray) -> Self:
+        """For an earlier cut-off. The timeless components that are fitted so far carry over."""
+        kept = {kind: each for kind, each in self._fitted.items() if each.timeless}
+        encoder = replace(self.encoder, cutoffs=past.timeline.cutoffs)
+        return replace(self, data=past, encoder=encoder, asked=asked, _fitted=kept)
+
+    @cached_property
+    def users(self) -> UserFeatures:
+        """All of this worker's users."""
+        return self.encoder.encode(self.data.users)
+
+    @cached_property
+    def sample(self) -> UserFeatures:
+        """The sampled users, for work that costs a vector per user."""
+        if self.sampled.all():
+            return self.users
+        return self.encoder.encode(self.data.users.select(np.flatnonzero(self.sampled)))
+
+
+class Component:
+    """Anything that is fitted at a cut-off. Several others may share it."""
+
+    needs: ClassVar[frozenset[str]] = frozenset()
+    """Out of "time", "text", "topics" and "sources". On other data it is left out."""
+
+    switches: ClassVar[tuple[str, ...]] = ()
+    """Settings that turn it off, besides its own name in `without`."""
+
+    timeless: ClassVar[bool] = False
+    """It does not look at who chose what, so one fit serves every cut-off."""
+
+    @classmethod
+    def fit(cls, context: Context) -> Self:
+        """Called for each cut-off of training, and for the night's lists. Default: no fields."""
+        return cls()
+
+
+class CandidateGenerator(Component, ABC):
+    """Proposes items for the re-ranker to order."""
+
+    weight: ClassVar[float] = 1.0
+    """Its say when the rankings are fused."""
+
+    @abstractmethod
+    def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
+        """One or more rankings, at a cost per user that does not follow the catalogue.
+
+        Args:
+            users: a block of users.
+            allowed: what each of them may get. Apply it before cutting a ranking short.
+            n: how many candidates the fused ranking keeps.
+
+        Returns:
+            int32 arrays of (users, at most n) items, best first, padded with NO_ITEM.
+        """
+
+
+class FeatureGroup(Component, ABC):
+    """Gives the re-ranker some named columns."""
+
+    prior: ClassVar[Mapping[str, float]] = {}
+    """For some columns, a weight in the score before any training. Small logs stay near it."""
+
+    reason: ClassVar[Reason | None] = None
+    """What a list says of an item that this group lifted most. None: it gives no reasons."""
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """A name for each column. A class attribute will do."""
+
+    @abstractmethod
+    def compute(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
+        """The columns for pairs of a user and a candidate.
+
+        A value may depend on its own user and item alone. The re-ranker standardises each column,
+        so take the logarithm of a count. Give 0 where nothing is known.
+
+        Args:
+            users: a block of users.
+            items: (users, n) int32 item numbers.
+
+        Returns:
+            (users, n, columns) finite numbers.
+        """
+
+    def explain(
+        self, users: UserFeatures, rows: np.ndarray, items: np.ndarray
+    ) -> list[Reason | None]:
+        """For pairs (rows[i], items[i]) that it lifted: why, or None to let another group say."""
+        return [self.reason] * len(items)
+
+
+class TrainedFeatureGroup(FeatureGroup):
+    """A group with weights of its own, trained with the re-ranker. It adds a term to the score."""
+
+    columns = ()
+
+    def compute(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
+        return np.zeros((*items.shape, 0), np.float32)
+
+    @property
+    @abstractmethod
+    def item_inputs(self) -> np.ndarray:
+        """(items, size) float32, the same at every cut-off."""
+
+    @abstractmethod
+    def user_inputs(self, users: UserFeatures) -> np.ndarray:
+        """(users, ...) float32."""
+
+    @abstractmethod
+    def network(self, settings: UnifiedSettings, existing: bool) -> nn.Module:
+        """From user inputs to vectors (users, size) and a penalty (users,) for the loss.
+
+        The term is the product of the user's vector and the item's inputs. `existing` says whether
+        it is for users with a history.
+        """
+
+
+def remember_last(
+    method: Callable[[PartT, ArgumentT], ResultT],
+) -> Callable[[PartT, ArgumentT], ResultT]:
+    """Keep a method's result while it is called with the very same object, such as a block."""
+    key = f"_last_{method.__name__}"
+
+    @wraps(method)
+    def remembering(part: PartT, argument: ArgumentT) -> ResultT:
+        last = vars(part).get(key)
+        if last is None or last[0] is not argument:
+            last = vars(part)[key] = (argument, method(part, argument))
+        return last[1]
+
+    return remembering

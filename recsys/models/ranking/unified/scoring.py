@@ -1,0 +1,104 @@
+"""From users and items to scores and reasons, by fitted signals and trained re-rankers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from recsys.models.ranking.base import Popular, Reason, Repeat, Rising
+from recsys.models.ranking.unified.components import FeatureGroup
+from recsys.models.ranking.unified.pairs import row_products
+from recsys.models.ranking.unified.reranker import Reranker
+from recsys.models.ranking.unified.signals import Signals
+from recsys.models.ranking.unified.tables.trends import HALF_LIVES, PRIOR_COUNT, TRENDS
+from recsys.models.ranking.unified.users import UserFeatures
+
+# The network's inputs and layers then stay in the processor's cache.
+PAIRS_AT_ONCE = 1 << 12
+RISING = 2.0
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """`rerankers` is indexed by whether the user has a history."""
+
+    signals: Signals
+    rerankers: tuple[Reranker, ...]
+
+    @torch.no_grad()
+    def scores(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
+        """(users, n) for `items` (users, n)."""
+        columns, scores = self.signals.columns(users, items), np.empty(items.shape, np.float32)
+        step = max(PAIRS_AT_ONCE // max(items.shape[1], 1), 1)
+        for reranker, members in self._by_kind(users):
+            terms = []
+            for name, group in self.signals.trained.items():
+                vectors, _ = reranker.terms[name](
+                    reranker.tensor(group.user_inputs(users)[members])
+                )
+                terms.append((group.item_inputs, vectors.cpu().numpy()))
+            for start in range(0, len(members), step):
+                rows = members[start : start + step]
+                scores[rows] = reranker(reranker.tensor(columns[rows])).cpu().numpy()
+            for table, vectors in terms:
+                scores[members] += row_products(vectors, table, items[members])
+        return scores
+
+    def reasons(self, users: UserFeatures, items: np.ndarray) -> list[list[Reason]]:
+        """For each of `items` (users, n), the word of the feature group that lifted it most.
+
+        A group's lift is what the score loses when its columns take their mean in training.
+        """
+        groups = {
+            name: group for name, group in self.signals.features.items() if _gives_reasons(group)
+        }
+        lifts, reasons = self._lifts(users, items, list(groups)), self._impersonal(items.ravel())
+        lifts[:, users.history.at(items).ravel() > 0] = 0
+        for place in np.flatnonzero(users.history.at(items)).tolist():
+            reasons[place] = Repeat()
+        while len(pairs := np.flatnonzero((lifts > 0).any(axis=0))):
+            winners = lifts[:, pairs].argmax(axis=0)
+            lifts[winners, pairs] = 0
+            for number, group in enumerate(groups.values()):
+                if len(own := pairs[winners == number]):
+                    found = group.explain(users, own // items.shape[1], items.ravel()[own])
+                    lifts[:, own[[each is not None for each in found]]] = 0
+                    for place, reason in zip(own.tolist(), found, strict=True):
+                        reasons[place] = reason or reasons[place]
+        width = items.shape[1]
+        return [reasons[row * width : (row + 1) * width] for row in range(len(items))]
+
+    @torch.no_grad()
+    def _lifts(self, users: UserFeatures, items: np.ndarray, names: list[str]) -> np.ndarray:
+        """(groups, pairs). A group that knows nothing of a pair does not lift it."""
+        columns = self.signals.columns(users, items)
+        lifts = np.zeros((len(names), *items.shape), np.float32)
+        for reranker, rows in self._by_kind(users):
+            own = reranker.tensor(columns[rows])
+            whole = reranker(own)
+            for number, part in enumerate(self.signals.layout[name] for name in names):
+                saved = own[:, :, part].clone()
+                own[:, :, part] = reranker.mean[part]
+                lifts[number, rows] = ((whole - reranker(own)) * saved.any(dim=2)).cpu().numpy()
+                own[:, :, part] = saved
+        return lifts.reshape(len(names), items.size)
+
+    def _impersonal(self, items: np.ndarray) -> list[Reason]:
+        """Rising, for an item chosen faster of late than over the long run."""
+        counts = np.exp(self.signals.trends.values[items]) - PRIOR_COUNT
+        short, long = (
+            counts[:, TRENDS.index(f"count_{name}")] / HALF_LIVES[name]
+            for name in ("short", "long")
+        )
+        words: tuple[Reason, Reason] = (Popular(), Rising())
+        return [words[rising] for rising in (short > RISING * long + 1e-3).tolist()]
+
+    def _by_kind(self, users: UserFeatures) -> Iterator[tuple[Reranker, np.ndarray]]:
+        for existing, reranker in enumerate(self.rerankers):
+            if len(rows := np.flatnonzero(users.has_history == existing)):
+                yield reranker, rows
+
+
+def _gives_reasons(group: FeatureGroup) -> bool:
+    return group.reason is not None or type(group).explain is not FeatureGroup.explain

@@ -1,0 +1,146 @@
+"""All the generators and feature groups, fitted at one cut-off."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Any, Self
+
+import numpy as np
+
+from recsys.data.filters import ItemFilter, ItemOrder
+from recsys.models.base import Arrays
+from recsys.models.ranking.unified import candidates, features
+from recsys.models.ranking.unified.components import (
+    CandidateGenerator,
+    Component,
+    Context,
+    FeatureGroup,
+    TrainedFeatureGroup,
+)
+from recsys.models.ranking.unified.pairs import PairValues
+from recsys.models.ranking.unified.saving import flatten, unflatten
+from recsys.models.ranking.unified.tables.text import ItemTopics
+from recsys.models.ranking.unified.tables.trends import ItemTrends
+from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
+
+RANK_OFFSET = 20
+_TABLES = {candidates.__name__: candidates.GENERATORS, features.__name__: features.FEATURES}
+_SAVED_AS = ("generators", "features")
+
+
+@dataclass(frozen=True)
+class Signals:
+    """`by_demand` has every item, the likeliest first. It fills up the candidates."""
+
+    encoder: UserEncoder
+    trends: ItemTrends
+    topics: ItemTopics
+    by_demand: np.ndarray
+    generators: dict[str, CandidateGenerator]
+    features: dict[str, FeatureGroup]
+
+    @classmethod
+    def fit(cls, context: Context) -> Self:
+        """Those that are switched on, and whose needs the data meets."""
+        data, settings = context.data, context.settings
+        given = {
+            "time": data.timeline.timed,
+            "text": data.catalogue.terms.nnz,
+            "topics": data.n_topics,
+            "sources": data.n_sources and settings.sources,
+        }
+        generators, groups = (
+            {
+                name: context.fitted(kind)
+                for name, kind in _members(package, table)
+                if all(map(settings.uses, (name, *kind.switches)))
+                and all(given[need] for need in kind.needs)
+            }
+            for package, table in _TABLES.items()
+        )
+        return cls._of(context, generators, groups)
+
+    def refitted(self, context: Context) -> Self:
+        """The same members, so the same columns, whatever that cut-off lacks."""
+        generators, groups = (
+            {name: context.fitted(type(member)) for name, member in members.items()}
+            for members in (self.generators, self.features)
+        )
+        return self._of(context, generators, groups)
+
+    @classmethod
+    def _of(cls, context: Context, generators: dict, groups: dict) -> Self:
+        trends = context.fitted(ItemTrends)
+        by_demand = np.argsort(-trends.demand, kind="stable").astype(np.int32)
+        return cls(
+            context.encoder, trends, context.fitted(ItemTopics), by_demand, generators, groups
+        )
+
+    @cached_property
+    def layout(self) -> dict[str, slice]:
+        """Where each group's columns lie among all."""
+        ends = np.cumsum([len(group.columns) for group in self.features.values()]).tolist()
+        return dict(zip(self.features, map(slice, [0, *ends], ends), strict=False))
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        """(columns,) weights."""
+        groups = self.features.values()
+        return np.array([g.prior.get(name, 0) for g in groups for name in g.columns], np.float32)
+
+    @cached_property
+    def trained(self) -> dict[str, TrainedFeatureGroup]:
+        return {n: g for n, g in self.features.items() if isinstance(g, TrainedFeatureGroup)}
+
+    @property
+    def uses_sources(self) -> bool:
+        return any("sources" in group.needs for group in self.features.values())
+
+    def candidates(self, users: UserFeatures, allowed: ItemFilter, n: int) -> np.ndarray:
+        """(users, n) by reciprocal rank fusion, best first. NO_ITEM only if no more are allowed."""
+        rankings = [(allowed.first_allowed(self._by_demand, n), 1.0)]
+        for generator in self.generators.values():
+            rankings += [(each, generator.weight) for each in generator.generate(users, allowed, n)]
+        items = np.hstack([ranking for ranking, _ in rankings])
+        votes = np.concatenate(
+            [weight / (RANK_OFFSET + np.arange(each.shape[1])) for each, weight in rankings],
+            dtype=np.float32,
+        )
+        fused = PairValues.voted(items, votes)
+        return fused.best(fused.values[:, 0], n, allowed)
+
+    def columns(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
+        """(users, n, columns) float32 for `items` (users, n), without NO_ITEM."""
+        found = np.empty((*items.shape, len(self.prior)), np.float32)
+        for name, group in self.features.items():
+            found[:, :, self.layout[name]] = group.compute(users, items)
+        return found
+
+    def state_dict(self) -> Arrays:
+        arrays = flatten(self.encoder, "encoder") | flatten(self.trends) | flatten(self.topics)
+        for table, members in zip(_SAVED_AS, (self.generators, self.features), strict=True):
+            for place, (name, member) in enumerate(members.items()):
+                arrays |= flatten(member) | {f"{table}.{name}": np.array([place])}
+        return arrays | {"by_demand": self.by_demand}
+
+    @classmethod
+    def from_state_dict(cls, arrays: Arrays) -> Self:
+        """With the members that it was saved with, in their order, whatever has been added."""
+        loaded: dict[type, Component] = {}
+        members = []
+        for key, (package, table) in zip(_SAVED_AS, _TABLES.items(), strict=True):
+            saved = [each for each in _members(package, table) if f"{key}.{each[0]}" in arrays]
+            saved.sort(key=lambda each, key=key: arrays[f"{key}.{each[0]}"][0])
+            members.append({name: unflatten(kind, "", arrays, loaded) for name, kind in saved})
+        encoder = unflatten(UserEncoder, "encoder", arrays, loaded)
+        trends, topics = (unflatten(kind, "", arrays, loaded) for kind in (ItemTrends, ItemTopics))
+        return cls(encoder, trends, topics, arrays["by_demand"], *members)
+
+    @cached_property
+    def _by_demand(self) -> ItemOrder:
+        return ItemOrder(self.by_demand)
+
+
+def _members(package: str, table: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
+    return ((name, resolve_name(f"{package}.{path}")) for name, path in table.items())

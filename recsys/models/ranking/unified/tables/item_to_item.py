@@ -1,0 +1,148 @@
+"""Each item's nearest items: by the users whom they share, and by what followed what."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from recsys.data.filters import NO_ITEM, pairs_matrix
+from recsys.data.neighbours import RANKING_CUT, jaccard_rows
+from recsys.data.snapshot import Events
+from recsys.models.ranking.unified.components import Component, Context, remember_last
+from recsys.models.ranking.unified.pairs import PairValues
+from recsys.models.ranking.unified.sparse_rows import best_columns
+from recsys.models.ranking.unified.users import UserFeatures, decay
+
+MAX_GATHERED_EVENTS = 20_000_000
+FOLLOWERS = 64
+SPAN = 8
+BACKWARDS = 0.5
+GAP_HALF_LIFE, GAP_FLOOR = 0.15, 0.2
+AGE_HALF_LIFE, AGE_FLOOR = 4.0, 0.15
+PRIOR_WEIGHT = 1.0
+ROWS_AT_ONCE = 1 << 13
+
+
+@dataclass(frozen=True)
+class ItemTable(Component):
+    """`table` (items, items) has a bounded number of values in each row."""
+
+    table: sparse.csr_array
+
+    @remember_last
+    def scores(self, users: UserFeatures) -> PairValues:
+        """The rows of each user's recent items, summed: a column per weighting of those items."""
+        return users.recent.through(self.table)
+
+    def similarity(self, items: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """(pairs, n): the value for each of `items` (pairs,) in the rows of `own` (pairs, n)."""
+        found, (pair, place) = np.zeros(own.shape, np.float32), np.nonzero(own != NO_ITEM)
+        found[pair, place] = self.table[own[pair, place], items[pair]]
+        return found
+
+
+class JaccardTable(ItemTable):
+    """Spark's table. That has seen the future of a past cut-off, which gets one of its own."""
+
+    @classmethod
+    def fit(cls, context: Context) -> Self:
+        data, shape = context.data, (context.data.n_items,) * 2
+        if data.neighbours is not None:
+            found = data.neighbours()
+        else:
+            events = _of_all_workers(context, data.users.events)
+            # Spark counts low ratings too, but not the rows from before `history`.
+            events = events.where(events.time >= events.time[events.weight > 0].min(initial=np.inf))
+            n_users = int(events.user.max(initial=0)) + 1
+            user_items = pairs_matrix(events.user, events.item, (n_users, data.n_items))
+            found = jaccard_rows(user_items, _asked(context), *RANKING_CUT)
+        parts = (found.similarity, found.neighbour, found.starts.astype(np.int32))
+        return cls(sparse.csr_array(parts, shape))
+
+
+class FollowTable(ItemTable):
+    """Row i: each item's share of the events near those of i in users' histories.
+
+    An event counts for more if it came after i's, few events and little time apart, and lately.
+    """
+
+    needs = frozenset({"time"})
+
+    @classmethod
+    def fit(cls, context: Context) -> Self:
+        events, n_items = _of_all_workers(context, context.users.liked), context.data.n_items
+        age = context.encoder.ages(events.time)
+        recency = (AGE_FLOOR + decay(age, AGE_HALF_LIFE)).astype(np.float32)
+        closeness = decay(np.abs(np.diff(age, append=np.float32(0))), GAP_HALF_LIFE)
+        places = np.arange(len(events) + 1, dtype=np.int32)
+        of_items = sparse.csr_array(
+            (recency, events.item, places), (len(events), n_items)
+        ).T.tocsr()
+        asked = np.intersect1d(_asked(context), np.flatnonzero(np.diff(of_items.indptr)))
+        blocks = []
+        for items in np.split(asked, range(ROWS_AT_ONCE, len(asked), ROWS_AT_ONCE)):
+            own = of_items[items]
+            parts = _shares_nearby(
+                own.indptr, own.indices, events.user, events.item, closeness, recency, n_items
+            )
+            blocks.append(best_columns(sparse.csr_array(parts, (len(items), n_items)), FOLLOWERS))
+        rows, starts = sparse.vstack(blocks, format="csr"), np.zeros(n_items + 1, np.int32)
+        starts[asked + 1] = np.diff(rows.indptr)
+        parts = (rows.data, rows.indices, starts.cumsum(dtype=np.int32))
+        return cls(sparse.csr_array(parts, (n_items, n_items)))
+
+
+def _asked(context: Context) -> np.ndarray:
+    return np.arange(context.data.n_items) if context.asked is None else context.asked
+
+
+def _of_all_workers(context: Context, events: Events) -> Events:
+    """With users numbered anew. Of more than MAX_GATHERED_EVENTS, a sample of the users."""
+    group = context.group
+    if group.size == 1:
+        return events
+    share = MAX_GATHERED_EVENTS / max(group.count(len(events)), 1)
+    kept = events.where((context.random.random(context.data.n_users) < share)[events.user])
+    is_first = group.gather(np.diff(kept.user, prepend=-1) != 0)
+    columns = (kept.item, kept.time, kept.weight, kept.goal, kept.had)
+    return Events(is_first.cumsum(dtype=np.int32) - 1, *map(group.gather, columns))
+
+
+@numba.njit(cache=True, nogil=True)
+def _shares_nearby(
+    starts: np.ndarray,
+    places: np.ndarray,
+    user: np.ndarray,
+    item: np.ndarray,
+    closeness: np.ndarray,
+    recency: np.ndarray,
+    n_items: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """CSR parts, with a row for each run of event `places`. `closeness` is to the next event."""
+    room = np.minimum(2 * SPAN * np.diff(starts).astype(np.int64), n_items).sum() + 1
+    shares, others = np.empty(room, np.float32), np.empty(room, np.int32)
+    sums, ends, used = np.zeros(n_items, np.float32), np.zeros(len(starts), np.int32), 0
+    by_steps = 1 / np.sqrt(np.arange(1, SPAN + 1))
+    for row in range(len(starts) - 1):
+        total = PRIOR_WEIGHT
+        for place in places[starts[row] : starts[row + 1]]:
+            for way in (1, -1):
+                near = 1.0
+                for steps in range(SPAN):
+                    other = place + way * (steps + 1)
+                    if other < 0 or other == len(user) or user[other] != user[place]:
+                        break
+                    near *= closeness[other - (way > 0)]
+                    if item[other] != item[place]:
+                        weight = (GAP_FLOOR + near) * by_steps[steps] * recency[max(place, other)]
+                        weight *= 1.0 if way > 0 else BACKWARDS
+                        others[used] = item[other]
+                        used += sums[item[other]] == 0
+                        sums[item[other]] += weight
+                        total += weight
+        for cell in range(ends[row], used):
+            shares[cell], sums[others[cell]] = sums[others[cell]] / total, 0
+        ends[row + 1] = used
+    return shares[:used], others[:used], ends

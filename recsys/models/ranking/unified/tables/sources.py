@@ -1,0 +1,66 @@
+"""Which source, and which of its topics, to name as the reason for an item."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from recsys.data.snapshot import TARGET
+from recsys.models.ranking.base import Reason, SourceActivity
+from recsys.models.ranking.unified.components import Component, Context
+from recsys.models.ranking.unified.sparse_rows import filled_rows
+from recsys.models.ranking.unified.tables.text import ItemText, ItemTopics, SourceSpaces
+from recsys.models.ranking.unified.users import UserFeatures
+
+MAIN_TOPIC_SHARE = 0.5
+USER_TOPIC_SHARE = 0.1
+USER_TOPIC_LIFT = 1.5
+NONE = -1
+
+
+@dataclass(frozen=True)
+class SourceReasons(Component):
+    spaces: SourceSpaces
+    text: ItemText
+    topics: ItemTopics
+    timeless = True
+
+    @classmethod
+    def fit(cls, context: Context) -> Self:
+        return cls(
+            context.fitted(SourceSpaces), context.fitted(ItemText), context.fitted(ItemTopics)
+        )
+
+    def explain(
+        self, users: UserFeatures, rows: np.ndarray, items: np.ndarray, matches: np.ndarray
+    ) -> list[Reason | None]:
+        """For pairs (rows[i], items[i]): the source with the best `matches` (sources, pairs)."""
+        present = np.array([filled_rows(words)[rows] for words in self.spaces.words(users)])
+        domains = np.where(present, matches, -np.inf).argmax(axis=0) + TARGET + 1
+        topics, words = self._shared_topics(users, rows, items, domains), self.text.words
+
+        def reason(known: bool, domain: int, topic: int, item: int) -> Reason | None:
+            if topic == NONE:
+                return SourceActivity(domain) if known else None
+            terms = words.indices[words.indptr[item] : words.indptr[item + 1]]
+            return SourceActivity(domain, topic, terms)
+
+        facts = (present.any(axis=0), domains, topics, items)
+        return list(map(reason, *(each.tolist() for each in facts)))
+
+    def _shared_topics(
+        self, users: UserFeatures, rows: np.ndarray, items: np.ndarray, domains: np.ndarray
+    ) -> np.ndarray:
+        """The item's main topic, if it is also one of the user's in that domain.
+
+        NONE unless it has half of the item, and well above an even share of the user's posts.
+        """
+        of_items, posts = self.topics.shares[items], users.topics
+        if not (n_topics := of_items.shape[1]):
+            return np.full(len(items), NONE)
+        counts = np.zeros((len(users), len(self.spaces.projections) + 1, n_topics), np.float32)
+        np.add.at(counts, (posts.user, posts.domain, posts.feature), posts.count)
+        main = of_items.argmax(axis=1)
+        least = max(USER_TOPIC_SHARE, USER_TOPIC_LIFT / n_topics) * counts.sum(axis=2)
+        is_users = counts[rows, domains, main] > least[rows, domains]
+        return np.where(is_users & (of_items.max(axis=1) >= MAIN_TOPIC_SHARE), main, NONE)

@@ -1,0 +1,140 @@
+"""Gradient descent on a re-ranker's lists. The result is a running average of the weights."""
+
+from collections.abc import Callable
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from recsys.data.process_group import ProcessGroup
+from recsys.models.ranking.unified.examples import INSIDE, OUTSIDE, Examples
+from recsys.models.ranking.unified.reranker import Reranker
+from recsys.models.ranking.unified.settings import LOSSES, UnifiedSettings
+from recsys.models.ranking.unified.signals import Signals
+from recsys.models.threads import torch_threads
+
+BATCH = 64
+MIN_BATCH = 8
+MIN_STEPS = 24
+MIN_EPOCHS = 4
+PATIENCE = 2
+SAMPLED_LISTS = 1000
+LIST_LENGTH = 10
+LOSS = None
+# Non-candidates are listed only under narrow rules, or when a caller asks for their scores.
+OUTSIDE_WEIGHT = 0.2
+
+
+class Trainer:
+    """`average` is the re-ranker to score with. Each worker gives its part of every batch."""
+
+    def __init__(
+        self,
+        reranker: Reranker,
+        signals: Signals,
+        settings: UnifiedSettings,
+        group: ProcessGroup,
+        random: np.random.Generator,
+    ) -> None:
+        self.reranker, self.settings = reranker.train(), settings
+        self.group, self.random = group, random
+        self.average = deepcopy(reranker).eval()
+        self._items = {name: reranker.tensor(g.item_inputs) for name, g in signals.trained.items()}
+        self._optimiser = torch.optim.AdamW(
+            reranker.parameters(),
+            settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+
+    def fit(
+        self, examples: Examples, checks: Examples | None, record: Callable[[str, float], None]
+    ) -> None:
+        """From nothing. With `checks` to validate on, it ends as it was after its best epoch."""
+        if not self._count(examples):
+            return
+        sample = self._sample(examples["columns"]).flatten(0, 1)
+        listed = self._sample(examples["positive"] + examples["negative"]).flatten() > 0
+        self.reranker.calibrate(sample[listed])
+        self.average = deepcopy(self.reranker).eval()
+        best, best_epoch, best_loss = None, 0, np.inf
+        for epoch in range(1, self.settings.epochs + 1):
+            record("loss", self.epoch(examples))
+            if checks is not None and self._count(checks):
+                record("validation_loss", loss := self._validation_loss(checks))
+                if loss < best_loss or epoch <= MIN_EPOCHS:
+                    best, best_epoch, best_loss = deepcopy(self.average.state_dict()), epoch, loss
+                elif epoch >= best_epoch + PATIENCE:
+                    break
+        if best is not None:
+            self.reranker.load_state_dict(best)
+            self.average.load_state_dict(best)
+
+    @torch_threads(1)
+    def epoch(self, examples: Examples) -> float:
+        """One pass. Returns its mean loss."""
+        if not (total := self._count(examples)):
+            return 0.0
+        lists, size = self._on_device(examples), int(np.clip(total // MIN_STEPS, MIN_BATCH, BATCH))
+        order = self.reranker.tensor(self.random.permutation(len(examples["items"])))
+        averaged, weights = list(self.average.parameters()), list(self.reranker.parameters())
+        summed = self.reranker.out.new_zeros(())
+        for start in range(0, total, size):
+            end = min(start + size, total)
+            rows = order[start * len(order) // total : end * len(order) // total]
+            self._optimiser.zero_grad()
+            if len(rows):
+                loss, penalty = self._losses(self.reranker, lists, rows)
+                ((loss + penalty) / size).backward()
+                summed += loss.detach()
+            if self.group.size > 1:
+                self._add_up_gradients(weights)
+            self._optimiser.step()
+            get_ema_multi_avg_fn(1 - (end - start) / total)(averaged, weights, None)
+        self.average.centre_on({name: self._sample(examples[name]) for name in self._items})
+        return self.group.total(summed.item()) / total
+
+    @torch.no_grad()
+    @torch_threads(1)
+    def _validation_loss(self, examples: Examples) -> float:
+        lists, rows = self._on_device(examples), np.arange(len(examples["items"]))
+        batches = self.reranker.tensor(rows).split(BATCH) if len(rows) else ()
+        total = sum(self._losses(self.average, lists, batch)[0] for batch in batches)
+        return self.group.total(float(total)) / self._count(examples)
+
+    def _losses(
+        self, reranker: Reranker, lists: dict[str, Tensor], rows: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Summed over those lists: the listwise loss, and the trained groups' penalty."""
+        batch = {name: values.index_select(0, rows) for name, values in lists.items()}
+        added, penalty = reranker.trained_terms(
+            {name: batch[name].float() for name in self._items},
+            {name: torch.embedding(table, batch["items"]) for name, table in self._items.items()},
+        )
+        scores, loss = reranker(batch["columns"].float()) + added, penalty.new_zeros(())
+        for places, weight in ((INSIDE, 1), (OUTSIDE, OUTSIDE_WEIGHT)):
+            positive, negative = batch["positive"][:, places], batch["negative"][:, places]
+            importance = weight * positive.sum(dim=1).clamp(max=LIST_LENGTH).sqrt()
+            losses = (LOSS or LOSSES[self.settings.loss])(scores[:, places], positive, negative)
+            loss = loss + importance @ losses
+        return loss, penalty
+
+    def _add_up_gradients(self, weights: list[torch.nn.Parameter]) -> None:
+        own = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
+        summed = self.group.sum(torch.cat([gradient.flatten() for gradient in own]))
+        parts = summed.split([each.numel() for each in own])
+        for weight, gradient in zip(weights, parts, strict=True):
+            weight.grad = gradient.view_as(weight)
+
+    def _on_device(self, examples: Examples) -> dict[str, Tensor]:
+        return {name: self.reranker.tensor(values) for name, values in examples.items()}
+
+    def _sample(self, values: np.ndarray) -> Tensor:
+        """Evenly spaced lists, the same on every worker."""
+        step = max(len(values) // self.group.share_of(SAMPLED_LISTS), 1)
+        return self.reranker.tensor(self.group.gather(values[::step])).float()
+
+    def _count(self, examples: Examples) -> int:
+        return self.group.count(len(examples["items"]))

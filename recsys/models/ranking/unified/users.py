@@ -1,0 +1,147 @@
+"""A block of users, with the views of their history that generators and features share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from recsys.data.filters import NO_ITEM
+from recsys.data.process_group import ProcessGroup
+from recsys.data.snapshot import Events, Snapshot, Timeline, Users
+from recsys.models.ranking.base import NEAR_ITEMS, NEAR_SHARE, NearItems, Reason
+from recsys.models.ranking.unified.pairs import PairValues
+
+RECENT_EVENTS = 64
+RECENT_HALF_LIVES = (np.inf, 6.0, 1.0)
+LONE_INTERVAL_DAYS = 14
+MAX_HALVINGS = 30
+
+
+def decay(age: np.ndarray, half_life: float) -> np.ndarray:
+    """2 ** (-age / half_life), cut to 0 where tiny, since arithmetic on such floats is slow."""
+    halvings = (age / half_life).astype(np.float32)
+    return np.exp2(-np.minimum(halvings, MAX_HALVINGS)) * (halvings < MAX_HALVINGS)
+
+
+@dataclass(frozen=True)
+class UserEncoder:
+    """Reads users as of one cut-off. `usual_weight` (1,) is the median weight of a liked event."""
+
+    cutoffs: np.ndarray
+    usual_weight: np.ndarray
+
+    @classmethod
+    def fit(cls, data: Snapshot, group: ProcessGroup) -> Self:
+        weight = data.users.events.weight
+        own = np.array([np.median(weight[weight > 0])] if weight.any() else [], np.float32)
+        medians = group.gather(own)
+        usual = np.array([np.median(medians) if len(medians) else 1], np.float32)
+        return cls(data.timeline.cutoffs, usual)
+
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline(self.cutoffs)
+
+    def ages(self, time: np.ndarray) -> np.ndarray:
+        """Intervals from `time` to the cut-off; 0 for what came later."""
+        span = self.cutoffs[0] - self.cutoffs[-1]
+        days = span / (len(self.cutoffs) - 1) if span else LONE_INTERVAL_DAYS
+        return (np.maximum(self.cutoffs[0] - time, 0) / days).astype(np.float32)
+
+    def encode(self, users: Users) -> "UserFeatures":
+        if isinstance(users, UserFeatures) and users.encoder is self:
+            return users
+        return UserFeatures(users.index, users.events, users.topics, users.terms, self)
+
+
+@dataclass(frozen=True)
+class UserFeatures(Users):
+    """Each view is computed when it is first used. Those per event go with `liked`."""
+
+    encoder: UserEncoder
+
+    @cached_property
+    def liked(self) -> Events:
+        """The events that show interest, sorted by user and time."""
+        shows = self.events.weight > 0
+        return self.events if shows.all() else self.events.where(shows)
+
+    @cached_property
+    def interest(self) -> np.ndarray:
+        """Per event: 1 for the usual weight, whatever its unit, and growing slowly from there."""
+        return np.log2(1 + self.liked.weight / self.encoder.usual_weight)
+
+    @cached_property
+    def age(self) -> np.ndarray:
+        """Per event, in intervals."""
+        return self.encoder.ages(self.liked.time)
+
+    @cached_property
+    def n_events(self) -> np.ndarray:
+        """(users,)"""
+        return np.bincount(self.liked.user, minlength=len(self))
+
+    @cached_property
+    def later_events(self) -> np.ndarray:
+        """Per event, how many of its user's events came strictly after it."""
+        events = self.liked
+        last_of_tie = np.flatnonzero((np.diff(events.time) != 0) | (np.diff(events.user) != 0))
+        tie_ends = np.append(last_of_tie + 1, len(events))
+        own_tie_end = np.repeat(tie_ends, np.diff(tie_ends, prepend=0))
+        return (np.cumsum(self.n_events)[events.user] - own_tie_end).astype(np.float32)
+
+    def per_item(self, *values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> PairValues:
+        """Each of `values`, given per event, summed by user and item over the events at `rows`."""
+        columns = np.column_stack([each[rows] for each in values])
+        return PairValues.summed(self.liked.user[rows], self.liked.item[rows], columns, len(self))
+
+    @cached_property
+    def history(self) -> PairValues:
+        """One column: each user's summed interest in each of their items."""
+        return self.per_item(self.interest)
+
+    @cached_property
+    def recent(self) -> PairValues:
+        """The items of the last RECENT_EVENTS events, which bounds what a heavy user costs.
+
+        A column of weights for each of RECENT_HALF_LIVES, which are in events. Each has length 1.
+        """
+        from_end = np.cumsum(self.n_events)[self.liked.user] - np.arange(len(self.liked))
+        weights = [self.interest * decay(self.later_events, each) for each in RECENT_HALF_LIVES]
+        pairs = self.per_item(*weights, rows=np.flatnonzero(from_end <= RECENT_EVENTS))
+        for column in pairs.values.T:
+            np.log1p(column, out=column)
+            column /= np.sqrt(np.bincount(pairs.rows, column**2) + 1e-12)[pairs.rows]
+        return pairs
+
+    def near_items(
+        self,
+        rows: np.ndarray,
+        items: np.ndarray,
+        similarity: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    ) -> list[Reason | None]:
+        """For pairs (rows[i], items[i]): the user's recent items that the item is nearest to.
+
+        `similarity` takes the items (pairs,) and the users' own (pairs, n), padded with NO_ITEM,
+        and gives (pairs, n).
+        """
+        recent = self.recent
+        first, sizes = recent.starts[rows], np.diff(recent.starts)[rows]
+        places = np.arange(sizes.max(initial=0))
+        if not len(places):
+            return [None] * len(items)
+        pairs = np.minimum(first[:, None] + places, len(recent.items) - 1)
+        own = np.where(places < sizes[:, None], recent.items[pairs], np.int32(NO_ITEM))
+        terms = similarity(items, own) * recent.values[:, :2].sum(axis=1)[pairs]
+        terms[(own == NO_ITEM) | (own == items[:, None])] = 0
+        order = np.argsort(-terms, axis=1)[:, :NEAR_ITEMS]
+        terms, nearest = (np.take_along_axis(each, order, axis=1) for each in (terms, own))
+        counts = (terms > NEAR_SHARE * np.maximum(terms[:, :1], 0)).sum(axis=1)
+        return [
+            NearItems(item, tuple(near[:count])) if count else None
+            for item, near, count in zip(
+                items.tolist(), nearest.tolist(), counts.tolist(), strict=True
+            )
+        ]

@@ -1,0 +1,190 @@
+"""The default ranker's fast parts, against slow and literal readings of what they compute."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from recsys.data.filters import NO_ITEM
+from recsys.data.process_group import SINGLE_PROCESS
+from recsys.models.ranking.unified import examples, sparse_rows
+from recsys.models.ranking.unified.examples import MIN_RETURNING, split_at, windows
+from recsys.models.ranking.unified.pairs import PairValues
+from recsys.models.ranking.unified.tables import item_to_item
+from recsys.models.ranking.unified.tables.item_to_item import FollowTable, JaccardTable
+from recsys.models.ranking.unified.tables.projection import Projection, unit
+from recsys.models.ranking.unified.tables.tastes import (
+    BRIDGE_PENALTY,
+    FOLDS,
+    PRIOR_MASS,
+    RIDGE,
+    ItemCentroids,
+    cross_bridges,
+    fit_bridges,
+    fold_of,
+)
+from recsys.models.ranking.unified.tables.trends import PRIOR_COUNT, ItemTrends
+from tests.models.ranking.planted import AS_OF, planted, snapshot_of, weekly
+from tests.models.ranking.unified.contexts import context_of
+
+DATA = planted(sources=2)
+
+
+def rng(seed=0):
+    return np.random.default_rng(seed)
+
+
+def every_item(n_users, n_items):
+    return np.tile(np.arange(n_items, dtype=np.int32), (n_users, 1))
+
+
+@given(st.integers(0, 1000))
+def test_sparse_rows_agree_with_dense_arithmetic(seed):
+    random = rng(seed)
+    row, column = np.sort(random.integers(5, size=20)), random.integers(7, size=20)
+    values, dense = random.integers(3, size=20), np.zeros((5, 7))
+    np.add.at(dense, (row, column), values)
+    matrix = sparse_rows.summed(row, column, values, dense.shape)
+    assert matrix.nnz == np.count_nonzero(dense)
+    np.testing.assert_array_equal(matrix.toarray(), dense)
+    products = sparse_rows.products(matrix, matrix, every_item(5, 5))
+    np.testing.assert_array_equal(products, dense @ dense.T)
+    scaled = sparse_rows.unit_rows(matrix).toarray()
+    np.testing.assert_allclose(scaled, unit(np.log1p(dense)), atol=1e-6)
+
+
+@given(st.integers(0, 1000), st.integers(1, 60))
+def test_pair_values_agree_with_dense_arithmetic(seed, n):
+    random, n_items = rng(seed), 150
+    row, item = np.sort(random.integers(1, 5, size=400)), random.integers(n_items, size=400)
+    values, dense = random.integers(-1, 9, size=(400, 2)), np.zeros((6, n_items, 2))
+    np.add.at(dense, (row, item), values)
+    pairs = PairValues.summed(row, item, values, 6)
+    wanted = random.integers(n_items, size=(6, n))
+    np.testing.assert_array_equal(pairs.at(wanted), dense[np.arange(6)[:, None], wanted])
+
+    table = random.poisson(0.05, (n_items, n_items)).astype(np.float32)
+    spread = pairs.through(sparse.csr_array(table)).at(every_item(6, n_items))
+    np.testing.assert_array_equal(spread, np.einsum("uic,ij->ujc", dense, table))
+
+    order = np.argsort(-dense[:, :, 0], axis=1, kind="stable")[:, :n]
+    is_positive = np.take_along_axis(dense[:, :, 0], order, axis=1) > 0
+    best = pairs.best(pairs.values[:, 0], n)
+    np.testing.assert_array_equal(best, np.where(is_positive, order, NO_ITEM))
+
+
+def test_the_follow_table_is_its_definition():
+    data, m = planted(n_users=30, n_items=40, n_new=0), item_to_item
+    events, literal = data.users.events, np.zeros((40, 40))
+    for first, second in combinations(range(len(events)), 2):
+        if events.user[first] == events.user[second] and second - first <= m.SPAN:
+            gap, age = (
+                (events.time[second] - events.time[first]) / 7,
+                (AS_OF - events.time[second]) / 7,
+            )
+            weight = (m.GAP_FLOOR + 2 ** (-gap / m.GAP_HALF_LIFE)) / np.sqrt(second - first)
+            weight *= m.AGE_FLOOR + 2 ** (-age / m.AGE_HALF_LIFE)
+            literal[events.item[first], events.item[second]] += weight
+            literal[events.item[second], events.item[first]] += weight * m.BACKWARDS
+    literal /= literal.sum(axis=1, keepdims=True) + m.PRIOR_WEIGHT
+    np.testing.assert_allclose(
+        FollowTable.fit(context_of(data)).table.toarray(), literal, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("kind", [FollowTable, JaccardTable])
+def test_the_rows_asked_for_are_those_of_the_whole_table(kind):
+    context, asked = context_of(DATA), np.arange(3, DATA.n_items, 7)
+    whole, part = (kind.fit(each).table for each in (context, context.at(DATA, asked)))
+    assert part.nnz == whole[asked].nnz > 0 and not (part[asked] != whole[asked]).nnz
+
+
+@pytest.mark.parametrize("rows_at_once", [2, 9, 100])
+def test_a_full_size_projection_keeps_the_cosines_apart_from_the_mean(monkeypatch, rows_at_once):
+    monkeypatch.setattr(
+        "recsys.models.ranking.unified.tables.projection.ROWS_AT_ONCE", rows_at_once
+    )
+    counts = sparse.csr_array(rng().poisson(1, (9, 30)).astype(np.float32))
+    projection = Projection.fit(counts, np.ones(30, np.float32), 16, rng())
+    rows = projection.rows(counts)
+    common = unit(rows.toarray().mean(axis=0))
+    literal = unit(rows.toarray() - np.outer(rows @ common, common))
+    profiles = projection.profiles(rows)
+    np.testing.assert_allclose(profiles @ profiles.T, literal @ literal.T, atol=1e-3)
+
+
+def test_a_bridge_is_a_ridge_regression_that_never_saw_the_user():
+    sources, tastes = rng().normal(size=(40, 6)), rng(1).normal(size=(40, 3))
+    fold = np.arange(40) % FOLDS
+    others = fold != fold[7]
+    gram = sources[others].T @ sources[others] + BRIDGE_PENALTY * np.eye(6)
+    literal = unit(sources[7] @ np.linalg.solve(gram, sources[others].T @ tastes[others]))
+    predicted = cross_bridges(fit_bridges(sources, tastes, fold), sources, fold)
+    np.testing.assert_allclose(predicted[7], literal, atol=1e-5)
+
+
+def test_hiding_a_user_keeps_their_fold():
+    folds, strangers = fold_of(DATA.users), DATA.users.select(np.arange(20, 60)).as_new()
+    np.testing.assert_array_equal(fold_of(strangers), folds[20:60])
+    assert len(set(folds)) == FOLDS
+
+
+def test_the_excess_of_adopters_follows_a_ridge_regression_on_profiles():
+    profiles = unit(rng().normal(size=(30, 4))).astype(np.float32)
+    adopted = (rng(1).random((6, 30)) < 0.3).astype(np.float32)
+    adopted[0] = 1
+    centroids = ItemCentroids.fit(profiles, [sparse.csr_array(adopted.T)] * 2)
+    found = centroids.matches(profiles[:1], every_item(1, 6))[0]
+
+    gram = profiles.T @ profiles + 30 * RIDGE / 4 * np.eye(4)
+    say = profiles @ np.linalg.solve(gram, profiles[0])
+    excess = adopted @ say / np.sqrt(np.mean(say**2))
+    np.testing.assert_allclose(
+        found[:, 5], np.sign(excess) * ((1 + abs(excess)) ** 0.25 - 1), atol=1e-4
+    )
+    np.testing.assert_allclose(found[:, 3], excess / (adopted.sum(axis=1) + PRIOR_MASS), atol=1e-4)
+
+
+def test_trends_set_the_launch_day_apart_and_ignore_low_ratings():
+    launch = AS_OF - 28
+    rows = [(0, 0, launch), (1, 0, launch), (2, 0, AS_OF - 14), (3, 0, AS_OF - 7, 0)]
+    data = snapshot_of(rows, 4, 1, weekly(5))
+    trends = ItemTrends.fit(context_of(data))
+    names = ("count_launch", "count_recent", "count_ever")
+    counts = [np.exp(trends[name][0]) - PRIOR_COUNT for name in names]
+    assert counts == pytest.approx([2, 0.5, 3], abs=1e-5)
+
+
+def test_the_unit_of_the_weights_does_not_matter():
+    events = DATA.users.events
+    in_cents = replace(DATA.users, events=replace(events, weight=100 * events.weight))
+    usual, scaled = (
+        ItemTrends.fit(context_of(replace(DATA, users=each))) for each in (DATA.users, in_cents)
+    )
+    np.testing.assert_allclose(scaled.values, usual.values, atol=1e-6)
+
+
+def test_sampled_items_stand_for_all_that_they_were_drawn_from():
+    values, order = rng().random(5000), rng(1).permutation(5000)
+    items, weight = examples._sampled_catalogue(order, 3000, rng())
+    assert (weight * values[items]).sum(axis=1).mean() == pytest.approx(values.sum(), rel=0.02)
+    items, weight = examples._sampled_candidates(np.tile(order[:200], (3000, 1)), rng())
+    expected = values[order[:200]].sum()
+    assert (weight * values[items]).sum(axis=1).mean() == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("n_users", [22, 160])
+def test_windows_widen_until_users_return_and_splits_hold_only_what_came_later(n_users):
+    data = planted(n_users=n_users, n_new=2, n_intervals=20)
+    events, found = data.users.events, list(windows(data, SINGLE_PROCESS))
+    assert len(found) > 3 and np.sum([later for _, later in found], axis=0).max() == 1
+    for cutoff, later in found:
+        past = data.earlier(cutoff)
+        split = split_at(data, past, later, rng(), SINGLE_PROCESS)
+        assert events.time[later].min() >= past.timeline.as_of
+        assert past.users.has_history[split.rows].sum() >= MIN_RETURNING
+        assert not split.truth.multiply(past.users.matrix(data.n_items)[split.rows]).nnz
