@@ -21,7 +21,9 @@ from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
 ComponentT = TypeVar("ComponentT", bound="Component")
-PartT, ArgumentT, ResultT = TypeVar("PartT"), TypeVar("ArgumentT"), TypeVar("ResultT")
+PartT = TypeVar("PartT")
+ArgumentT = TypeVar("ArgumentT")
+ResultT = TypeVar("ResultT")
 
 
 @dataclass(frozen=True)
@@ -109,9 +111,6 @@ class CandidateGenerator(Component, ABC):
 class FeatureGroup(Component, ABC):
     """Gives the re-ranker some named columns."""
 
-    prior: ClassVar[Mapping[str, float]] = {}
-    """For some columns, a weight in the score before any training. Small logs stay near it."""
-
     reason: ClassVar[Reason | None] = None
     """What a list says of an item that this group lifted most. None: it gives no reasons."""
 
@@ -119,6 +118,11 @@ class FeatureGroup(Component, ABC):
     @abstractmethod
     def columns(self) -> tuple[str, ...]:
         """A name for each column. A class attribute will do."""
+
+    @property
+    def prior(self) -> Mapping[str, float]:
+        """For some columns, a weight in the score before any training. Small logs stay near it."""
+        return {}
 
     @abstractmethod
     def compute(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:

@@ -84,8 +84,10 @@ class Unified(Ranker[UnifiedSettings]):
             if holdout is None:
                 self._train(self._past_examples(context), None, context)
                 return None
-            checks = examples_of(holdout, self.signals, self.settings.candidates, context.random)
-            self._record_recall(checks)
+            checks, recalls = examples_of(
+                holdout, self.signals, self.settings.candidates, context.random
+            )
+            self._record_recall(recalls)
             if start and self._can_validate(start.arrays, data):
                 self.rerankers = self._rerankers(start.arrays, VALIDATED)
                 self.validated = _with_prefix(start.arrays, VALIDATED)
@@ -94,9 +96,7 @@ class Unified(Ranker[UnifiedSettings]):
             trainers = self._train(examples, checks, context)
         if data.timeline.timed:
             self.validated = self._weights(VALIDATED) | {VALIDATED_UNTIL: data.timeline.cutoffs[:1]}
-        return Checkpoint(
-            [joined(list(both)) for both in zip(examples, checks, strict=True)], trainers
-        )
+        return Checkpoint([joined(both) for both in zip(examples, checks, strict=True)], trainers)
 
     def refit(self, data: Snapshot, checkpoint: object = None, start: Start | None = None) -> None:
         """Train on with the lists that validation held back, and fit the signals anew."""
@@ -191,7 +191,7 @@ class Unified(Ranker[UnifiedSettings]):
             split = split_at(data, past, later & may_count, random, group)
             asked = np.unique(past.users.events.of_users(split.rows).item)
             signals = self.signals.refitted(context.at(past, asked))
-            parts.append(examples_of(split, signals, settings.candidates, random))
+            parts.append(examples_of(split, signals, settings.candidates, random)[0])
             return group.count(len(split.rows))
 
         for cutoff, later in islice(windows(data, group), settings.cutoffs):
@@ -203,7 +203,7 @@ class Unified(Ranker[UnifiedSettings]):
         for _ in range(HELD_OUT_SPLITS if count < MIN_EXAMPLES else 0):
             hidden = random.random(len(data.users.events)) < HELD_OUT_SHARE
             add(data.hiding(hidden, group), hidden)
-        return [joined(list(own)) for own in zip(*parts, strict=True)]
+        return [joined(own) for own in zip(*parts, strict=True)]
 
     def _train(
         self, examples: list[Examples], checks: list[Examples] | None, context: Context
@@ -253,10 +253,10 @@ class Unified(Ranker[UnifiedSettings]):
     def _record(self, kind: str, curve: str, value: float) -> None:
         self.record(curve if kind == "existing" else f"{curve}_{kind}", value)
 
-    def _record_recall(self, checks: list[Examples]) -> None:
+    def _record_recall(self, recalls: list[np.ndarray]) -> None:
         """The share of what users went on to choose that was among their candidates."""
-        for kind, examples in zip(KINDS, checks, strict=True):
-            if len(shares := self.runtime.group.gather(examples["retrieved"])):
+        for kind, own in zip(KINDS, recalls, strict=True):
+            if len(shares := self.runtime.group.gather(own)):
                 self._record(kind, "retrieval_recall", shares.mean())
 
 

@@ -1,6 +1,7 @@
 """The part that is trained: how much each feature counts. It has no weight per user or item."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ class Reranker(nn.Module):
             nn.ReLU(inplace=True),
         )
         self.out = nn.Parameter(torch.zeros(size))
-        self.terms = nn.ModuleDict(
+        self.terms: Any = nn.ModuleDict(
             {
                 name: _Centred(group.network(settings, existing), group.item_inputs.shape[1])
                 for name, group in signals.trained.items()

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from recsys.data.filters import ItemFilter, ItemOrder
+from recsys.errors import InputError
 from recsys.models.base import Arrays
 from recsys.models.ranking.unified import candidates, features
 from recsys.models.ranking.unified.components import (
@@ -119,7 +120,8 @@ class Signals:
 
     def state_dict(self) -> Arrays:
         arrays = flatten(self.encoder, "encoder") | flatten(self.trends) | flatten(self.topics)
-        for table, members in zip(_SAVED_AS, (self.generators, self.features), strict=True):
+        tables: list[Mapping[str, Component]] = [self.generators, self.features]
+        for table, members in zip(_SAVED_AS, tables, strict=True):
             for place, (name, member) in enumerate(members.items()):
                 arrays |= flatten(member) | {f"{table}.{name}": np.array([place])}
         return arrays | {"by_demand": self.by_demand}
@@ -130,9 +132,12 @@ class Signals:
         loaded: dict[type, Component] = {}
         members = []
         for key, (package, table) in zip(_SAVED_AS, _TABLES.items(), strict=True):
-            saved = [each for each in _members(package, table) if f"{key}.{each[0]}" in arrays]
-            saved.sort(key=lambda each, key=key: arrays[f"{key}.{each[0]}"][0])
-            members.append({name: unflatten(kind, "", arrays, loaded) for name, kind in saved})
+            kinds = dict(_members(package, table))
+            saved = {arrays[own][0]: own for own in arrays if own.startswith(f"{key}.")}
+            names = [saved[place].removeprefix(f"{key}.") for place in sorted(saved)]
+            if missing := set(names) - set(kinds):
+                raise InputError(f"The model has {key} that this code lacks: {sorted(missing)}.")
+            members.append({name: unflatten(kinds[name], "", arrays, loaded) for name in names})
         encoder = unflatten(UserEncoder, "encoder", arrays, loaded)
         trends, topics = (unflatten(kind, "", arrays, loaded) for kind in (ItemTrends, ItemTopics))
         return cls(encoder, trends, topics, arrays["by_demand"], *members)

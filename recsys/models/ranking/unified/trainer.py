@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from recsys.data.process_group import ProcessGroup
-from recsys.models.ranking.unified.examples import INSIDE, OUTSIDE, Examples
+from recsys.models.ranking.unified.examples import Examples
 from recsys.models.ranking.unified.reranker import Reranker
 from recsys.models.ranking.unified.settings import LOSSES, UnifiedSettings
 from recsys.models.ranking.unified.signals import Signals
@@ -22,9 +22,6 @@ MIN_EPOCHS = 4
 PATIENCE = 2
 SAMPLED_LISTS = 1000
 LIST_LENGTH = 10
-LOSS = None
-# Non-candidates are listed only under narrow rules, or when a caller asks for their scores.
-OUTSIDE_WEIGHT = 0.2
 
 
 class Trainer:
@@ -113,13 +110,9 @@ class Trainer:
             {name: batch[name].float() for name in self._items},
             {name: torch.embedding(table, batch["items"]) for name, table in self._items.items()},
         )
-        scores, loss = reranker(batch["columns"].float()) + added, penalty.new_zeros(())
-        for places, weight in ((INSIDE, 1), (OUTSIDE, OUTSIDE_WEIGHT)):
-            positive, negative = batch["positive"][:, places], batch["negative"][:, places]
-            importance = weight * positive.sum(dim=1).clamp(max=LIST_LENGTH).sqrt()
-            losses = (LOSS or LOSSES[self.settings.loss])(scores[:, places], positive, negative)
-            loss = loss + importance @ losses
-        return loss, penalty
+        scores, positive = reranker(batch["columns"].float()) + added, batch["positive"]
+        importance = positive.sum(dim=1).clamp(max=LIST_LENGTH).sqrt()
+        return importance @ LOSSES[self.settings.loss](scores, positive, batch["negative"]), penalty
 
     def _add_up_gradients(self, weights: list[torch.nn.Parameter]) -> None:
         own = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]

@@ -168,13 +168,13 @@ def test_the_unit_of_the_weights_does_not_matter():
     np.testing.assert_allclose(scaled.values, usual.values, atol=1e-6)
 
 
-def test_sampled_items_stand_for_all_that_they_were_drawn_from():
-    values, order = rng().random(5000), rng(1).permutation(5000)
-    items, weight = examples._sampled_catalogue(order, 3000, rng())
-    assert (weight * values[items]).sum(axis=1).mean() == pytest.approx(values.sum(), rel=0.02)
-    items, weight = examples._sampled_candidates(np.tile(order[:200], (3000, 1)), rng())
-    expected = values[order[:200]].sum()
-    assert (weight * values[items]).sum(axis=1).mean() == pytest.approx(expected, rel=0.01)
+@pytest.mark.parametrize(("n", "share"), [(5, 0.5), (60, 0.1), (200, 0.02), (200, 0.3)])
+def test_sampled_places_stand_for_all_the_hits_and_all_the_misses(n, share):
+    values, is_hit = rng().random(n), np.tile(rng(1).random(n) < share, (2000, 1))
+    places, *weights = examples.sampled_places(is_hit, ~is_hit, rng())
+    for weight, kept in zip(weights, (is_hit[0], ~is_hit[0]), strict=True):
+        estimate = (weight * values[places]).sum(axis=1).mean()
+        assert estimate == pytest.approx(values[kept].sum(), rel=0.01)
 
 
 @pytest.mark.parametrize("n_users", [22, 160])

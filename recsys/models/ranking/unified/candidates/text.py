@@ -28,7 +28,9 @@ class MatchingText(CandidateGenerator):
 
     @classmethod
     def fit(cls, context: Context) -> Self:
-        return cls(*map(context.fitted, (ItemText, SourceSpaces, ItemTrends)))
+        return cls(
+            context.fitted(ItemText), context.fitted(SourceSpaces), context.fitted(ItemTrends)
+        )
 
     def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
         index = self._inverted_index(allowed.available)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class TasteMatch(FeatureGroup):
     """By the user's whole history. Also how alike the adopters are: in each span, and across."""
 
     tastes: TasteSpace
-    columns = (*MATCHES, "focus_lately", "focus_ever", "focus_across")
+    columns: ClassVar[tuple[str, ...]] = (*MATCHES, "focus_lately", "focus_ever", "focus_across")
     prior = {"mean_ever": 0.7, "ridge_ever": 0.7}
 
     @classmethod

@@ -66,7 +66,7 @@ def _columns(context: Context) -> Iterator[np.ndarray]:
     item = events.item.astype(np.intp)
     later = events.time >= (np.floor(launch) + 1)[item] if data.timeline.timed else item >= 0
 
-    def total(values: np.ndarray | None, items: np.ndarray = item) -> np.ndarray:
+    def total(values: np.ndarray, items: np.ndarray = item) -> np.ndarray:
         return group.sum(totals_by(items, values, data.n_items)) + PRIOR_COUNT
 
     def decayed(half_life: float, counted: np.ndarray | bool) -> np.ndarray:
@@ -81,10 +81,10 @@ def _columns(context: Context) -> Iterator[np.ndarray]:
         by_day = _daily_sums(data.n_items, *map(group.gather, by_day))
     day, daily_item, sums = by_day
     daily, daily_age = np.sqrt(sums), ages(day)
-    for weights in [*(daily * decay(daily_age, HALF_LIVES[name]) for name in STEADY), None]:
+    for weights in [*(daily * decay(daily_age, HALF_LIVES[name]) for name in STEADY), daily > 0]:
         yield np.log(totals_by(daily_item, weights, data.n_items) + PRIOR_COUNT)
 
-    ever, liked = total(interest), total(None)
+    ever, liked = total(interest), total(interest > 0)
     yield from map(np.log, (decayed(NOW_HALF_LIFE, True), ever, total(interest * ~later)))
 
     # With neither a date nor an event, an item has gone unnoticed for as long as there are records.
@@ -94,8 +94,8 @@ def _columns(context: Context) -> Iterator[np.ndarray]:
     yield np.log(group.min(idle) + 0.1)
 
     yield np.log((total(events.goal) + 1) / (liked + 1))
-    yield np.log((liked + 1) / (total(None, users.events.item) + 1))
-    yield np.log((liked + 1) / (total(None, users.history.items) + 1))
+    yield np.log((liked + 1) / (total(users.events.user >= 0, users.events.item) + 1))
+    yield np.log((liked + 1) / (total(users.history.items >= 0, users.history.items) + 1))
 
     activity = np.log1p(totals_by(events.user, interest, data.n_users)).astype(np.float32)
     activity -= group.mean(activity[activity > 0])
