@@ -74,6 +74,7 @@ class Rlt(ScaledRater[RltSettings]):
     def _fit_stages(self, data: RatingData, chain: "Chain", sweeps: int) -> None:
         chain.observe(data.ratings)
         self.first = self._sample(chain, "stage 1", sweeps, skip=0)
+        _set_aside(chain, data.ratings)
         if self.third_weight:
             self.third = self._fit_third(data, "stage 3")
         if self.time_weight:
@@ -118,6 +119,7 @@ class Rlt(ScaledRater[RltSettings]):
         trial = replace(data, ratings=ratings.where(~held_out))
         chain = self._chain(trial, settings.rank)
         self.first = self._sample(chain, "burn-in", settings.burn_in, settings.burn_in // 2)
+        _set_aside(chain, ratings)
         self.local_weight = self.third_weight = self.time_weight = 0.0
         if group.count(held_out.sum()):
             self._fit_weights(trial, ratings.where(held_out))
@@ -191,6 +193,11 @@ class Rlt(ScaledRater[RltSettings]):
             self.record(curve, chain.sweep(keep=sweep >= skip) * self.scale.star)
             self.runtime.progress(f"Rating {phase}", sweep + 1, sweeps)
         return chain.posterior()
+
+
+def _set_aside(chain: "Chain", ratings: Ratings) -> None:
+    """Keep its state, but free its 120 bytes a rating for the chains of the later stages."""
+    chain.observe(ratings.where(np.arange(0)))
 
 
 def _time_effects(stage: Posterior, pairs: Pairs, left: Ratings) -> np.ndarray:
