@@ -14,6 +14,7 @@ from recsys.etl.neighbourhoods import best_neighbours
 from recsys.etl.store import ITEM_TEXT, NEIGHBOURS, FeatureStore
 from recsys.serving.artifact import Artifact
 from recsys.serving.recommender import ROW, Recommender
+from recsys.spark import release_memory
 from recsys.storage import Place
 
 _LIST_SCHEMA = (
@@ -31,6 +32,7 @@ def recommendations(spark: SparkSession, model: Place) -> DataFrame:
             for bucket in batch["id"].to_pylist():
                 yield from _bucket_lists(_loaded(model), bucket)
 
+    release_memory()  # what training left, which local tasks could use
     artifact = Artifact(model)
     n_buckets = artifact.index.n_buckets
     n_tasks = min(n_buckets, spark.sparkContext.defaultParallelism * TASKS_PER_CORE)

@@ -1,16 +1,19 @@
 """Start Spark: quietly, in UTC, and on loopback when it is local."""
 
 import atexit
+import ctypes
 import os
 import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
+import pyarrow as pa
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
@@ -57,9 +60,10 @@ LOCAL_DEFAULTS = {
 }
 # Numba keeps compiled kernels here, and an executor's home may not be writable.
 CLUSTER_DEFAULTS = {"spark.executorEnv.XDG_CACHE_HOME": ".cache"}
-OWN_JVM_DEFAULTS = {"spark.driver.memory": "4g"}
+# A local JVM fills whatever heap it may have, and each core runs one task in it.
+OWN_JVM_DEFAULTS = {"spark.driver.memory": f"{min(max(os.cpu_count() or 1, 2), 4)}g"}
 # Growing the heap again takes seconds.
-HEAP_WORTH_RELEASING = 2 * 2**30
+HEAP_WORTH_RELEASING = 3 * 2**29
 _PACKAGE = "crossloop.zip"
 
 
@@ -111,7 +115,10 @@ def _new_session(log_file: Path, settings: Mapping[str, str]) -> SparkSession:
 
 
 def release_memory() -> None:
-    """The JVM keeps the heap that it once needed, which training in this process could use."""
+    """The JVM, Arrow and malloc each keep what they once needed, which the next stage could use."""
+    pa.default_memory_pool().release_unused()
+    with suppress(AttributeError, TypeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
     if session := SparkSession.getActiveSession():
         jvm: Any = session._jvm
         if jvm.Runtime.getRuntime().totalMemory() > HEAP_WORTH_RELEASING:

@@ -13,6 +13,7 @@ from recsys import errors
 _OURS = re.compile(rf"^{errors.__name__}\.(\w+): (.*)", re.MULTILINE)
 _CAUSE = re.compile(r"^(?:Caused by: |: )?((?:\w+\.)*\w*(?:Error|Exception): .*)", re.MULTILINE)
 MAX_CAUSE_LENGTH = 400
+MORE_MEMORY = "Raise spark.driver.memory, or on a cluster spark.executor.memory."
 
 
 @contextmanager
@@ -25,4 +26,7 @@ def explaining_failures(log_file: Path) -> Iterator[None]:
         if ours := _OURS.search(text):
             raise getattr(errors, ours[1])(ours[2]) from None
         cause = (_CAUSE.findall(text) or text.splitlines())[-1][:MAX_CAUSE_LENGTH]
-        raise errors.CrossloopError(f"Spark failed: {cause} (more in {log_file})") from error
+        message = f"Spark failed: {cause} (more in {log_file})"
+        if "java.lang.OutOfMemoryError" in text:
+            message += f". {MORE_MEMORY}"
+        raise errors.CrossloopError(message) from error
