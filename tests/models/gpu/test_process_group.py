@@ -73,6 +73,7 @@ def train_on_half_of_the_users(_):
         return rater.state_dict(), ranker.state_dict()
 
 
+@pytest.mark.slow
 def test_two_workers_end_with_the_same_good_models(tmp_path):
     with closing(Workers(2, tmp_path)) as workers:
         first, second = workers.run(train_on_half_of_the_users)
