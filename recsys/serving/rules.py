@@ -87,8 +87,10 @@ class ListRules:
             offered = recommend(users, n + SPARE_ITEMS, allowed)
             items, scores = lists.items[rows], lists.scores[rows]
             _extend(items, scores, *offered, attributes.kind_of, attributes.kinds, self._limits)
+            # Only a ranker that ignores its filter adds nothing, and would be asked for ever.
+            has_more = (offered.items[:, -1] != NO_ITEM) & (items != lists.items[rows]).any(axis=1)
             lists.items[rows], lists.scores[rows] = items, scores
-            again = np.flatnonzero((items[:, -1] == NO_ITEM) & (offered.items[:, -1] != NO_ITEM))
+            again = np.flatnonzero(has_more & (items[:, -1] == NO_ITEM))
             if len(rows := rows[again]):
                 users = users.select(again)
                 allowed = self._after(allowed.select(again), items[again])

@@ -112,6 +112,15 @@ def test_scores_fall_with_rank_if_asking_again_finds_a_better_item(monkeypatch):
     assert (top.items.tolist(), top.scores.tolist()) == ([[2, 0]], [[3, 2]])
 
 
+def test_a_ranker_that_ignores_full_categories_is_not_asked_for_ever(monkeypatch):
+    monkeypatch.setattr(rules_module, "SPARE_ITEMS", 0)
+    answers = iter([TopK(np.array([[0, 1]], np.int32), np.ones((1, 2), np.float32))] * 2)
+    rules = rules_for({"tag": [["a"], ["a"], ["b"]]}, {}, caps={"tag": 1})
+    users = snapshot_of([], 1, 3).users
+    top = lists_under(rules, lambda *_: next(answers), users, np.ones(3, bool), 2)
+    assert top.items.tolist() == [[0, NO_ITEM]]
+
+
 def one_each(values):
     return pa.ListArray.from_arrays(np.arange(len(values) + 1), pa.array(values).cast(pa.string()))
 
