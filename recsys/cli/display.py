@@ -76,6 +76,9 @@ class TerminalMonitor(Monitor):
                 self._bars.stop()
         self._line(f"{title}: {time.monotonic() - started:.0f} s")
 
+    def note(self, message: str) -> None:
+        self._line(message)
+
     def progress(self, label: str, done: int, total: int) -> None:
         for task in self._bars.tasks[-1:]:
             description = f"{task.fields['title']}: {label}"

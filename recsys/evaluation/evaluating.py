@@ -13,7 +13,7 @@ from recsys.data.index import Index
 from recsys.errors import ConfigError, InputError
 from recsys.evaluation.evaluator import open_evaluator
 from recsys.evaluation.given_lists import GivenLists
-from recsys.evaluation.measuring import COHORT, NEW, measure_given_lists
+from recsys.evaluation.measuring import COHORT, NEW
 from recsys.evaluation.model_specs import ModelSpec
 from recsys.evaluation.splits import Window, testing_splits
 from recsys.evaluation.summary import MODEL, SEED, SPLIT, by_split, summarise
@@ -48,20 +48,24 @@ def evaluate(
             raise ConfigError(
                 "--lists needs a backtest: the other system saw any random test rows."
             )
-        for fold in evaluator.folds(splits):
+        for fold in evaluator.folds(splits, specs):
             place = {SPLIT: str(fold.split), SEED: config.seed}
             if given:
-                parts.append(measure_given_lists(given, fold).assign(model=given.label, **place))
+                parts.append(
+                    evaluator.measure_lists(given, fold).assign(model=given.label, **place)
+                )
             for spec in specs:
                 for seed in range(config.seed, config.seed + config.evaluation.seeds):
                     rows, found = evaluator.measure(spec, fold, seed)
                     parts.append(rows.assign(model=spec.label, **place | {SEED: seed}))
                     curves |= {f"{spec.label}: {name}": curve for name, curve in found.items()}
                 if spec.ranks and fold.split == splits[-1]:
-                    samples += _sample_lists(spec.label, rows, fold.store.index)
-                    topics = fold.store.text_model.top_words
+                    samples += _sample_lists(spec.label, rows, fold.data.store.index)
+                    topics = fold.data.store.text_model.top_words
         rows = _joined(parts)
-        baselines = [c.label for c in specs if c.baseline] + ([given.label] if given else [])
+        baselines = [each.label for each in specs if each.baseline] + (
+            [given.label] if given else []
+        )
         findings = Findings(
             summarise(rows, baselines),
             by_split(rows),
@@ -72,7 +76,7 @@ def evaluate(
             samples,
             {name: vars(counts) for name, counts in evaluator.inputs.counts.items()},
         )
-        return Evaluated(findings, _save(config, specs, findings, tracker))
+        return Evaluated(findings, _save(config, specs, findings, tracker, fold.workers))
 
 
 def _sample_lists(label: str, rows: pd.DataFrame, index: Index) -> list[Sample]:
@@ -102,7 +106,7 @@ def _not_serving(rows: pd.DataFrame, specs: Sequence[ModelSpec]) -> list[str]:
 
 
 def _save(
-    config: Config, specs: Sequence[ModelSpec], findings: Findings, tracker: Tracker
+    config: Config, specs: Sequence[ModelSpec], findings: Findings, tracker: Tracker, workers: int
 ) -> Place:
     name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3]
     folder = config.workspace / "evaluations" / name
@@ -114,7 +118,7 @@ def _save(
         (folder / file_name).write_text(table.to_csv(index=False), encoding="utf-8")
     write_evaluation_report(folder / "report.html", config.name, findings)
     settings = config.evaluation.model_dump(mode="json", exclude={"variants"})
-    settings |= {each.label: dict(each.settings) for each in specs}
+    settings |= {each.label: dict(each.settings) for each in specs} | {"workers": workers}
     metrics = {
         f"{row[MODEL]}.{row[COHORT]}.{row['metric']}": row["mean"]
         for row in findings.summary.to_dict("records")

@@ -1,20 +1,24 @@
 """Where evaluations and tuning get their folds and measurements, reusing earlier work."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import date
+from functools import partial
+from io import BytesIO
 
 import pandas as pd
 
+from recsys.columns import USER
 from recsys.config.job import Config
 from recsys.config.section import digest
 from recsys.etl.cutoff import day_after_newest
 from recsys.etl.feedback import check_event_types
 from recsys.etl.rating_scale import rating_scale
-from recsys.evaluation.folds import Fold, kept_table
-from recsys.evaluation.measuring import measure_ranker, measure_rater
+from recsys.evaluation.folds import Fold, FoldData
+from recsys.evaluation.given_lists import GivenLists, GivenRanker
+from recsys.evaluation.measuring import measure_given_lists, measure_ranker, measure_rater
 from recsys.evaluation.model_specs import ModelSpec
 from recsys.evaluation.splits import Split, active_enough, hidden_users
 from recsys.ingest import Inputs, open_inputs, read_inputs
@@ -24,13 +28,9 @@ from recsys.pipeline import Monitor
 from recsys.pipeline.fingerprint import code_version, data_fingerprint
 from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
-from recsys.storage import (
-    Place,
-    children,
-    remove_tree,
-    spark_url,
-)
+from recsys.storage import Place, children, remove_tree, spark_url, write_atomically
 from recsys.training.setup import runtime_for
+from recsys.training.workers import run_on_workers
 from recsys.workspace.folder import Workspace
 from recsys.workspace.layout import EVALUATION_CACHE
 
@@ -48,8 +48,11 @@ class Evaluator:
     monitor: Monitor
     workspace: Workspace
 
-    def folds(self, splits: list[Split]) -> Iterator[Fold]:
-        """One at a time, so that only one is in memory. All have the same cohorts."""
+    def folds(self, splits: list[Split], specs: Sequence[ModelSpec] = ()) -> Iterator[Fold]:
+        """One at a time, so that only one is in memory.
+
+        All have the same cohorts, and the workers that `specs` need on the last and largest.
+        """
         config = self.config
         first_date = min(splits[0].as_of, config.evaluation.cohorts_at or date.max)
         inputs = active_enough(self.inputs, config, first_date)
@@ -57,26 +60,66 @@ class Evaluator:
         settings = config.model_dump(mode="json", include=_FEATURE_SETTINGS)
         settings |= config.evaluation.model_dump(include={"new_items"}, exclude_defaults=True)
         least = config.evaluation.min_interactions
-        for split in splits:
+
+        def fold(split: Split, workers: int = 1) -> Fold:
             key = digest(settings, asdict(split), hidden, least and (least, first_date))
-            yield Fold(config, inputs, split, hidden, self.cache / key, self.monitor)
+            return Fold(config, inputs, split, hidden, self.cache / key, self.monitor, workers)
+
+        workers = fold(splits[-1]).choose_workers({spec.label: spec.kind for spec in specs})
+        if workers.note:
+            self.monitor.note(workers.note)
+        return (fold(split, workers.count) for split in splits)
 
     def measure(self, spec: ModelSpec, fold: Fold, seed: int) -> tuple[pd.DataFrame, dict]:
         """The measured rows, and the training curves."""
-        model = spec.make(replace(self.runtime, seed=seed))
+        workers = fold.workers if spec.kind.trains_distributed else 1
+        settings = asdict(spec.make(self.runtime).settings)
         limits = self.config.top_n, self.config.evaluation.max_users
-        key = digest(spec.kind.__name__, asdict(model.settings), seed, limits, code_version())
-
-        def fit_and_measure() -> pd.DataFrame:
-            fold.prepare(for_ratings=not spec.ranks)
+        key = digest(spec.kind.__name__, settings, seed, workers, limits, code_version())
+        file = fold.folder / "measured" / f"{key}.parquet"
+        if not file.exists():
+            fold.prepare(spec.kind)
             with self.monitor.stage(f"{fold.split}: {spec.label}"):
-                rows = (measure_ranker if spec.ranks else measure_rater)(model, fold)
-            rows.attrs = dict(model.curves)
-            return rows
-
-        rows = kept_table(fold.folder / "measured" / f"{key}.parquet", fit_and_measure)
+                rows = self._shared_out(partial(_fit_and_measure, spec), fold, workers, seed)
+            write_atomically(file, rows.to_parquet())
+        rows = pd.read_parquet(BytesIO(file.read_bytes()))
         curves, rows.attrs = rows.attrs, {}
         return rows, curves
+
+    def measure_lists(self, lists: GivenLists, fold: Fold) -> pd.DataFrame:
+        """Another system's lists, in the rows of `measure`."""
+        fold.prepare(GivenRanker)
+        return self._shared_out(
+            lambda data, _: measure_given_lists(lists, data), fold, fold.workers, self.config.seed
+        )
+
+    def _shared_out(
+        self, work: Callable[[FoldData, Runtime], pd.DataFrame], fold: Fold, workers: int, seed: int
+    ) -> pd.DataFrame:
+        """Each of several workers tests its own users, and only those rows reach the driver."""
+        if workers == 1:
+            return work(fold.data, replace(self.runtime, seed=seed))
+        config, folder = self.config, fold.folder
+
+        def on_a_share(runtime: Runtime) -> pd.DataFrame:
+            return work(FoldData(config, folder, runtime.group), runtime)
+
+        with explaining_failures(self.workspace.spark_log):  # tuning goes on after a TrainingError
+            parts = run_on_workers(fold.spark, workers, config.training, seed, on_a_share)
+        if not any(len(part) for part in parts):
+            return parts[0]
+        rows = pd.concat([part for part in parts if len(part)])
+        rows = rows.sort_values(USER, kind="stable", ignore_index=True)
+        rows.attrs = parts[0].attrs
+        return rows
+
+
+def _fit_and_measure(spec: ModelSpec, data: FoldData, runtime: Runtime) -> pd.DataFrame:
+    """The training curves go along as the rows' `attrs`."""
+    model = spec.make(runtime)
+    rows = (measure_ranker if spec.ranks else measure_rater)(model, data)
+    rows.attrs = dict(model.curves)
+    return rows
 
 
 @contextmanager

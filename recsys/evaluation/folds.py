@@ -1,42 +1,115 @@
 """One split made ready: the nightly job's features without the test rows, and those rows."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from io import BytesIO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, RATING, TIME, USER
 from recsys.config.job import Config
 from recsys.config.period import day_number
 from recsys.data.index import NUMBER
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Snapshot
 from recsys.etl import feedback
 from recsys.etl.cutoff import visible_at
+from recsys.etl.ids import with_numbers
 from recsys.etl.store import DAILY_COUNTS, FeatureStore
 from recsys.evaluation.splits import Split, Window, draw
 from recsys.ingest import Inputs
-from recsys.models.base import Runtime
+from recsys.ingest.saved import SOURCE
+from recsys.models.base import Model, Runtime
+from recsys.models.ranking.base import Ranker
 from recsys.models.rating.base import RatingData
 from recsys.pipeline import Monitor
 from recsys.pipeline.feature_stages import FeatureStages
-from recsys.storage import (
-    Place,
-    remove_tree,
-    write_atomically,
-)
+from recsys.storage import Place, parquet_dataset, remove_tree, spark_url
+from recsys.training.sizing import Size, Workers, choose_workers
+from recsys.workspace.run import INTERACTIONS
 
+CHOICES, NEW_ITEMS, TEST_RATINGS = "choices", "new_items", "test_ratings"
 MAX_RATING_USERS = 100_000
 
 
 @dataclass(frozen=True)
+class FoldData:
+    """One worker's share of a prepared fold. It reads `folder`, and needs no Spark."""
+
+    config: Config
+    folder: Place
+    group: ProcessGroup = SINGLE_PROCESS
+
+    @cached_property
+    def store(self) -> FeatureStore:
+        return FeatureStore(self.folder / "features")
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The Jaccard table may be written after an earlier model has read the rows."""
+        has_table = _marker(self.folder, "neighbourhoods").exists()
+        return replace(self._snapshot, neighbours=self.store.neighbours if has_table else None)
+
+    @cached_property
+    def rating_data(self) -> RatingData:
+        return self.store.rating_data(self.group)
+
+    @cached_property
+    def choices(self) -> pd.DataFrame:
+        """(user, item, chosen) for the items known at the date. `user` is a row of the snapshot.
+
+        `chosen` is true for a goal event among the test rows, and false for an item that the
+        user had in a row that is hidden from the models.
+        """
+        own = self._snapshot.users.index
+        found = parquet_dataset(self.folder / CHOICES).to_table(filter=pc.field(USER).isin(own))
+        return found.to_pandas().assign(**{USER: np.searchsorted(own, found[USER].to_numpy())})
+
+    @cached_property
+    def candidates(self) -> np.ndarray:
+        """(items,) what may be listed; with `new_items`, only items whose events are hidden."""
+        available = self.store.index.listable
+        if not self.config.evaluation.new_items:
+            return available
+        new = parquet_dataset(self.folder / NEW_ITEMS).to_table()[NUMBER].to_numpy()
+        return available & np.isin(np.arange(len(available)), new)
+
+    @cached_property
+    def test_ratings(self) -> pd.DataFrame:
+        """(user, item, rating, time, id) in numbers, where -1 is unknown. `id` is the user's.
+
+        The first worker also takes the users who have no rating to learn from.
+        """
+        rows = parquet_dataset(self.folder / TEST_RATINGS).to_table().to_pandas()
+        rows, index = rows.sort_values([USER, ITEM], ignore_index=True), self.store.index
+        user, item = index.user_numbers(rows[USER]), index.item_numbers(rows[ITEM])
+        is_own = np.isin(user, self.rating_data.ratings.user)
+        is_nobodys = self.group.sum(is_own.astype(np.int32)) == 0
+        numbered = rows.assign(id=rows[USER], **{USER: user, ITEM: item})
+        return numbered[is_own | (is_nobodys & self.group.leads)]
+
+    def sample(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the snapshot's `rows` to test: `max_users` in all, however many workers."""
+        own = self._snapshot.users.index[rows]
+        drawn = np.random.default_rng(self.config.seed).permutation(np.sort(self.group.gather(own)))
+        return rows[np.isin(own, drawn[: self.config.evaluation.max_users])]
+
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        return self.store.snapshot(self.group)
+
+
+@dataclass(frozen=True)
 class Fold:
-    """Work is done when first needed and kept in `folder`, which is named for all it rests on."""
+    """Work is done when first needed and kept in `folder`, which is named for all it rests on.
+
+    `workers` is the number for the models that can train on several.
+    """
 
     config: Config
     inputs: Inputs
@@ -44,55 +117,35 @@ class Fold:
     hidden: list[str]
     folder: Place
     monitor: Monitor
+    workers: int = 1
+
+    @cached_property
+    def data(self) -> FoldData:
+        """All of it, for the driver. Each part is read when it is first asked for."""
+        return FoldData(self.config, self.folder)
+
+    def prepare(self, kind: type[Model]) -> None:
+        """Write what that kind of model learns from and is tested on."""
+        if not issubclass(kind, Ranker):
+            self._build("index", "ratings", "neighbourhoods", TEST_RATINGS)
+            return
+        table = ["neighbourhoods"] if kind.uses_neighbours else []
+        new_items = [NEW_ITEMS] if self.config.evaluation.new_items else []
+        self._build("index", "topics", "intervals", *table, CHOICES, *new_items)
+
+    def choose_workers(self, models: Mapping[str, type[Model]]) -> Workers:
+        self._build("index")
+        index, kept = self.data.store.index, {k: v.kept for k, v in self.inputs.counts.items()}
+        posts = sum(kept[SOURCE + name] for name in index.sources)
+        rows = kept[INTERACTIONS]
+        at_most = Size(rows, rows, posts, len(index.users), len(index.items))
+        return choose_workers(
+            self.config, models, at_most, lambda: self._stages.visible, lambda: self.spark
+        )
 
     @property
-    def is_backtest(self) -> bool:
-        return isinstance(self.split, Window)
-
-    def prepare(self, for_ratings: bool) -> None:
-        own = ["ratings", "neighbourhoods"] if for_ratings else ["topics", "intervals"]
-        self._build("index", *own)
-
-    @cached_property
-    def store(self) -> FeatureStore:
-        return FeatureStore(self.folder / "features")
-
-    @cached_property
-    def snapshot(self) -> Snapshot:
-        self.prepare(for_ratings=False)
-        return self.store.snapshot()
-
-    @cached_property
-    def rating_data(self) -> RatingData:
-        self.prepare(for_ratings=True)
-        return self.store.rating_data()
-
-    @cached_property
-    def choices(self) -> pd.DataFrame:
-        """(user, item, chosen) in numbers, for the users and items known at the date.
-
-        `chosen` is true for a goal event among the test rows, and false for an item that the
-        user had in a row that is hidden from the models.
-        """
-        self._build("index")
-        return self._numbered(self._kept("choices", self._choices)).query("user >= 0 and item >= 0")
-
-    @cached_property
-    def candidates(self) -> np.ndarray:
-        """(items,) what may be listed; with `new_items`, only items whose events are hidden."""
-        self._build("index")
-        available = self.store.index.listable
-        if not self.config.evaluation.new_items:
-            return available
-        items = self.store.items(self.inputs.items.sparkSession).where(self._is_new_item)
-        return available & np.isin(np.arange(len(available)), items.toArrow()[NUMBER].to_numpy())
-
-    @cached_property
-    def test_ratings(self) -> pd.DataFrame:
-        """(user, item, rating, time, id) in numbers, where -1 is unknown. `id` is the user's."""
-        self._build("index")
-        rows = self._kept("test_ratings", self._test_ratings)
-        return self._numbered(rows).assign(id=rows[USER])
+    def spark(self) -> SparkSession:
+        return self.inputs.interactions.sparkSession
 
     @cached_property
     def _stages(self) -> FeatureStages:
@@ -107,19 +160,23 @@ class Fold:
         users = self.inputs.users.unionByName(signed_up, allowMissingColumns=True)
         inputs = replace(self.inputs, interactions=learned, users=users)
         runtime = Runtime(self.config.seed, progress=self.monitor.progress)
-        return FeatureStages(
-            self.config, inputs, self.split.as_of, self.store, runtime, True, bool(self.hidden)
-        )
+        config, store, hides = self.config, self.data.store, bool(self.hidden)
+        return FeatureStages(config, inputs, self.split.as_of, store, runtime, config.rated, hides)
 
     def _build(self, *stages: str) -> None:
+        """Each is one of the nightly job's, or a table of test rows."""
+        tests = {CHOICES: self._choices, NEW_ITEMS: self._new_items, TEST_RATINGS: self._ratings}
         for stage in stages:
-            done = self.folder / f"{stage}.done"
-            if not done.exists():
+            if _marker(self.folder, stage).exists():
+                continue
+            if stage in tests:
+                tests[stage]().write.mode("overwrite").parquet(spark_url(self.folder / stage))
+            else:
                 with self.monitor.stage(f"{self.split}: {stage}"):
                     getattr(self._stages, stage)()
-                done.touch()
-                if stage == "intervals":
-                    remove_tree(self.store.folder / DAILY_COUNTS)
+            _marker(self.folder, stage).touch()
+            if stage == "intervals":
+                remove_tree(self.data.store.folder / DAILY_COUNTS)
 
     def _choices(self) -> DataFrame:
         rows, rules = self._marked(), self.config.feedback
@@ -130,12 +187,16 @@ class Fold:
             earlier.where(self._is_new_item)
         )
         had = feedback.daily_events(unseen, rules, None).where("had")
-        return chosen.select(USER, ITEM, F.lit(True).alias("chosen")).union(
+        both = chosen.select(USER, ITEM, F.lit(True).alias("chosen")).union(
             had.select(USER, ITEM, F.lit(False))
         )
+        return with_numbers(both, self.data.store.folder, USER, ITEM)
 
-    def _test_ratings(self) -> DataFrame:
-        share = MAX_RATING_USERS / len(self.store.index.users)
+    def _new_items(self) -> DataFrame:
+        return self.data.store.items(self.spark).where(self._is_new_item).select(NUMBER)
+
+    def _ratings(self) -> DataFrame:
+        share = MAX_RATING_USERS / len(self.data.store.index.users)
         tested = self._marked().where("tested").where(draw(self.config.seed + 2, USER) < share)
         return feedback.latest_ratings(tested).select(USER, ITEM, RATING, TIME)
 
@@ -156,24 +217,9 @@ class Fold:
     @cached_property
     def _hidden(self) -> DataFrame:
         ids = pa.table({USER: pa.array(self.hidden, pa.string())})
-        return self.inputs.interactions.sparkSession.createDataFrame(ids)
-
-    def _kept(self, name: str, compute: Callable[[], DataFrame]) -> pd.DataFrame:
-        return kept_table(
-            self.folder / f"{name}.parquet",
-            lambda: compute().toArrow().to_pandas().sort_values([USER, ITEM], ignore_index=True),
-        )
-
-    def _numbered(self, rows: pd.DataFrame) -> pd.DataFrame:
-        index = self.store.index
-        numbers: dict[str, np.ndarray] = {
-            USER: index.user_numbers(rows[USER]),
-            ITEM: index.item_numbers(rows[ITEM]),
-        }
-        return rows.assign(**numbers)
+        return self.spark.createDataFrame(ids)
 
 
-def kept_table(file: Place, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    if not file.exists():
-        write_atomically(file, compute().to_parquet())
-    return pd.read_parquet(BytesIO(file.read_bytes()))
+def _marker(folder: Place, stage: str) -> Place:
+    """A file that says that the stage has finished."""
+    return folder / f"{stage}.done"

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from recsys.columns import ITEM, RATING, USER
 from recsys.data.filters import had_pairs, pairs_matrix
-from recsys.evaluation.folds import Fold
+from recsys.evaluation.folds import FoldData
 from recsys.evaluation.given_lists import GivenLists, GivenRanker
 from recsys.metrics import accuracy, variety
 from recsys.models.ranking.base import Ranker
@@ -22,18 +22,18 @@ COHORT = "cohort"
 EXISTING, NEW = "existing", "new"
 
 
-def measure_ranker(ranker: Ranker, fold: Fold) -> pd.DataFrame:
+def measure_ranker(ranker: Ranker, fold: FoldData) -> pd.DataFrame:
     """Without rows for new users if the ranker cannot serve them."""
     train_ranker(ranker, fold.snapshot, validate=False)
     return _measure_lists(ranker, fold, with_auc=True)
 
 
-def measure_given_lists(lists: GivenLists, fold: Fold) -> pd.DataFrame:
+def measure_given_lists(lists: GivenLists, fold: FoldData) -> pd.DataFrame:
     """A user who is not in the file has an empty list. AUC needs scores for all items."""
     return _measure_lists(GivenRanker(lists.numbered(fold.store.index)), fold, with_auc=False)
 
 
-def measure_rater(rater: Rater, fold: Fold) -> pd.DataFrame:
+def measure_rater(rater: Rater, fold: FoldData) -> pd.DataFrame:
     data, test = fold.rating_data, fold.test_ratings
     train_rater(rater, data, validate=False)
     # No times: a nightly run cannot know when the rating will come.
@@ -43,27 +43,26 @@ def measure_rater(rater: Rater, fold: Fold) -> pd.DataFrame:
     return pd.DataFrame({USER: test["id"], COHORT: cohort, "rmse": errors**2, "mae": abs(errors)})
 
 
-def _measure_lists(ranker: Ranker, fold: Fold, with_auc: bool) -> pd.DataFrame:
-    data, top_n = fold.snapshot, fold.config.top_n
-    maker = ListMaker(ranker, fold.candidates, fallback_scores(data))
+def _measure_lists(ranker: Ranker, fold: FoldData, with_auc: bool) -> pd.DataFrame:
+    data, top_n, group = fold.snapshot, fold.config.top_n, fold.group
+    maker = ListMaker(ranker, fold.candidates, fallback_scores(data, group))
     auc = AreaUnderCurve(maker, fold.config.seed)
     truth, had_unseen = _truth(fold, maker.available)
     is_existing = np.bincount(data.users.events.user, minlength=data.n_users) > 0
-    tested = np.flatnonzero(np.diff(truth.indptr))
-    sample = np.random.default_rng(fold.config.seed).permutation(tested)
-    tested = np.sort(sample[: fold.config.evaluation.max_users])
+    tested = fold.sample(np.flatnonzero(np.diff(truth.indptr)))
     tested, rules = (
         tested[is_existing[tested] | ranker.serves_new_users],
         ListRules(fold.store.index),
     )
     ever = data.users.matrix(data.n_items, np.ones(len(data.users.events)))
     # An item that nobody had counts as had by one user, or its novelty would be infinite.
-    shares = np.bincount(ever.indices, minlength=data.n_items).clip(1) / is_existing.sum()
+    had_by = group.sum(np.bincount(ever.indices, minlength=data.n_items))
+    shares = had_by.clip(1) / group.count(is_existing.sum())
     parts = []
     for block in maker.blocks(len(tested)):
         rows = tested[block]
         users = data.users.select(rows)
-        allowed = rules.narrowed(maker.allowed(users).without(had_unseen[rows]), rows)
+        allowed = rules.narrowed(maker.allowed(users).without(had_unseen[rows]), users.index)
         user, item = truth[rows].nonzero()
         eligible = allowed.allows(user, item)
         hittable = np.unique(user[eligible])
@@ -82,19 +81,22 @@ def _measure_lists(ranker: Ranker, fold: Fold, with_auc: bool) -> pd.DataFrame:
             "diversity": variety.diversity(top, data.catalogue.topics),
         }
         who = {
-            USER: fold.store.index.users[USER].take(rows).to_pylist(),
+            USER: fold.store.index.users[USER].take(data.users.index[rows]).to_pylist(),
             COHORT: np.where(is_existing[rows], EXISTING, NEW),
         }
         parts.append(pd.DataFrame(who | measures).assign(items=list(top), hits=list(hits)))
-    measured = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[COHORT])
-    coverage = {
-        cohort: variety.coverage(np.stack(list(own["items"])), maker.available.sum())
-        for cohort, own in measured.groupby(COHORT)
-    }
+    measured = (
+        pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[COHORT, "items"])
+    )
+    coverage = {}
+    for cohort in (EXISTING, NEW):
+        own = list(measured.loc[measured[COHORT] == cohort, "items"])
+        if len(lists := group.gather(np.array(own, np.int32).reshape(-1, top_n))):
+            coverage[cohort] = variety.coverage(lists, maker.available.sum())
     return measured.assign(coverage=measured[COHORT].map(coverage))
 
 
-def _truth(fold: Fold, available: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _truth(fold: FoldData, available: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
     """What each user chose and could have been given, and what they had in hidden rows."""
     data, rows = fold.snapshot, fold.choices
     shape = (data.n_users, data.n_items)

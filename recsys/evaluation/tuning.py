@@ -36,7 +36,7 @@ def tune(config: Config, specs: Sequence[ModelSpec], monitor: Monitor | None = N
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with open_evaluator(config, monitor or Monitor()) as evaluator:
         tracker = Tracker(config, confirm=evaluator.workspace.confirm)
-        folds = list(evaluator.folds(validation_splits(evaluator.inputs, config)))
+        folds = list(evaluator.folds(validation_splits(evaluator.inputs, config), specs))
         return [_search(each, folds, evaluator, tracker) for each in specs]
 
 

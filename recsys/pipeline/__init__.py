@@ -21,5 +21,8 @@ class Monitor:
     def stage(self, title: str) -> Iterator[None]:
         yield
 
+    def note(self, message: str) -> None:
+        """Something to know at once, in case the run does not live to report it."""
+
     def progress(self, label: str, done: int, total: int) -> None:
         pass

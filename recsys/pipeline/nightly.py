@@ -90,6 +90,8 @@ def _run_stages(
     if runner.is_due(run, "train"):
         with explaining_failures(workspace.spark_log):
             workers = stages.size_training(spark, config, run.record, features)
+    if workers.note:
+        runner.monitor.note(workers.note)
 
     start = partial(run_to_start_from, workspace, config, run)
     run = runner.do(run, "topics", lambda: stages.topics(features(), start()))

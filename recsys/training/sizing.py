@@ -123,7 +123,7 @@ def choose_workers(
     too_large = [need for need in needs if need.peak() > driver.free]
     for need in too_large:
         if not (need.kind.trains_distributed or need.might_fit(driver)):
-            raise _refusal(need, driver, "that model cannot train on the executors")
+            raise _refusal(need, driver, "it cannot train on executors", "Choose another model")
     if not any(need.kind.trains_distributed for need in too_large):
         return ON_THE_DRIVER
     return _place([need for need in needs if need.kind.trains_distributed], driver, context)
@@ -189,7 +189,7 @@ def _place(needs: list[_Need], driver: Memory, context: SparkContext) -> Workers
         stated = f"`training.workers: {count}` gives the same on any cluster"
         return Workers(count, f"{outgrown}, so {count} workers train on the executors; {stated}.")
     if not could_stay:
-        raise _refusal(largest, driver, obstacle)
+        raise _refusal(largest, driver, obstacle, "Run on a cluster that can hold it")
     if peak(1) <= driver.total:
         return ON_THE_DRIVER
     return Workers(1, f"{outgrown}. It trains there all the same, as {obstacle}.")
@@ -226,9 +226,9 @@ def _counted(visible: Visible, at_most: Size) -> Size:
     return at_most._replace(events=events, ratings=ratings, posts=posts)
 
 
-def _refusal(need: _Need, driver: Memory, obstacle: str) -> ConfigError:
+def _refusal(need: _Need, driver: Memory, obstacle: str, remedy: str) -> ConfigError:
     return ConfigError(
-        f"training.workers: {_outgrown(need, driver)}, and {obstacle}. Change that, give the "
+        f"training.workers: {_outgrown(need, driver)}, and {obstacle}. {remedy}, give the "
         "driver more memory, or set training.workers to 1 to try all the same."
     )
 

@@ -13,6 +13,7 @@ from recsys.evaluation.evaluator import open_evaluator
 from recsys.evaluation.model_specs import choose_models
 from recsys.evaluation.splits import Window, validation_splits
 from recsys.evaluation.tuning import settings_to_paste, tune
+from recsys.models.ranking.popularity import Pop
 from recsys.pipeline import Monitor
 from recsys.publish.registry.tracker import tracking_uri
 from tests.shop import AS_OF, WITHDRAWN, exit_code
@@ -20,6 +21,10 @@ from tests.shop import AS_OF, WITHDRAWN, exit_code
 DATED = f"evaluation.dates=[{AS_OF}]"
 NOBODY_HIDDEN = "evaluation.new_users.share=0"
 HIDDEN = [f"u{number}" for number in range(20, 60)]
+
+
+class WithNeighbours(Pop):
+    uses_neighbours = True
 
 
 def means(evaluated, cohort):
@@ -64,11 +69,12 @@ def test_a_backtest_makes_the_nightly_lists_and_scores_them_as_pandas_does(shop,
 def test_a_fold_has_the_nightly_topics_and_vocabulary(shop):
     with open_evaluator(shop.config(NOBODY_HIDDEN), Monitor()) as evaluator:
         (fold,) = evaluator.folds([Window(AS_OF, date(2025, 4, 15))])
+        fold.prepare(Pop)
         nightly = FeatureStore(shop.live.folder / "features")
         np.testing.assert_array_equal(
-            fold.snapshot.catalogue.topics, nightly.snapshot().catalogue.topics
+            fold.data.snapshot.catalogue.topics, nightly.snapshot().catalogue.topics
         )
-        assert fold.store.text_model.terms == nightly.text_model.terms
+        assert fold.data.store.text_model.terms == nightly.text_model.terms
 
 
 def test_hidden_users_are_new_to_every_model(shop, tmp_path):
@@ -78,9 +84,15 @@ def test_hidden_users_are_new_to_every_model(shop, tmp_path):
     result = evaluate(config, choose_models(config, names))
     with open_evaluator(config, Monitor()) as evaluator:
         (fold,) = evaluator.folds([Window(AS_OF, date(2025, 4, 15))])
-        assert not np.isin(
-            fold.snapshot.users.events.user, fold.store.index.user_numbers(HIDDEN)
-        ).any()
+        fold.prepare(WithNeighbours)
+        data, hidden = fold.data.snapshot, fold.data.store.index.user_numbers(HIDDEN)
+        assert not np.isin(data.users.events.user, hidden).any()
+        pairs = data.users.matrix(data.n_items, np.ones(len(data.users.events))).toarray() > 0
+        table = data.neighbours()
+        one = pairs[:, np.repeat(np.arange(data.n_items), np.diff(table.starts))]
+        other = pairs[:, table.neighbour]
+        assert one.size
+        assert table.similarity == pytest.approx((one & other).sum(0) / (one | other).sum(0))
 
     assert result.findings.not_serving_new_users == ["trend-cf", "spark-als"]
     assert "Cannot serve new users: trend-cf, spark-als" in result.report.read_text()

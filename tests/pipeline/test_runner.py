@@ -7,8 +7,12 @@ import pytest
 from pydantic import ValidationError
 
 from recsys.errors import CrossloopError, InputError, TrainingError
+from recsys.etl.store import FeatureStore
+from recsys.models.ranking.popularity import TimePop
 from recsys.pipeline import STAGES, Monitor, stages
+from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.runner import Runner
+from recsys.storage import remove_tree
 from recsys.workspace.folder import Workspace
 from recsys.workspace.run import DomainHealth
 from tests.shop import night, tiny_shop
@@ -111,7 +115,20 @@ def test_side_by_side_gives_the_tables_of_one_after_the_other(spark, tmp_path, m
         together.run(**night(30))
     (stopped,) = Workspace(together.config()).runs()
     assert not set(TOGETHER) & set(stopped.record.seconds)
+
+    asked, tables, find = threading.Event(), [], FeatureStages.neighbourhoods
+
+    def last_fit(ranker, data, *_):
+        asked.set()
+        tables.append(data.neighbours())
+        ranker.fit(data)
+
+    remove_tree(FeatureStore(stopped.features).dataset("neighbours"))
+    monkeypatch.setattr(TimePop, "refit", last_fit)
+    monkeypatch.setattr(FeatureStages, "neighbourhoods", lambda own: asked.wait(60) and find(own))
     assert together.run(**night(30)).run.id == stopped.id
+    expected = FeatureStore(apart.live.features).neighbours().neighbour.tolist()
+    assert expected and [table.neighbour.tolist() for table in tables] == [expected]
     for name in ("recommendations", "similar_items"):
         ours, theirs = (shop.table(name).drop(columns="run_id") for shop in (together, apart))
         assert len(ours) and ours.equals(theirs)
