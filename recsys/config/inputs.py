@@ -1,8 +1,8 @@
-"""The `inputs:` section: where each table is, how it is written, and what its columns mean."""
+"""The `inputs:` and `feedback:` sections: where the rows are, and what their events mean."""
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator, model_validator
 
 from recsys.config.section import PathOrUri, Section, unknown_name
 
@@ -202,3 +202,30 @@ class InputsConfig(Section):
         if self.sources and self.interactions.columns.time is None:
             raise ValueError("sources need interactions with a time: map interactions.columns.time")
         return self
+
+
+class Feedback(Section):
+    """What the target domain's events mean. Without `predict` or `had`, every type counts."""
+
+    weights: dict[str, NonNegativeFloat] = {}
+    predict: list[str] | None = Field(None, min_length=1)
+    had: list[str] | None = None
+    min_rating: float | None = None
+    scale: tuple[float, float] | None = None
+    unrated: list[float] = []
+
+    @property
+    def event_types(self) -> set[str]:
+        return {*self.weights, *(self.predict or []), *(self.had or [])}
+
+    @field_validator("scale")
+    @classmethod
+    def _lowest_first(cls, scale: tuple[float, float] | None) -> tuple[float, float] | None:
+        if scale and scale[0] >= scale[1]:
+            raise ValueError("give the lowest rating and then the highest, as in [1, 5]")
+        return scale
+
+    @field_validator("unrated", mode="before")
+    @classmethod
+    def _one_or_several(cls, values: Any) -> Any:
+        return [] if values is None else values if isinstance(values, list | tuple) else [values]

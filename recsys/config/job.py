@@ -10,8 +10,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model
 
 from recsys.columns import ITEM_TOPICS, RECOMMENDATIONS
 from recsys.config.evaluation import Evaluation, Tuning
-from recsys.config.feedback import Feedback
-from recsys.config.inputs import Input, InputsConfig
+from recsys.config.inputs import Feedback, Input, InputsConfig
 from recsys.config.period import Period, PeriodText
 from recsys.config.rules import Rules
 from recsys.config.section import PathOrUri, Section

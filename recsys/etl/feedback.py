@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from recsys.columns import EVENT, ITEM, RATING, TIME, USER, WEIGHT
-from recsys.config.feedback import Feedback
+from recsys.config.inputs import Feedback
 from recsys.config.section import unknown_name
 from recsys.data.snapshot import Verdict
 from recsys.errors import ConfigError

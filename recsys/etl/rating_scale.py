@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, RATING, TIME, USER
-from recsys.config.feedback import Feedback
+from recsys.config.inputs import Feedback
 from recsys.config.job import Config
 from recsys.config.period import date_of
 from recsys.errors import InputError

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recsys.config.feedback import Feedback
+from recsys.config.inputs import Feedback
 from recsys.errors import ConfigError
 from recsys.etl import feedback
 
