@@ -19,6 +19,8 @@ BUCKET = "bucket"
 TYPICAL_BUCKETS = 4
 CACHED_READS = 64
 ROW_GROUP_SIZE = 1 << 14
+# A dictionary in every small group would take more room than it saves.
+_SMALL_GROUPS = {"compression": "zstd", "use_dictionary": False, "write_statistics": ["user"]}
 RowsT = TypeVar("RowsT", bound=UserRows)
 Columns = dict[str, np.ndarray]
 
@@ -73,7 +75,7 @@ def copy_state(dataset: Place, folder: Place) -> None:
             make_folder((folder / name).parent)
             with (
                 (folder / name).open("wb") as copy,
-                pq.ParquetWriter(copy, rows.schema_arrow, write_statistics=["user"]) as writer,
+                pq.ParquetWriter(copy, rows.schema_arrow, **_SMALL_GROUPS) as writer,
             ):
                 for batch in rows.iter_batches(ROW_GROUP_SIZE):
                     writer.write_batch(batch)

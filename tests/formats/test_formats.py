@@ -2,6 +2,7 @@
 
 To keep it small, the run's `inputs` and `features` and the MLflow store are left out. `registered`
 has what MLflow put around the run's model, less the copy of the code, which comes from git.
+`rankers` has that release's other rankers for the same model, and the lists that they gave.
 """
 
 import io
@@ -109,6 +110,17 @@ def test_what_stored_lists_cannot_answer_waits_for_the_next_run(shop):
     ]:
         with pytest.raises(InputError, match=r"trained by Crossloop 0\.1\.0.*next `recsys run`"):
             ask()
+
+
+@pytest.mark.parametrize("name", ["unified-paper", "listwise-mf", "timepop"])
+def test_other_rankers_load_and_give_the_lists_that_they_gave_then(shop, name):
+    saved = shop.folder / "rankers" / name
+    for file in saved.glob("ranker.*"):
+        shutil.copy(file, shop.live.model)
+    then = json.loads((saved / "lists.json").read_text())
+    now = Crossloop.open(shop.conf).recommend(["007", "7", "?"], top_n=5)
+    assert now["item"].tolist() == then["item"]
+    assert now["score"].tolist() == pytest.approx(then["score"], abs=1e-4)
 
 
 def test_the_registered_model_serves_from_the_code_of_its_release(shop):
