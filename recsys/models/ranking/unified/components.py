@@ -4,8 +4,9 @@ Each is a frozen dataclass whose fields are what it fitted. Fields may be arrays
 dataclasses or tuples of those, and other components. They are saved under their names.
 """
 
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from typing import Any, ClassVar, Self, TypeVar, cast
@@ -20,6 +21,7 @@ from recsys.models.ranking.base import Reason
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
+EVENTS_AT_ONCE = 1 << 20
 ComponentT = TypeVar("ComponentT", bound="Component")
 PartT = TypeVar("PartT")
 ArgumentT = TypeVar("ArgumentT")
@@ -57,17 +59,18 @@ class Context:
         encoder = replace(self.encoder, cutoffs=past.timeline.cutoffs)
         return replace(self, data=past, encoder=encoder, asked=asked, _fitted=kept)
 
-    @cached_property
-    def users(self) -> UserFeatures:
-        """All of this worker's users."""
-        return self.encoder.encode(self.data.users)
+    def blocks(self) -> Iterator[UserFeatures]:
+        """All of this worker's users, about EVENTS_AT_ONCE events at a time. At least one block."""
+        users = self.data.users
+        n_blocks = len(users.events) // EVENTS_AT_ONCE + 1
+        for rows in np.array_split(np.arange(len(users)), n_blocks):
+            yield self.encoder.encode(users if n_blocks == 1 else users.select(rows))
 
     @cached_property
     def sample(self) -> UserFeatures:
         """The sampled users, for work that costs a vector per user."""
-        if self.sampled.all():
-            return self.users
-        return self.encoder.encode(self.data.users.select(np.flatnonzero(self.sampled)))
+        users, rows = self.data.users, np.flatnonzero(self.sampled)
+        return self.encoder.encode(users if self.sampled.all() else users.select(rows))
 
 
 class Component:
@@ -181,8 +184,10 @@ def remember_last(
     @wraps(method)
     def remembering(part: PartT, argument: ArgumentT) -> ResultT:
         last = vars(part).get(key)
-        if last is None or last[0] is not argument:
-            last = vars(part)[key] = (argument, method(part, argument))
+        if last is None or last[0]() is not argument:
+            # The result goes when its argument does. It may have a row for each of many users.
+            alive = weakref.ref(argument, lambda _: vars(part).pop(key, None))
+            last = vars(part)[key] = (alive, method(part, argument))
         return last[1]
 
     return remembering

@@ -41,7 +41,7 @@ from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
 KINDS = ("new", "existing")
 VALIDATED, VALIDATED_UNTIL = "validated", "validated_until"
-SAMPLED_USERS, SAMPLED_EVENTS = 200_000, 5_000_000
+SAMPLED_USERS, SAMPLED_EVENTS = 100_000, 3_000_000
 MIN_EXAMPLES = 200
 HELD_OUT_SPLITS = 4
 CATCH_UP_EPOCHS = 2

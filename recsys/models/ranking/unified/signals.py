@@ -1,7 +1,7 @@
 """All the generators and feature groups, fitted at one cut-off."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, Self
@@ -44,6 +44,7 @@ class Signals:
     @classmethod
     def fit(cls, context: Context) -> Self:
         """Those that are switched on, and whose needs the data meets."""
+        context = replace(context)  # its views of all users then go when the fit ends
         data, settings = context.data, context.settings
         given = {
             "time": data.timeline.timed,

@@ -15,14 +15,16 @@ from recsys.models.ranking.unified.pairs import PairValues
 
 RECENT_EVENTS = 64
 RECENT_HALF_LIVES = (np.inf, 6.0, 1.0)
-LONE_INTERVAL_DAYS = 14
+LONE_INTERVAL_DAYS = 14.0
 MAX_HALVINGS = 30
 
 
 def decay(age: np.ndarray, half_life: float) -> np.ndarray:
     """2 ** (-age / half_life), cut to 0 where tiny, since arithmetic on such floats is slow."""
-    halvings = (age / half_life).astype(np.float32)
-    return np.exp2(-np.minimum(halvings, MAX_HALVINGS)) * (halvings < MAX_HALVINGS)
+    powers = np.multiply(age, -1 / half_life, dtype=np.float32)
+    matters = powers > -MAX_HALVINGS
+    np.exp2(np.maximum(powers, -MAX_HALVINGS, out=powers), out=powers)
+    return np.multiply(powers, matters, out=powers)
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,16 @@ class UserEncoder:
     def timeline(self) -> Timeline:
         return Timeline(self.cutoffs)
 
+    @property
+    def days(self) -> float:
+        """The mean length of an interval."""
+        span = int(self.cutoffs[0] - self.cutoffs[-1])
+        return span / (len(self.cutoffs) - 1) if span else LONE_INTERVAL_DAYS
+
     def ages(self, time: np.ndarray) -> np.ndarray:
         """Intervals from `time` to the cut-off; 0 for what came later."""
-        span = self.cutoffs[0] - self.cutoffs[-1]
-        days = span / (len(self.cutoffs) - 1) if span else LONE_INTERVAL_DAYS
-        return (np.maximum(self.cutoffs[0] - time, 0) / days).astype(np.float32)
+        ages = np.subtract(self.cutoffs[0], time, out=np.empty(len(time), np.float32), dtype=float)
+        return np.divide(np.maximum(ages, 0, out=ages), np.float32(self.days), out=ages)
 
     def encode(self, users: Users) -> "UserFeatures":
         if isinstance(users, UserFeatures) and users.encoder is self:

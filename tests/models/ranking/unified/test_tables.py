@@ -77,7 +77,9 @@ def test_pair_values_agree_with_dense_arithmetic(seed, n):
     np.testing.assert_array_equal(best, np.where(is_positive, order, NO_ITEM))
 
 
-def test_the_follow_table_is_its_definition():
+@pytest.mark.parametrize("at_once", [5, 50, 5000])
+def test_the_follow_table_is_its_definition(monkeypatch, at_once):
+    monkeypatch.setattr(item_to_item, "EVENTS_AT_ONCE", at_once)
     data, m = planted(n_users=30, n_items=40, n_new=0), item_to_item
     events, literal = data.users.events, np.zeros((40, 40))
     for first, second in combinations(range(len(events)), 2):
@@ -86,8 +88,8 @@ def test_the_follow_table_is_its_definition():
                 (events.time[second] - events.time[first]) / 7,
                 (AS_OF - events.time[second]) / 7,
             )
-            weight = (m.GAP_FLOOR + 2 ** (-gap / m.GAP_HALF_LIFE)) / np.sqrt(second - first)
-            weight *= m.AGE_FLOOR + 2 ** (-age / m.AGE_HALF_LIFE)
+            weight = (m.GAP_FLOOR + 1 / (1 + gap / m.GAP_SCALE)) / np.sqrt(second - first)
+            weight *= m.AGE_FLOOR + 1 / (1 + (age / m.AGE_SCALE) ** 2)
             literal[events.item[first], events.item[second]] += weight
             literal[events.item[second], events.item[first]] += weight * m.BACKWARDS
     literal /= literal.sum(axis=1, keepdims=True) + m.PRIOR_WEIGHT
@@ -157,6 +159,12 @@ def test_trends_set_the_launch_day_apart_and_ignore_low_ratings():
     names = ("count_launch", "count_recent", "count_ever")
     counts = [np.exp(trends[name][0]) - PRIOR_COUNT for name in names]
     assert counts == pytest.approx([2, 0.5, 3], abs=1e-5)
+
+
+def test_trends_are_the_same_in_blocks_of_users(monkeypatch):
+    whole = ItemTrends.fit(context_of(DATA)).values
+    monkeypatch.setattr("recsys.models.ranking.unified.components.EVENTS_AT_ONCE", 300)
+    np.testing.assert_allclose(ItemTrends.fit(context_of(DATA)).values, whole, atol=1e-5)
 
 
 def test_the_unit_of_the_weights_does_not_matter():

@@ -66,4 +66,6 @@ class Activity(FeatureGroup):
 def _opens_a_visit(users: UserFeatures) -> np.ndarray:
     """Per event: it is its user's first of a day."""
     events = users.liked
-    return (np.diff(events.user, prepend=-1) != 0) | (np.diff(events.time // 1, prepend=0) != 0)
+    return (np.diff(events.user, prepend=-1) != 0) | (
+        np.diff(np.floor(events.time), prepend=0) != 0
+    )

@@ -1,28 +1,29 @@
 """Each item's nearest items: by the users whom they share, and by what followed what."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numba
 import numpy as np
 from scipy import sparse
 
-from recsys.data.filters import NO_ITEM, pairs_matrix
+from recsys.data.filters import NO_ITEM
 from recsys.data.neighbours import RANKING_CUT, jaccard_rows
 from recsys.data.snapshot import Events
 from recsys.models.ranking.unified.components import Component, Context, remember_last
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.sparse_rows import best_columns
-from recsys.models.ranking.unified.users import UserFeatures, decay
+from recsys.models.ranking.unified.users import UserFeatures
 
 MAX_GATHERED_EVENTS = 20_000_000
 FOLLOWERS = 64
 SPAN = 8
 BACKWARDS = 0.5
-GAP_HALF_LIFE, GAP_FLOOR = 0.15, 0.2
-AGE_HALF_LIFE, AGE_FLOOR = 4.0, 0.15
+GAP_SCALE, GAP_FLOOR = 0.1, 0.2
+AGE_SCALE, AGE_FLOOR = 4.0, 0.15
 PRIOR_WEIGHT = 1.0
-ROWS_AT_ONCE = 1 << 13
+EVENTS_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,15 @@ class JaccardTable(ItemTable):
         else:
             events = _of_all_workers(context, data.users.events)
             # Spark counts low ratings too, but not the rows from before `history`.
-            events = events.where(events.time >= events.time[events.weight > 0].min(initial=np.inf))
-            n_users = int(events.user.max(initial=0)) + 1
-            user_items = pairs_matrix(events.user, events.item, (n_users, data.n_items))
+            counts = events.time >= events.time.min(where=events.weight > 0, initial=np.inf)
+            users = np.arange(events.user.max(initial=0) + 2, dtype=np.int32)
+            parts = (
+                counts,
+                events.item.copy(),
+                np.searchsorted(events.user, users).astype(np.int32),
+            )
+            user_items = sparse.csr_array(parts, (len(users) - 1, data.n_items))
+            user_items.eliminate_zeros()
             found = jaccard_rows(user_items, _asked(context), *RANKING_CUT)
         parts = (found.similarity, found.neighbour, found.starts.astype(np.int32))
         return cls(sparse.csr_array(parts, shape))
@@ -72,26 +79,18 @@ class FollowTable(ItemTable):
 
     @classmethod
     def fit(cls, context: Context) -> Self:
-        events, n_items = _of_all_workers(context, context.users.liked), context.data.n_items
-        age = context.encoder.ages(events.time)
-        recency = (AGE_FLOOR + decay(age, AGE_HALF_LIFE)).astype(np.float32)
-        closeness = decay(np.abs(np.diff(age, append=np.float32(0))), GAP_HALF_LIFE)
-        places = np.arange(len(events) + 1, dtype=np.int32)
-        of_items = sparse.csr_array(
-            (recency, events.item, places), (len(events), n_items)
-        ).T.tocsr()
-        asked = np.intersect1d(_asked(context), np.flatnonzero(np.diff(of_items.indptr)))
-        blocks = []
-        for items in np.split(asked, range(ROWS_AT_ONCE, len(asked), ROWS_AT_ONCE)):
-            own = of_items[items]
-            parts = _shares_nearby(
-                own.indptr, own.indices, events.user, events.item, closeness, recency, n_items
-            )
-            blocks.append(best_columns(sparse.csr_array(parts, (len(items), n_items)), FOLLOWERS))
-        rows, starts = sparse.vstack(blocks, format="csr"), np.zeros(n_items + 1, np.int32)
-        starts[asked + 1] = np.diff(rows.indptr)
-        parts = (rows.data, rows.indices, starts.cumsum(dtype=np.int32))
-        return cls(sparse.csr_array(parts, (n_items, n_items)))
+        liked = context.encoder.encode(context.data.users).liked
+        events, n_items = _of_all_workers(context, liked), context.data.n_items
+        asked = np.zeros(n_items, bool)
+        asked[_asked(context)] = True
+        starts, places = _places_by_item(events.item, asked)
+        first = np.unique(np.searchsorted(starts[:-1], np.arange(0, len(places), EVENTS_AT_ONCE)))
+        timing, blocks = (events.time, context.encoder.cutoffs[0], context.encoder.days), []
+        for start, end in pairwise([0, *first[1:], n_items]):
+            own = starts[start : end + 1]
+            parts = _shares_nearby(own, places, events.user, events.item, *timing, n_items)
+            blocks.append(best_columns(sparse.csr_array(parts, (end - start, n_items)), FOLLOWERS))
+        return cls(sparse.vstack(blocks, format="csr"))
 
 
 def _asked(context: Context) -> np.ndarray:
@@ -111,17 +110,33 @@ def _of_all_workers(context: Context, events: Events) -> Events:
 
 
 @numba.njit(cache=True, nogil=True)
+def _places_by_item(item: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An asked item i's events are places[starts[i]:starts[i + 1]]."""
+    starts = np.zeros(len(asked) + 2, np.int64)
+    for each in item:
+        starts[each + 2] += asked[each]
+    starts = starts.cumsum()
+    places = np.empty(starts[-1], np.int32)
+    for place, each in enumerate(item):
+        if asked[each]:
+            places[starts[each + 1]] = place
+            starts[each + 1] += 1
+    return starts[:-1], places
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
 def _shares_nearby(
     starts: np.ndarray,
     places: np.ndarray,
     user: np.ndarray,
     item: np.ndarray,
-    closeness: np.ndarray,
-    recency: np.ndarray,
+    time: np.ndarray,
+    today: int,
+    days: float,
     n_items: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """CSR parts, with a row for each run of event `places`. `closeness` is to the next event."""
-    room = np.minimum(2 * SPAN * np.diff(starts).astype(np.int64), n_items).sum() + 1
+    """CSR parts, with a row for each run of event `places`. `days` is an interval's length."""
+    room = np.minimum(2 * SPAN * np.diff(starts), n_items).sum() + 1
     shares, others = np.empty(room, np.float32), np.empty(room, np.int32)
     sums, ends, used = np.zeros(n_items, np.float32), np.zeros(len(starts), np.int32), 0
     by_steps = 1 / np.sqrt(np.arange(1, SPAN + 1))
@@ -129,19 +144,20 @@ def _shares_nearby(
         total = PRIOR_WEIGHT
         for place in places[starts[row] : starts[row + 1]]:
             for way in (1, -1):
-                near = 1.0
                 for steps in range(SPAN):
                     other = place + way * (steps + 1)
                     if other < 0 or other == len(user) or user[other] != user[place]:
                         break
-                    near *= closeness[other - (way > 0)]
-                    if item[other] != item[place]:
-                        weight = (GAP_FLOOR + near) * by_steps[steps] * recency[max(place, other)]
-                        weight *= 1.0 if way > 0 else BACKWARDS
-                        others[used] = item[other]
-                        used += sums[item[other]] == 0
-                        sums[item[other]] += weight
-                        total += weight
+                    if item[other] == item[place]:
+                        continue
+                    gap, age = abs(time[other] - time[place]), today - time[max(place, other)]
+                    weight = by_steps[steps] * (1.0 if way > 0 else BACKWARDS)
+                    weight *= GAP_FLOOR + 1 / (1 + gap / (days * GAP_SCALE))
+                    weight *= AGE_FLOOR + 1 / (1 + (age / (days * AGE_SCALE)) ** 2)
+                    others[used] = item[other]
+                    used += sums[item[other]] == 0
+                    sums[item[other]] += weight
+                    total += weight
         for cell in range(ends[row], used):
             shares[cell], sums[others[cell]] = sums[others[cell]] / total, 0
         ends[row + 1] = used

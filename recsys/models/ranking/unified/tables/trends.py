@@ -1,5 +1,6 @@
 """What an item's events say about it, whoever the user is. Time is measured in intervals."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 from recsys.data.process_group import totals_by
 from recsys.models.ranking.unified.components import Component, Context
 from recsys.models.ranking.unified.sparse_rows import row_numbers, summed
-from recsys.models.ranking.unified.users import MAX_HALVINGS, decay
+from recsys.models.ranking.unified.users import decay
 
 HALF_LIVES = {"days": 0.15, "short": 0.5, "recent": 2.0, "long": 8.0, "years": 40.0}
 STEADY = ("short", "recent", "long")
@@ -46,8 +47,8 @@ class ItemTrends(Component):
     @classmethod
     def fit(cls, context: Context) -> Self:
         values = np.empty((context.data.n_items, len(TRENDS)), np.float32)
-        for place, column in enumerate(_columns(context)):
-            values[:, place] = column
+        for name, column in _columns(context):
+            values[:, TRENDS.index(name)] = column
         return cls(values)
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -59,47 +60,56 @@ class ItemTrends(Component):
         return self.values @ np.array([DEMAND.get(name, 0) for name in TRENDS], np.float32)
 
 
-def _columns(context: Context) -> Iterator[np.ndarray]:
-    """In the order of TRENDS."""
-    data, group, users, ages = context.data, context.group, context.users, context.encoder.ages
-    events, interest, age, launch = users.liked, users.interest, users.age, data.catalogue.launch
-    item = events.item.astype(np.intp)
-    later = events.time >= (np.floor(launch) + 1)[item] if data.timeline.timed else item >= 0
-
-    def total(values: np.ndarray, items: np.ndarray = item) -> np.ndarray:
-        return group.sum(totals_by(items, values, data.n_items)) + PRIOR_COUNT
-
-    def decayed(half_life: float, counted: np.ndarray | bool) -> np.ndarray:
-        rows = np.flatnonzero(counted & (age < half_life * MAX_HALVINGS))
-        return total(interest[rows] * decay(age[rows], half_life), item[rows])
-
-    for half_life in HALF_LIVES.values():
-        yield np.log(decayed(half_life, later))
-
-    by_day = _daily_sums(data.n_items, events.time.astype(np.int32), events.item, interest * later)
-    if group.size > 1:
-        by_day = _daily_sums(data.n_items, *map(group.gather, by_day))
-    day, daily_item, sums = by_day
-    daily, daily_age = np.sqrt(sums), ages(day)
-    for weights in [*(daily * decay(daily_age, HALF_LIVES[name]) for name in STEADY), daily > 0]:
-        yield np.log(totals_by(daily_item, weights, data.n_items) + PRIOR_COUNT)
-
-    ever, liked = total(interest), total(interest > 0)
-    yield from map(np.log, (decayed(NOW_HALF_LIFE, True), ever, total(interest * ~later)))
-
+def _columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
+    data, group, ages = context.data, context.group, context.encoder.ages
+    n_items, launch = data.n_items, data.catalogue.launch
+    totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_items, np.float32))
     # With neither a date nor an event, an item has gone unnoticed for as long as there are records.
-    idle = np.where(np.isfinite(launch), ages(launch), np.float32(data.timeline.n_intervals))
-    yield np.log(idle + 0.1)
-    np.minimum.at(idle, item, age)
-    yield np.log(group.min(idle) + 0.1)
+    age = np.where(np.isfinite(launch), ages(launch), np.float32(data.timeline.n_intervals))
+    idle, days, activities = age.copy(), [], []
+    for users in context.blocks():
+        events, interest = users.liked, users.interest
+        later = (np.floor(events.time) > launch[events.item]) | (not data.timeline.timed)
+        activities.append(np.log1p(totals_by(events.user, interest, len(users))))
+        counted = {
+            **{
+                f"count_{name}": interest * later * decay(users.age, half_life)
+                for name, half_life in HALF_LIVES.items()
+            },
+            "count_now": interest * decay(users.age, NOW_HALF_LIFE),
+            "count_ever": interest,
+            "count_launch": interest * ~later,
+            "goals": events.goal,
+            "liked": interest > 0,
+            "activity": interest * activities[-1][events.user],
+        }
+        for name, values in counted.items():
+            totals[name] += totals_by(events.item, values, n_items)
+        totals["events"] += np.bincount(users.events.item, minlength=n_items)
+        totals["users"] += np.bincount(users.history.items, minlength=n_items)
+        np.minimum.at(idle, events.item, users.age)
+        days.append(
+            _daily_sums(n_items, events.time.astype(np.int32), events.item, interest * later)
+        )
 
-    yield np.log((total(events.goal) + 1) / (liked + 1))
-    yield np.log((liked + 1) / (total(users.events.user >= 0, users.events.item) + 1))
-    yield np.log((liked + 1) / (total(users.history.items >= 0, users.history.items) + 1))
+    totals = {name: group.sum(values) + PRIOR_COUNT for name, values in totals.items()}
+    yield from ((name, np.log(values)) for name, values in totals.items() if name in TRENDS)
+    yield "age", np.log(age + 0.1)
+    yield "idle", np.log(group.min(idle) + 0.1)
+    liked, ever = totals["liked"] + 1, totals["count_ever"]
+    yield "goal_share", np.log((totals["goals"] + 1) / liked)
+    yield "liked_share", np.log(liked / (totals["events"] + 1))
+    yield "repeat_share", np.log(liked / (totals["users"] + 1))
+    activity = np.concatenate(activities)
+    usual = group.mean(activity[activity > 0]) * (ever - PRIOR_COUNT)
+    yield "adopter_activity", (totals["activity"] - PRIOR_COUNT - usual) / (ever + 1)
 
-    activity = np.log1p(totals_by(events.user, interest, data.n_users)).astype(np.float32)
-    activity -= group.mean(activity[activity > 0])
-    yield (total(interest * activity[events.user]) - PRIOR_COUNT) / (ever + 1)
+    parts = (group.gather(np.concatenate(each)) for each in zip(*days, strict=True))
+    day, item, sums = _daily_sums(n_items, *parts)
+    yield "active_days", np.log(np.bincount(item, minlength=n_items) + PRIOR_COUNT)
+    for name in STEADY:
+        steady = totals_by(item, np.sqrt(sums) * decay(ages(day), HALF_LIVES[name]), n_items)
+        yield f"steady_{name}", np.log(steady + PRIOR_COUNT)
 
 
 def _daily_sums(
@@ -112,4 +122,4 @@ def _daily_sums(
     offset = (day - first).astype(np.min_scalar_type(n_days))
     order = np.argsort(offset, kind="stable")
     sums = summed(offset[order], item[order], values[order], (n_days, n_items))
-    return first + row_numbers(sums), sums.indices.astype(np.int32), sums.data
+    return (first + row_numbers(sums)).astype(np.int32), sums.indices.astype(np.int32), sums.data
