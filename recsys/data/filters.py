@@ -13,6 +13,7 @@ from recsys.data.snapshot import Events, Users
 
 NO_ITEM = -1
 KEPT_INDICES = 4
+SIEVE = 1 << 14
 
 
 class _OrderIndex(NamedTuple):
@@ -95,13 +96,16 @@ class ItemFilter:
         return replace(self, marks=self.marks + values)
 
     def allows(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Bool for pairs of a place in the block and an item, which broadcast. NO_ITEM is False."""
+        """Bool for pairs of a place in the block and an item, which broadcast. NO_ITEM is False.
+
+        It is quickest when each user's pairs lie together.
+        """
         rows, items = np.broadcast_arrays(rows, items)
         shape, rows, items = rows.shape, rows.astype(np.int32).ravel(), items.ravel()
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
             raise IndexError(f"The filter has {len(self)} users.")
-        allowed = (items != NO_ITEM) & self.available[items]
-        _strike_out(allowed, self._excluded, rows, items.astype(np.int32))
+        allowed = (items != NO_ITEM) & self.available.take(items)
+        _strike_out(allowed, self._excluded, rows, items.astype(np.int32, copy=False))
         if self.attributes:
             allowed &= self.attributes.allows(self._marks, rows, items)
         return allowed.reshape(shape)
@@ -149,8 +153,18 @@ def had_pairs(events: Events, shape: tuple[int, int]) -> sparse.csr_array:
 
 @numba.njit(cache=True, nogil=True)
 def _strike_out(allowed: np.ndarray, excluded: Rows, rows: np.ndarray, items: np.ndarray) -> None:
+    # The low bits of a user's excluded items tell most other items apart without a search.
+    suspect, row, mask = np.zeros(SIEVE, np.bool_), -1, np.uint32(SIEVE - 1)
     for pair in range(len(rows)):
-        allowed[pair] &= not holds(excluded, rows[pair], items[pair])
+        if rows[pair] != row:
+            if row >= 0:
+                for item in excluded.values[excluded.starts[row] : excluded.starts[row + 1]]:
+                    suspect[np.uint32(item) & mask] = False
+            row = rows[pair]
+            for item in excluded.values[excluded.starts[row] : excluded.starts[row + 1]]:
+                suspect[np.uint32(item) & mask] = True
+        if suspect[np.uint32(items[pair]) & mask] and holds(excluded, row, items[pair]):
+            allowed[pair] = False
 
 
 @numba.njit(cache=True, nogil=True)

@@ -75,6 +75,8 @@ def choices_after(data: Snapshot, past: Snapshot, later: np.ndarray) -> sparse.c
     def pairs(rows: Events, kept: np.ndarray) -> sparse.csr_array:
         return pairs_matrix(rows.user[kept], rows.item[kept], (data.n_users, data.n_items))
 
+    if data.sampled is not None:
+        later = later & data.sampled[events.user]
     chosen = pairs(events, later & events.goal & available[events.item])
     chose = np.diff(chosen.indptr) > 0
     return sparse.csr_array(chosen > pairs(earlier, earlier.had & chose[earlier.user]))

@@ -251,7 +251,8 @@ class Snapshot:
 
     There may be no sources, no topics and no terms. `users.index` is 0, 1, ..., unless other
     workers hold some of the users. `neighbours` reads the Jaccard table of exactly these events, so
-    a snapshot that hides any of them has none.
+    a snapshot that hides any of them has none. `sampled` (users,) is given if the source rows of
+    only some users were read; the others are not trained or validated on.
     """
 
     timeline: Timeline
@@ -259,6 +260,7 @@ class Snapshot:
     users: Users
     n_sources: int = 0
     neighbours: Callable[[], Neighbours] | None = None
+    sampled: np.ndarray | None = None
 
     @property
     def n_users(self) -> int:
@@ -290,6 +292,7 @@ class Snapshot:
                 users.terms.earlier(intervals),
             ),
             self.n_sources,
+            sampled=self.sampled,
         )
 
     def with_events(self, keep: np.ndarray) -> "Snapshot":

@@ -54,11 +54,15 @@ def write_dataset(
     return sum(counts.values())
 
 
+def count_rows(folder: Place, buckets: Collection[int] | None = None) -> int:
+    return sum(_rows_by_file(folder, buckets).values())
+
+
 def read_dataset(
     folder: Place, types: Mapping[str, str], buckets: Collection[int] | None = None
 ) -> dict[str, np.ndarray]:
     """Every column as one array, of all rows or some buckets. A file's rows keep their order."""
-    n_rows, filled = sum(_rows_by_file(folder, buckets).values()), 0
+    n_rows, filled = count_rows(folder, buckets), 0
     columns = {name: np.empty(n_rows, kind) for name, kind in types.items()}
     for batch in dataset_batches(folder, list(types), buckets):
         rows = slice(filled, filled := filled + _length(batch))

@@ -1,6 +1,7 @@
 """The folder of features for one date: its index, its text model and its datasets."""
 
 import json
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
@@ -36,7 +37,7 @@ from recsys.data.state import (
     join_parts,
     rows_of,
 )
-from recsys.datasets import dataset_batches, open_dataset, read_dataset, write_dataset
+from recsys.datasets import count_rows, dataset_batches, open_dataset, read_dataset, write_dataset
 from recsys.etl import topics
 from recsys.etl.intervals import COUNT_KEYS
 from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES
@@ -48,6 +49,7 @@ from recsys.storage import (
     spark_url,
 )
 
+SAMPLED_USERS, SAMPLED_ROWS = 200_000, 2_000_000
 ITEM_TEXT = "item_text"
 NEIGHBOURS = "neighbours"
 RATING_CUT_FILE = "rating-cut.json"
@@ -116,19 +118,25 @@ class FeatureStore:
         schema = from_arrow_schema(self.index.items.schema)  # inferring it would take a Spark job
         return spark.read.schema(schema).parquet(spark_url(self.folder / ITEMS_FILE))
 
-    def snapshot(self, group: ProcessGroup = SINGLE_PROCESS) -> Snapshot:
+    def snapshot(
+        self, group: ProcessGroup = SINGLE_PROCESS, samples_sources: bool = False
+    ) -> Snapshot:
         """With this worker's share of the users, and with `neighbours` if they are written."""
         numbers = np.arange(len(self.index.users), dtype=np.int32)
-        own = numbers[np.isin(numbers % self.index.n_buckets, self._buckets(group))]
+        buckets, sampled = self._buckets(group), None
+        own = numbers[np.isin(numbers % self.index.n_buckets, buckets)]
+        if samples_sources and (share := self._sampled_share()) < 1:
+            buckets = buckets[: math.ceil(share * len(buckets))]
+            sampled = np.isin(own % self.index.n_buckets, buckets)
 
         def renumbered(found: RowsT) -> RowsT:
             return replace(found, user=np.searchsorted(own, found.user).astype(np.int32))
 
-        counts = (self._user_rows(Counts, name, group) for name in (TOPIC_COUNTS, TERM_COUNTS))
+        counts = (self._user_rows(Counts, name, buckets) for name in (TOPIC_COUNTS, TERM_COUNTS))
         users = Users(own, renumbered(self._events(group)), *map(renumbered, counts))
         timeline, n_sources = self.index.timeline, len(self.index.sources)
         neighbours = self.neighbours if (self.folder / RATING_CUT_FILE).exists() else None
-        return Snapshot(timeline, self._catalogue(), users, n_sources, neighbours)
+        return Snapshot(timeline, self._catalogue(), users, n_sources, neighbours, sampled)
 
     def rating_data(self, group: ProcessGroup = SINGLE_PROCESS) -> RatingData:
         """With the ratings of this worker's share of the users."""
@@ -136,7 +144,7 @@ class FeatureStore:
         return RatingData(
             len(self.index.users),
             len(self.index.items),
-            self._user_rows(Ratings, RATINGS, group),
+            self._user_rows(Ratings, RATINGS, self._buckets(group)),
             self.neighbours(cut),
             self.index.timeline.timed,
         )
@@ -177,11 +185,16 @@ class FeatureStore:
         columns = {name: columns[name] for name in types}
         return _by_user(Events, columns)
 
+    def _sampled_share(self) -> float:
+        """The share of users that gives enough of them and enough source rows."""
+        rows = count_rows(self.dataset(TERM_COUNTS))
+        return max(SAMPLED_USERS / max(len(self.index.users), 1), SAMPLED_ROWS / max(rows, 1))
+
     def _buckets(self, group: ProcessGroup) -> range:
         return range(group.rank, self.index.n_buckets, group.size)
 
-    def _user_rows(self, kind: type[RowsT], name: str, group: ProcessGroup) -> RowsT:
-        return _by_user(kind, read_dataset(self.dataset(name), _TYPES[name], self._buckets(group)))
+    def _user_rows(self, kind: type[RowsT], name: str, buckets: range) -> RowsT:
+        return _by_user(kind, read_dataset(self.dataset(name), _TYPES[name], buckets))
 
 
 def _by_user(kind: type[RowsT], columns: dict[str, np.ndarray]) -> RowsT:

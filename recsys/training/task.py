@@ -64,7 +64,8 @@ class Task:
     def _train_ranker(self, store: FeatureStore, runtime: Runtime) -> Trained:
         name, ranker = str(self.config.ranker), nightly_ranker(self.config, runtime)
         assert ranker is not None
-        data, start = store.snapshot(runtime.group), self._start("ranker", store)
+        data = store.snapshot(runtime.group, ranker.samples_sources)
+        start = self._start("ranker", store)
         if self.wait_for_table:
             data = replace(data, neighbours=partial(_once_written, self.wait_for_table, store))
         validation = train_ranker(ranker, data, self.config.training.validation, start)

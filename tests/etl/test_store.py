@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from recsys.data.holdout import hold_out
 from recsys.data.neighbours import RANKING_CUT, jaccard_rows
 from recsys.data.snapshot import TARGET
 from recsys.etl.store import FeatureStore
@@ -62,3 +63,18 @@ def test_the_ranker_and_the_rater_each_read_their_own_neighbours(store):
     pairs = data.users.matrix(n_items, np.ones(len(data.users.events)))
     for found, cut in [(data.neighbours(), RANKING_CUT), (store.rating_data().neighbours, [1000])]:
         np.testing.assert_equal(vars(found), vars(jaccard_rows(pairs, np.arange(n_items), *cut)))
+
+
+def test_a_sample_of_the_source_rows_is_whole_for_its_users_and_only_they_are_validated(
+    store, monkeypatch
+):
+    whole = store.snapshot(samples_sources=True)
+    monkeypatch.setattr("recsys.etl.store.SAMPLED_USERS", whole.n_users // 2)
+    monkeypatch.setattr("recsys.etl.store.SAMPLED_ROWS", 1)
+    part, terms = store.snapshot(samples_sources=True), whole.users.terms
+    assert whole.sampled is None and store.snapshot().sampled is None
+    assert part.sampled.mean() == pytest.approx(0.5, abs=0.01)
+    np.testing.assert_equal(vars(part.users.terms), vars(terms.where(part.sampled[terms.user])))
+    np.testing.assert_equal(vars(part.users.events), vars(whole.users.events))
+    assert part.sampled[hold_out(part, 0).rows].all()
+    assert not part.sampled[hold_out(whole, 0).rows].all()

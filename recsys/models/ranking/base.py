@@ -28,7 +28,8 @@ class Basis(IntEnum):
     HISTORY = 2
 
 
-@dataclass(frozen=True)
+# A night makes millions of these two, and a frozen dataclass is slow to make.
+@dataclass(slots=True, unsafe_hash=True)
 class NearItems:
     """The `listed` item is near these other items of the user's own, the nearest first."""
 
@@ -41,7 +42,7 @@ class Repeat:
     """The user has shown interest in this very item before."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class SourceActivity:
     """The item fits what the user does on a source domain, on this topic if one stands out.
 
@@ -100,6 +101,9 @@ class Ranker(Model[SettingsT], ABC):
 
     uses_neighbours: ClassVar[bool] = False
     """Whether `fit` reads `Snapshot.neighbours`, so that Spark must compute them first."""
+
+    samples_sources: ClassVar[bool] = False
+    """Whether the source rows of a large sample of the users will do for training."""
 
     @abstractmethod
     def fit(

@@ -203,10 +203,12 @@ def _best_of_rows(starts: np.ndarray, items: np.ndarray, scores: np.ndarray, n: 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def row_products(left: np.ndarray, right: np.ndarray, picks: np.ndarray) -> np.ndarray:
-    """(rows, n): each row of `left` times the rows of `right` that it `picks` (rows, n)."""
-    found = np.empty(picks.shape, np.float32)
+    """(rows, n): each row of `left` times the rows of `right` that it `picks`; 0 for NO_ITEM."""
+    found = np.zeros(picks.shape, np.float32)
     for row in range(len(picks)):
         for place, pick in enumerate(picks[row]):
+            if pick == NO_ITEM:
+                continue
             total = np.float32(0)
             for axis in range(left.shape[1]):
                 total += left[row, axis] * right[pick, axis]

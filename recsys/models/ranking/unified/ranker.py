@@ -19,6 +19,7 @@ import torch
 
 from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.holdout import Holdout
+from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Snapshot, Users
 from recsys.models.base import Arrays, Range, Start
 from recsys.models.ranking.base import Basis, Ranker, Reason, TopK
@@ -69,6 +70,7 @@ class Unified(Ranker[UnifiedSettings]):
     stops_by_validation = True
     trains_distributed = True
     uses_neighbours = True
+    samples_sources = True
 
     signals: Signals
     rerankers: tuple[Reranker, ...]
@@ -174,21 +176,16 @@ class Unified(Ranker[UnifiedSettings]):
         """Torch's draws are the same for all workers, and NumPy's are each one's own."""
         group = self.runtime.group
         with seeded(self.runtime) as shared:
-            random, n_events = group.own_random(shared), group.count(len(data.users.events))
-            share = min(
-                SAMPLED_USERS / max(group.count(data.n_users), 1), SAMPLED_EVENTS / max(n_events, 1)
-            )
-            sampled = random.random(data.n_users) < share
-            yield Context(data, sampled, UserEncoder.fit(data, group), self.settings, random, group)
+            random, encoder = group.own_random(shared), UserEncoder.fit(data, group)
+            yield Context(data, _sample(data, random, group), encoder, self.settings, random, group)
 
     def _past_examples(self, context: Context) -> list[Examples]:
         """From the newest cut-offs back, until there are enough."""
         settings, group, random = self.settings, context.group, context.random
-        data, parts, count = _with_sampled_sources(context.data, context.sampled), [], 0
-        may_count = context.sampled[data.users.events.user]
+        data, parts, count = context.data, [], 0
 
         def add(past: Snapshot, later: np.ndarray) -> int:
-            split = split_at(data, past, later & may_count, random, group)
+            split = split_at(data, past, later, random, group)
             asked = np.unique(past.users.events.of_users(split.rows).item)
             signals = self.signals.refitted(context.at(past, asked))
             parts.append(examples_of(split, signals, settings.candidates, random)[0])
@@ -269,10 +266,13 @@ def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
     return {key: values for key, values in arrays.items() if key.startswith(prefix)}
 
 
-def _with_sampled_sources(data: Snapshot, sampled: np.ndarray) -> Snapshot:
-    """Each cut-off copies the source rows, and reads only those of sampled users."""
-    if sampled.all():
-        return data
-    users = data.users
-    topics, terms = (rows.where(sampled[rows.user]) for rows in (users.topics, users.terms))
-    return replace(data, users=replace(users, topics=topics, terms=terms))
+def _sample(data: Snapshot, random: np.random.Generator, group: ProcessGroup) -> np.ndarray:
+    """(users,) bool. Those with a source side are drawn apart too, as they may be few."""
+    users, draws = data.users, random.random(data.n_users, np.float32)
+    known = np.ones(len(users), bool) if data.sampled is None else data.sampled
+    sizes, sampled = np.bincount(users.events.user, minlength=len(users)), np.zeros_like(known)
+    for members in (known, users.has_source):
+        n_users, n_events = group.count(members.sum()), group.count(sizes[members].sum())
+        share = min(SAMPLED_USERS / max(n_users, 1), SAMPLED_EVENTS / max(n_events, 1))
+        sampled |= members & (draws < share)
+    return sampled

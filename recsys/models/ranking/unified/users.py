@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numba
 import numpy as np
 
 from recsys.data.filters import NO_ITEM
@@ -135,20 +136,39 @@ class UserFeatures(Users):
         and gives (pairs, n).
         """
         recent = self.recent
-        first, sizes = recent.starts[rows], np.diff(recent.starts)[rows]
-        places = np.arange(sizes.max(initial=0))
-        if not len(places):
-            return [None] * len(items)
-        pairs = np.minimum(first[:, None] + places, len(recent.items) - 1)
-        own = np.where(places < sizes[:, None], recent.items[pairs], np.int32(NO_ITEM))
-        terms = similarity(items, own) * recent.values[:, :2].sum(axis=1)[pairs]
-        terms[(own == NO_ITEM) | (own == items[:, None])] = 0
-        order = np.argsort(-terms, axis=1)[:, :NEAR_ITEMS]
-        terms, nearest = (np.take_along_axis(each, order, axis=1) for each in (terms, own))
-        counts = (terms > NEAR_SHARE * np.maximum(terms[:, :1], 0)).sum(axis=1)
+        own, weights = _padded_rows(
+            recent.starts, recent.items, recent.values[:, :2].sum(axis=1), rows
+        )
+        nearest, counts = _nearest(own, similarity(items, own) * weights * (own != items[:, None]))
         return [
             NearItems(item, tuple(near[:count])) if count else None
             for item, near, count in zip(
                 items.tolist(), nearest.tolist(), counts.tolist(), strict=True
             )
         ]
+
+
+@numba.njit(cache=True, nogil=True)
+def _padded_rows(
+    starts: np.ndarray, items: np.ndarray, values: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    shape = (len(rows), np.append(starts[rows + 1] - starts[rows], 1).max())
+    own, weights = np.full(shape, NO_ITEM, np.int32), np.zeros(shape, np.float32)
+    for place, row in enumerate(rows):
+        for column, pair in enumerate(range(starts[row], starts[row + 1])):
+            own[place, column], weights[place, column] = items[pair], values[pair]
+    return own, weights
+
+
+@numba.njit(cache=True, nogil=True)
+def _nearest(own: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's items with the largest terms, and how many of them are worth naming."""
+    nearest, counts = np.zeros((len(own), NEAR_ITEMS), np.int32), np.zeros(len(own), np.int32)
+    for row in range(len(own)):
+        least = NEAR_SHARE * max(terms[row].max(), 0)
+        for rank in range(NEAR_ITEMS):
+            best = terms[row].argmax()
+            if terms[row, best] <= least:
+                break
+            nearest[row, rank], terms[row, best], counts[row] = own[row, best], 0, rank + 1
+    return nearest, counts

@@ -12,9 +12,10 @@ POWER_STEPS = 2
 ROWS_AT_ONCE = 1 << 16
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
+def unit(vectors: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """Scaled to length 1 along the last axis. A vector of rounding errors stays near zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-4)
+    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+    return np.divide(vectors, np.maximum(lengths, 1e-4)[..., None], out=out)
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class Projection:
 
     def profiles(self, rows: sparse.csr_array) -> np.ndarray:
         """(users, size) of length 1, or 0 for a user with nothing known."""
-        return unit(rows @ self.directions)
+        profiles = rows @ self.directions
+        return unit(profiles, out=profiles)
 
 
 def _orthonormal(columns: np.ndarray, group: ProcessGroup) -> np.ndarray:

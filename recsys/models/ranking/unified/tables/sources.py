@@ -39,14 +39,23 @@ class SourceReasons(Component):
         domains = np.where(present, matches, -np.inf).argmax(axis=0) + TARGET + 1
         topics, words = self._shared_topics(users, rows, items, domains), self.text.words
 
-        def reason(known: bool, domain: int, topic: int, item: int) -> Reason | None:
-            if topic == NONE:
-                return SourceActivity(domain) if known else None
-            terms = words.indices[words.indptr[item] : words.indptr[item + 1]]
-            return SourceActivity(domain, topic, terms)
-
-        facts = (present.any(axis=0), domains, topics, items)
-        return list(map(reason, *(each.tolist() for each in facts)))
+        plain = [None, *map(SourceActivity, range(TARGET + 1, len(present) + 1))]
+        reasons: list[Reason | None] = [
+            plain[each] for each in (domains * present.any(axis=0)).tolist()
+        ]
+        named = np.flatnonzero(topics != NONE)
+        facts = (
+            named,
+            domains[named],
+            topics[named],
+            words.indptr[items[named]],
+            words.indptr[items[named] + 1],
+        )
+        for place, domain, topic, start, end in zip(
+            *(each.tolist() for each in facts), strict=True
+        ):
+            reasons[place] = SourceActivity(domain, topic, words.indices[start:end])
+        return reasons
 
     def _shared_topics(
         self, users: UserFeatures, rows: np.ndarray, items: np.ndarray, domains: np.ndarray

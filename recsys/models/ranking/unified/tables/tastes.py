@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from scipy import linalg, sparse
 
+from recsys.data.filters import NO_ITEM
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
 from recsys.data.snapshot import Users
 from recsys.models.ranking.unified.components import Component, Context, remember_last
@@ -115,7 +116,8 @@ class TasteSpace(Component):
     def similarity(self, items: np.ndarray, own: np.ndarray) -> np.ndarray:
         """(pairs, n): what each of `own` (pairs, n) adds to the match with `items` (pairs,)."""
         centroids = self.centroids.means[self.slots[items], -1] @ self.centroids.inverse
-        return row_products(centroids, self.projection.directions, self.slots[own])
+        slots = np.where(own == NO_ITEM, own, self.slots[own])
+        return row_products(centroids, self.projection.directions, slots)
 
     def _profiles(self, users: UserFeatures, weights: np.ndarray) -> np.ndarray:
         counts = _by_slot(users, weights, self.slots, len(self.centroids.mass) - 1)
@@ -143,13 +145,15 @@ class SourceTastes(Component):
         adoptions = _adoptions(context, tastes.slots, len(tastes.centroids.mass) - 1)
         centroids = [ItemCentroids.fit(unit(each[:, :size]), adoptions, group) for each in profiles]
         fold = np.where(users.has_history, fold_of(users), -1)
-        bridges = fit_bridges(np.hstack(profiles), tastes.of_history(users), fold, group)
+        bridges = fit_bridges(_side_by_side(profiles), tastes.of_history(users), fold, group)
         return cls(spaces, tastes, tuple(centroids), bridges)
 
     @remember_last
     def bridged(self, users: UserFeatures) -> np.ndarray:
         """(users, taste size): the taste that each user's source activity predicts."""
-        return cross_bridges(self.bridges, np.hstack(self.spaces.profiles(users)), fold_of(users))
+        return cross_bridges(
+            self.bridges, _side_by_side(self.spaces.profiles(users)), fold_of(users)
+        )
 
 
 def fit_bridges(
@@ -184,6 +188,10 @@ def fold_of(users: Users) -> np.ndarray:
     """Set by the source side alone, so that it survives hiding who a user is."""
     terms = users.terms
     return totals_by(terms.user, terms.feature, len(users)).astype(np.int64) % FOLDS
+
+
+def _side_by_side(profiles: list[np.ndarray]) -> np.ndarray:
+    return np.hstack(profiles) if len(profiles) > 1 else profiles[0]
 
 
 def _by_slot(
