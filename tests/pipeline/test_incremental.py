@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import pandas as pd
 import pytest
 
-from recsys.etl import reuse, topics
+from recsys.etl import topics
 from recsys.etl.store import DAILY_COUNTS, FeatureStore
 from recsys.ingest import open_inputs
 from recsys.models.base import Runtime
@@ -76,8 +76,8 @@ def test_only_changed_days_are_inferred(spark):
     counts = spark.createDataFrame(
         [(0, 1, day, False, 9, 1) for day in (1, 2, 3)], topics.DAILY_COUNTS
     )
-    new, kept = reuse.split_by_novelty(
-        now, reuse.day_digests(now), reuse.day_digests(before), counts
+    new, kept = topics.split_by_novelty(
+        now, topics.day_digests(now), topics.day_digests(before), counts
     )
     assert sorted(row.day for row in new.collect()) == [2, 3, 4]
     assert list(map(tuple, kept.collect())) == [(5, 1, 1, False, 9, 1)]
