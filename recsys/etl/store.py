@@ -43,6 +43,7 @@ from recsys.etl.intervals import COUNT_KEYS
 from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES
 from recsys.models.rating.base import RatingData
 from recsys.serving.text_model import TextModel
+from recsys.spark import release_own_memory
 from recsys.storage import (
     Place,
     file_sizes,
@@ -136,7 +137,9 @@ class FeatureStore:
         users = Users(own, renumbered(self._events(group)), *map(renumbered, counts))
         timeline, n_sources = self.index.timeline, len(self.index.sources)
         neighbours = self.neighbours if (self.folder / RATING_CUT_FILE).exists() else None
-        return Snapshot(timeline, self._catalogue(), users, n_sources, neighbours, sampled)
+        data = Snapshot(timeline, self._catalogue(), users, n_sources, neighbours, sampled)
+        release_own_memory()
+        return data
 
     def rating_data(self, group: ProcessGroup = SINGLE_PROCESS) -> RatingData:
         """With the ratings of this worker's share of the users."""
@@ -153,7 +156,9 @@ class FeatureStore:
         """One reader's part of the Jaccard table, which is never in memory as a whole."""
         batches = dataset_batches(self.dataset(NEIGHBOURS), list(NEIGHBOUR_TYPES))
         rows = (itemgetter(*NEIGHBOUR_TYPES)(batch) for batch in batches)
-        return Neighbours.from_batches(len(self.index.items), rows, cut)
+        table = Neighbours.from_batches(len(self.index.items), rows, cut)
+        release_own_memory()
+        return table
 
     def _catalogue(self) -> Catalogue:
         items, model = self.index.items, self.text_model

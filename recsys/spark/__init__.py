@@ -114,11 +114,16 @@ def _new_session(log_file: Path, settings: Mapping[str, str]) -> SparkSession:
     return SparkSession.builder.config(conf=conf.setAll(list(REQUIRED.items()))).getOrCreate()
 
 
-def release_memory() -> None:
-    """The JVM, Arrow and malloc each keep what they once needed, which the next stage could use."""
+def release_own_memory() -> None:
+    """Arrow and malloc keep what this process once needed, and large arrays never reuse it."""
     pa.default_memory_pool().release_unused()
     with suppress(AttributeError, TypeError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_memory() -> None:
+    """The JVM, too, keeps the heap that it once needed, which the next stage could use."""
+    release_own_memory()
     if session := SparkSession.getActiveSession():
         jvm: Any = session._jvm
         if jvm.Runtime.getRuntime().totalMemory() > HEAP_WORTH_RELEASING:
