@@ -9,8 +9,9 @@ from recsys.cli.display import TerminalMonitor
 from recsys.config.loading import load_config
 from recsys.evaluation.evaluating import evaluate
 from recsys.evaluation.model_specs import choose_models
+from recsys.models.ranking.unified.features import FEATURES
 
-PARTS = "trends,profiles,bridge,latest,text,towers,sources,softmax"
+PARTS = ",".join([*FEATURES, "sources", "softmax"])
 
 
 def main() -> None:
@@ -23,7 +24,8 @@ def main() -> None:
     (whole,) = choose_models(config, ["unified"])
     specs = [replace(whole, baseline=True)]
     for part in arguments.parts.split(","):
-        change = {"loss": "listwise"} if part == "softmax" else {part: False}
+        other = {"softmax": {"loss": "listwise"}, "sources": {"sources": False}}
+        change = other.get(part, {"without": [part]})
         specs.append(replace(whole, label=f"no {part}", settings={**whole.settings, **change}))
     print_findings(evaluate(config, specs, monitor=TerminalMonitor()))
 

@@ -50,5 +50,5 @@ class UnifiedSettings(TowerSettings):
             raise ValueError(f"without takes names out of: {', '.join(sorted(names))}")
 
     def uses(self, name: str) -> bool:
-        """Whether that generator, feature group or kind of data is switched on."""
+        """Whether the generator or feature group of that name is switched on."""
         return name not in self.without and getattr(self, name, True) is not False
