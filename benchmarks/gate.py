@@ -1,4 +1,4 @@
-"""How often the gate refuses real nights, and whether it refuses spoilt ones. See docs/gate.md.
+"""How often the gate refuses real nights, and whether it refuses spoilt ones. See docs/results.md.
 
 LOG is a Parquet file with the columns user, item and time, in epoch seconds. Each night gets an
 export of the log as it stood, and is a whole `recsys run`; all share one process.

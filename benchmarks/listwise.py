@@ -1,4 +1,4 @@
-"""The listwise loss on ML-1M, against other losses and implicit's ALS. See docs/listwise.md."""
+"""The listwise loss on ML-1M, against other losses and implicit's ALS. See docs/papers.md."""
 
 import argparse
 import json
@@ -153,7 +153,7 @@ def main() -> None:
     if ratings is None:
         parser.error(f"{arguments.folder} has no ratings.dat; download ML-1M from {DOWNLOAD}")
     if not arguments.peer_python.is_file():
-        parser.error(f"{arguments.peer_python} does not exist; see docs/listwise.md")
+        parser.error(f"{arguments.peer_python} does not exist; see docs/results.md")
     ImplicitALS.python = arguments.peer_python
 
     random = np.random.default_rng(0)

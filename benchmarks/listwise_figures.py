@@ -1,4 +1,4 @@
-"""The figures of docs/listwise.md."""
+"""The listwise loss's figures in docs/results.md."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Crossloop's raters against myFM and Surprise on MovieLens. See docs/raters.md.
+"""Crossloop's raters against myFM and Surprise on MovieLens. See docs/results.md.
 
 Our RMSE comes from `recsys run` on the training ratings and `recsys predict` on the test pairs.
 Each model runs in turn with one thread. Times are CPU seconds, so other work barely moves them.
