@@ -100,12 +100,14 @@ class ItemFilter:
 
         It is quickest when each user's pairs lie together.
         """
-        rows, items = np.broadcast_arrays(rows, items)
-        shape, rows, items = rows.shape, rows.astype(np.int32).ravel(), items.ravel()
+        shape = np.broadcast_shapes(np.shape(rows), np.shape(items))
+        rows, items = (
+            np.broadcast_to(each, shape).astype(np.int32, "C").ravel() for each in (rows, items)
+        )
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
             raise IndexError(f"The filter has {len(self)} users.")
         allowed = (items != NO_ITEM) & self.available.take(items)
-        _strike_out(allowed, self._excluded, rows, items.astype(np.int32, copy=False))
+        _strike_out(allowed, self._excluded, rows, items)
         if self.attributes:
             allowed &= self.attributes.allows(self._marks, rows, items)
         return allowed.reshape(shape)

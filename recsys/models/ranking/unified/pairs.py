@@ -10,6 +10,9 @@ from scipy import sparse
 
 from recsys.data.filters import NO_ITEM, ItemFilter
 
+# Each factor of two has 64 buckets.
+BUCKETS, BUCKET_BITS = 1024, 17
+
 
 @dataclass(frozen=True)
 class PairValues:
@@ -176,26 +179,42 @@ def _look_up(
 
 
 @numba.njit(cache=True, nogil=True)
+def _sort_nearly_sorted(keys: np.ndarray, n: int) -> None:
+    """By insertion, unless ties have filled a bucket with far more than the n that are wanted."""
+    if len(keys) > n + 64:
+        keys.sort()
+    for end in range(1, len(keys)):
+        key, place = keys[end], end
+        while place and keys[place - 1] > key:
+            keys[place], place = keys[place - 1], place - 1
+        keys[place] = key
+
+
+@numba.njit(cache=True, nogil=True)
 def _best_of_rows(starts: np.ndarray, items: np.ndarray, scores: np.ndarray, n: int) -> np.ndarray:
     best, bits = np.full((len(starts) - 1, n), NO_ITEM, np.int32), scores.view(np.int32)
     keys = np.empty(np.append(np.diff(starts), 0).max() + 1, np.int64)
-    counts = np.zeros(1 << 11, np.int32)
+    counts, buckets = np.empty(BUCKETS + 1, np.int32), np.empty(len(keys), np.uint16)
     for row in range(len(best)):
-        # A positive float's bits sort as it does, so its top bits tell which scores can matter.
-        own, least = bits[starts[row] : starts[row + 1]], 1
-        if len(own) > 2 * n:
-            counts[:], seen, bucket = 0, 0, len(counts)
-            for value in own:
-                counts[np.uint32(max(value, 0) >> 20)] += 1
-            while bucket > 0 and seen < n:
-                bucket -= 1
-                seen += counts[bucket]
-            least = max(bucket << 20, 1)
-        used = 0
+        # A positive float's bits sort as it does. So scores fall into buckets by how far their
+        # bits are below the highest's, and only the buckets up to the n-th score are put in order.
+        own, first = bits[starts[row] : starts[row + 1]], starts[row]
+        if not len(own):
+            continue
+        highest, counts[:] = max(own.max(), 0), 0
         for place, value in enumerate(own):
-            keys[used] = items[starts[row] + place] - (np.int64(value) << 32)
-            used += value >= least
-        keys[:used].sort()
+            bucket = min((highest - max(value, 0)) >> BUCKET_BITS, BUCKETS - 1)
+            buckets[place] = bucket if value > 0 else BUCKETS
+            counts[buckets[place]] += 1
+        last, used = 0, 0
+        while last < BUCKETS and used < n:
+            counts[last], used, last = used, used + counts[last], last + 1
+        for place in range(len(own)):
+            bucket = buckets[place]
+            if bucket < last:
+                keys[counts[bucket]] = items[first + place] - (np.int64(own[place]) << 32)
+                counts[bucket] += 1
+        _sort_nearly_sorted(keys[:used], n)
         for place in range(min(used, n)):
             best[row, place] = keys[place] & 0xFFFFFFFF
     return best

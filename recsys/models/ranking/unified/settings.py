@@ -22,7 +22,7 @@ class UnifiedSettings(TowerSettings):
     loss: str = "softmax"
     epochs: int = 7
     learning_rate: float = 0.01
-    weight_decay: float = 0.03
+    weight_decay: float = 0.1
     cutoffs: int = 24
     examples: int = 12_000
     candidates: int = 200

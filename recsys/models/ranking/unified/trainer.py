@@ -20,6 +20,7 @@ MIN_BATCH = 8
 MIN_STEPS = 24
 MIN_EPOCHS = 4
 PATIENCE = 2
+AVERAGED_EPOCHS = 2
 SAMPLED_LISTS = 1000
 LIST_LENGTH = 10
 
@@ -89,7 +90,9 @@ class Trainer:
             if self.group.size > 1:
                 self._add_up_gradients(weights)
             self._optimiser.step()
-            get_ema_multi_avg_fn(1 - (end - start) / total)(averaged, weights, None)
+            get_ema_multi_avg_fn(1 - (end - start) / total / AVERAGED_EPOCHS)(
+                averaged, weights, None
+            )
         self.average.centre_on({name: self._sample(examples[name]) for name in self._items})
         return self.group.total(summed.item()) / total
 

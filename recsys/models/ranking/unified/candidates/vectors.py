@@ -27,7 +27,6 @@ CLUSTERED_USERS = 4000
 CLUSTERING_STEPS = 5
 SHORTLIST = 1536
 TASTE_WEIGHT = 0.7
-LATELY_WEIGHT = 0.5
 LATEST_WEIGHT = 0.5
 
 
@@ -74,7 +73,7 @@ class TasteIndex(Component):
         """Per cluster, its items, their demand and their vectors. One serves a small catalogue."""
         slots, means = self.tastes.slots, self.tastes.centroids.means
         items = np.flatnonzero(available & (slots < len(means) - 1)).astype(np.int32)
-        vectors = (LATELY_WEIGHT * means[:, 0] + means[:, 1])[slots[items]]
+        vectors = means.sum(axis=1)[slots[items]]
         demand, places = self.trends.demand[items], np.arange(len(items))[None]
         if len(items) > SHORTLIST:
             scores = self.centres @ vectors.T + demand
@@ -105,7 +104,7 @@ class NearBridgedTaste(CandidateGenerator):
     sources: SourceTastes
     needs = frozenset({"sources"})
     switches = ("profiles",)
-    weight = 1.5
+    weight = 2.5
 
     @classmethod
     def fit(cls, context: Context) -> Self:
