@@ -1,6 +1,8 @@
 """Lists and ratings from a saved model."""
 
+import gc
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -27,6 +29,18 @@ _BASIS_NAMES = pa.array([basis.name.lower() for basis in Basis])
 _BASIS_REASONS = pa.array([BY_BASIS[basis] for basis in Basis])
 _RATING_BASES = pa.array(["history", "unknown_user", "unknown_item", "unknown_both"])
 _FURTHEST_TIME = 9 * 10**15  # microseconds from 1970 that pandas can hold
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A block's reasons are many short-lived objects, which would set off full collections."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Recommender:
@@ -136,6 +150,7 @@ class Recommender:
             table[columns.PREDICTED_RATING] = self._ratings(users.index[user], item)
         return pa.table(table)
 
+    @_without_collection()
     def _reasons(self, users: Users, basis: np.ndarray, top: np.ndarray) -> pa.Array:
         """For the listed cells of `top`. Where the ranker gives none, the basis stands in."""
         lengths = (top != NO_ITEM).sum(axis=1)
