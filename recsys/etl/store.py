@@ -143,6 +143,7 @@ class FeatureStore:
 
     def rating_data(self, group: ProcessGroup = SINGLE_PROCESS) -> RatingData:
         """With the ratings of this worker's share of the users."""
+        release_own_memory()  # what the ranker left
         cut = Cut(*json.loads((self.folder / RATING_CUT_FILE).read_text()))
         return RatingData(
             len(self.index.users),

@@ -2,8 +2,10 @@
 
 import atexit
 import ctypes
+import gc
 import os
 import re
+import resource
 import shutil
 import sys
 import tempfile
@@ -64,6 +66,8 @@ CLUSTER_DEFAULTS = {"spark.executorEnv.XDG_CACHE_HOME": ".cache"}
 OWN_JVM_DEFAULTS = {"spark.driver.memory": f"{min(max(os.cpu_count() or 1, 2), 4)}g"}
 # Growing the heap again takes seconds.
 HEAP_WORTH_RELEASING = 3 * 2**29
+# A collection walks the million objects of torch and MLflow.
+PROCESS_WORTH_COLLECTING = 3 * 2**29
 _PACKAGE = "crossloop.zip"
 
 
@@ -116,6 +120,9 @@ def _new_session(log_file: Path, settings: Mapping[str, str]) -> SparkSession:
 
 def release_own_memory() -> None:
     """Arrow and malloc keep what this process once needed, and large arrays never reuse it."""
+    # Torch's first optimiser leaves a cycle that holds its callers' frames, and so all their data.
+    if _peak_bytes() > PROCESS_WORTH_COLLECTING:
+        gc.collect()
     pa.default_memory_pool().release_unused()
     with suppress(AttributeError, TypeError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)
@@ -134,6 +141,11 @@ def quieten_spark_submit() -> None:
     """Its JVM would end with lines of its own, after a command that never started a session."""
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         _start_jvm(Path(os.devnull), {})
+
+
+def _peak_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def _private_folder(parent: str) -> Path:
