@@ -9,6 +9,7 @@ SPARE_RANK = 2
 """The running sum keeps this many times the final rank, so that truncation loses little."""
 
 NEGLIGIBLE = 1e-6
+ROWS_AT_ONCE = 1 << 16
 
 
 class VectorAverage:
@@ -49,10 +50,7 @@ class VectorAverage:
     def _truncated(self, rank: int) -> list[Tensor]:
         """With weighted Gram matrices F Fᵀ and G Gᵀ, the singular values are those of Fᵀ G."""
         users, items = self.factors
-        user_gram, item_gram = (
-            (factors.T @ (sizes[:, None] * factors)).double()
-            for factors, sizes in zip(self.factors, self.sizes, strict=True)
-        )
+        user_gram, item_gram = map(_gram, self.factors, self.sizes)
         user_root, item_root = _root(self.group.sum(user_gram)), _root(item_gram)
         left, values, right = torch.linalg.svd(user_root.T @ item_root)
         values = values[:rank]
@@ -61,6 +59,12 @@ class VectorAverage:
             users @ self.group.agree(item_root @ right[:rank].T * scale).float(),
             items @ self.group.agree(user_root @ left[:, :rank] * scale).float(),
         ]
+
+
+def _gram(factors: Tensor, sizes: Tensor) -> Tensor:
+    """A block of rows at a time, since a weighted copy of all would be a large part of the peak."""
+    blocks = zip(factors.split(ROWS_AT_ONCE), sizes.split(ROWS_AT_ONCE), strict=True)
+    return torch.stack([(rows.T @ (own[:, None] * rows)).double() for rows, own in blocks]).sum(0)
 
 
 def _root(gram: Tensor) -> Tensor:
