@@ -45,6 +45,10 @@ class Crossloop:
         default_factory=dict, init=False, repr=False, compare=False
     )
 
+    def __reduce__(self) -> tuple[type[Self], tuple[Config]]:
+        """A copy loads the model for itself."""
+        return type(self), (self.config,)
+
     @classmethod
     def open(cls, conf: Path | str, *overrides: str) -> Self:
         """The recommender of a config file.

@@ -206,14 +206,14 @@ def write_table(table: pa.Table, file: Place) -> None:
         pq.write_table(table, stream)
 
 
-def read_arrays(file: Place) -> dict[str, np.ndarray]:
+def read_arrays(file: Place, mapped: bool = True) -> dict[str, np.ndarray]:
     """A safetensors file, as views of one buffer. The library would copy each array.
 
-    A local file is mapped, so processes share its pages. The map is copy-on-write, since Numba
+    Processes share the pages of a `mapped` local file. The map is copy-on-write, since Numba
     compiles again for a read-only array and torch warns of one.
     """
     try:
-        content = _mapped(file) if is_local(file) else _downloaded(file)
+        content = _mapped(file) if mapped and is_local(file) else _downloaded(file)
         start = 8 + int.from_bytes(content[:8].tobytes(), "little")
         header, data = json.loads(content[8:start].tobytes()), content[start:]
         header.pop("__metadata__", None)

@@ -1,4 +1,5 @@
 import gc
+import pickle
 from decimal import Decimal
 
 import mlflow
@@ -35,6 +36,12 @@ def test_frames_in_and_frames_out(spark, tmp_path):
     assert loop.recommend([]).empty
     predicted = loop.predict(pd.DataFrame({"user": [8], "item": [7]}))["predicted_rating"]
     assert predicted[0] == pytest.approx(lists["predicted_rating"][0])
+
+
+def test_it_can_be_sent_to_another_process_after_use(shop):
+    loop = Crossloop.open(shop.conf)
+    lists = loop.recommend("007")
+    assert pickle.loads(pickle.dumps(loop)).recommend("007").equals(lists)
 
 
 def test_one_user_over_time(shop):

@@ -63,9 +63,13 @@ def retired_ranker_error(wish: str) -> InputError:
 
 
 class Artifact:
-    """Each part is read when it is first needed. Raises InputError if one is missing."""
+    """Each part is read when it is first needed. Raises InputError if one is missing.
 
-    def __init__(self, folder: Place) -> None:
+    `mapped` shares local arrays between processes. Nothing may then write over the files.
+    """
+
+    def __init__(self, folder: Place, mapped: bool = True) -> None:
+        self._mapped = mapped
         self.folder = folder = folder.resolve() if is_local(folder) else folder
         manifest = Manifest.check(folder)
         self.top_n, self._files = manifest.top_n, manifest.files
@@ -106,7 +110,7 @@ class Artifact:
 
     def arrays(self, name: str) -> Arrays:
         with reading(self.folder, f"{name}.safetensors"):
-            return read_arrays(self.folder / f"{name}.safetensors")
+            return read_arrays(self.folder / f"{name}.safetensors", self._mapped)
 
     def has(self, role: str) -> bool:
         """Whether there is a "ranker", or a "rater", without loading it."""

@@ -33,7 +33,8 @@ _UNIX_TIME = re.compile(r"(?P<seconds>\d{9,10})(\d{3})?(\.\d*)?")
 
 class ServedModel:
     def __init__(self, folder: Path) -> None:
-        self._recommender = open_recommender(folder)
+        # A deployment may copy the next model over these files.
+        self._recommender = open_recommender(folder, mapped=False)
         # Import the models' modules at once, since the folder with the code may be pruned later.
         artifact = self._recommender.artifact
         _ = artifact.rater, has_retired_ranker(folder) or artifact.list_maker

@@ -11,6 +11,7 @@ from recsys.columns import ITEM, TITLE
 from recsys.models.ranking.base import (
     Basis,
     NearItems,
+    Phrase,
     Popular,
     Reason,
     Repeat,
@@ -46,6 +47,8 @@ class Wording:
             if isinstance(reason, NearItems)
             else self._source(reason)
             if isinstance(reason, SourceActivity)
+            else reason.text
+            if isinstance(reason, Phrase)
             else _FIXED[type(reason)]
             for reason in reasons
         ]

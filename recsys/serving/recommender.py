@@ -34,18 +34,19 @@ _FURTHEST_TIME = 9 * 10**15  # microseconds from 1970 that pandas can hold
 @contextmanager
 def _without_collection() -> Iterator[None]:
     """A block's reasons are many short-lived objects, which would set off full collections."""
-    was_on = gc.isenabled()
+    if not gc.isenabled():  # whoever turned it off, another thread perhaps, turns it on again
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()
 
 
 class Recommender:
-    def __init__(self, folder: Place) -> None:
-        self.artifact = Artifact(folder)
+    def __init__(self, folder: Place, mapped: bool = True) -> None:
+        self.artifact = Artifact(folder, mapped)
         self.index = self.artifact.index
         self._rules = ListRules(self.index)
         self._wording = Wording(self.artifact)

@@ -18,9 +18,9 @@ from recsys.serving.recommender import ROW, Recommender
 from recsys.storage import Place, parquet_dataset
 
 
-def open_recommender(model: Place) -> Recommender:
+def open_recommender(model: Place, mapped: bool = True) -> Recommender:
     """For a model folder of any format that this release reads."""
-    return StoredLists(model) if has_retired_ranker(model) else Recommender(model)
+    return (StoredLists if has_retired_ranker(model) else Recommender)(model, mapped)
 
 
 def lists_beside(model: Place) -> Place:

@@ -9,6 +9,7 @@ from recsys.data.holdout import hold_out
 from recsys.models.base import Runtime, Start
 from recsys.models.ranking.listwise_mf.ranker import ListwiseMF
 from recsys.models.ranking.listwise_mf.weights import ListwiseSettings
+from recsys.models.ranking.unified.features.history import Activity
 from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.rating.rlt import Rlt, RltSettings
@@ -48,6 +49,12 @@ def test_unified_starts_from_nothing_if_the_champion_saw_the_holdout():
     np.testing.assert_equal(
         warm.state_dict(), trained(Unified(QUICK), DATA.earlier(1))[0].state_dict()
     )
+
+
+def test_unified_starts_from_nothing_if_the_champion_had_other_columns(monkeypatch):
+    champion = trained(Unified(QUICK), DATA.earlier(1))[0].state_dict()
+    monkeypatch.setattr(Activity, "columns", Activity.columns[::-1])
+    assert len(trained(Unified(QUICK), DATA, champion)[0].curves["loss"]) > 1
 
 
 def test_listwise_mf_validates_from_nothing_and_then_goes_on_from_the_champions_loss():

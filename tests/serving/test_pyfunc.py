@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from urllib.error import HTTPError
@@ -14,6 +15,7 @@ from pyspark.sql import functions as F
 from recsys.generator.themes import THEME_WORDS
 from recsys.publish.registry.packaging import save_pyfunc
 from recsys.publish.registry.tracker import tracking_uri
+from recsys.serving.pyfunc import ServedModel
 from tests.processes import BIN, free_port, serving
 from tests.shop import SILENT_USER
 
@@ -197,6 +199,15 @@ def test_nothing_of_the_current_folder_goes_into_the_model(shop, tmp_path, monke
     save_pyfunc(shop.live.model, tmp_path / "saved")
     files = [file for file in (tmp_path / "saved").rglob("*") if file.is_file()]
     assert not [file for file in files if b"a private index" in file.read_bytes()]
+
+
+def test_copying_over_a_loaded_model_does_not_change_it(shop, tmp_path):
+    served = ServedModel(shutil.copytree(shop.live.model, tmp_path / "model"))
+    request, weights = pd.DataFrame({"user": ["007"]}), tmp_path / "model" / "ranker.safetensors"
+    before = served.predict(request)
+    with weights.open("r+b") as file:
+        file.write(bytes(weights.stat().st_size))
+    assert served.predict(request)["items"].tolist() == before["items"].tolist()
 
 
 def test_the_run_is_tracked(shop, client):

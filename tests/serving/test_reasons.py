@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from recsys.models.ranking.base import NearItems, Repeat, SourceActivity
+from recsys.models.ranking.base import NearItems, Phrase, Repeat, SourceActivity
 from recsys.models.topics.twitter_lda import TopicModel
 from recsys.serving.reasons import Wording
 from recsys.serving.text_model import TextModel
@@ -17,6 +17,7 @@ ON_FORUM = "Fits your activity on forum"
 @pytest.mark.parametrize(
     ("reason", "expected"),
     [
+        (Phrase("Back in stock"), "Back in stock"),
         (Repeat(), "You showed interest in this before"),
         (NearItems(0, (1, 2, 3, 4, 5)), "Near your “Teapot” and “i4”"),
         (NearItems(0, (1,)), "Fits your history"),
@@ -25,7 +26,16 @@ ON_FORUM = "Fits your activity on forum"
         (SourceActivity(1, 0, np.array([4])), ON_FORUM),
         (SourceActivity(1, 1, np.array([5])), ON_FORUM),
     ],
-    ids=["repeat", "titles", "own title", "cut title", "topic", "mixed topic", "no label"],
+    ids=[
+        "phrase",
+        "repeat",
+        "titles",
+        "own title",
+        "cut title",
+        "topic",
+        "mixed topic",
+        "no label",
+    ],
 )
 def test_wording(reason, expected):
     words = np.array([[30, 25, 20, 14, 10, 1], [1, 1, 1, 1, 1, 95]]).T / 100

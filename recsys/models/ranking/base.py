@@ -64,7 +64,14 @@ class Popular:
     """The item scored for its count, whoever the user is."""
 
 
-Reason = NearItems | Repeat | SourceActivity | Rising | Popular
+@dataclass(frozen=True)
+class Phrase:
+    """Any other reason, in the words that users are to see."""
+
+    text: str
+
+
+Reason = NearItems | Repeat | SourceActivity | Rising | Popular | Phrase
 
 
 class TopK(NamedTuple):

@@ -59,8 +59,17 @@ class Context:
         encoder = replace(self.encoder, cutoffs=past.timeline.cutoffs)
         return replace(self, data=past, encoder=encoder, asked=asked, _fitted=kept)
 
+    def first_time(self) -> float:
+        """Rows from before `history` have no weight, like low ratings, and come before this."""
+        events = self.data.users.events
+        own = events.time.min(where=events.weight > 0, initial=np.inf, keepdims=True)
+        return float(self.group.min(own)[0])
+
     def blocks(self) -> Iterator[UserFeatures]:
-        """All of this worker's users, about EVENTS_AT_ONCE events at a time. At least one block."""
+        """All of this worker's users, about EVENTS_AT_ONCE events at a time. At least one block.
+
+        Workers have different numbers of blocks, so add up over `group` after the loop.
+        """
         users = self.data.users
         n_blocks = len(users.events) // EVENTS_AT_ONCE + 1
         for rows in np.array_split(np.arange(len(users)), n_blocks):

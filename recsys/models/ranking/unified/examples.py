@@ -10,6 +10,7 @@ from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.holdout import Holdout, choices_after
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Snapshot
+from recsys.errors import TrainingError
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.signals import Signals
 from recsys.models.ranking.unified.sparse_rows import row_numbers
@@ -80,7 +81,9 @@ def examples_of(
     """
     past, examples, recalls = split.past, [], []
     everyone = past.users.select(split.rows)
-    available = past.catalogue.available(past.timeline.as_of)
+    # An item with neither a date nor an event may not have been listed yet. Among the candidates it
+    # would teach that having no events means being about to launch.
+    available = past.catalogue.available(past.timeline.as_of) & np.isfinite(past.catalogue.launch)
     stand_in = everyone.has_source & signals.uses_sources
     for existing, members in enumerate([stand_in | ~everyone.has_history, everyone.has_history]):
         rows, parts, recall = np.flatnonzero(members), [], []
@@ -137,7 +140,11 @@ def _lists(
     """A user who chose no candidate teaches the re-ranker nothing."""
     places, positive, negative = sampled_places(is_hit, ~is_hit & (candidates != NO_ITEM), random)
     items = np.maximum(np.take_along_axis(candidates, places, axis=1), 0)
-    columns = torch.from_numpy(signals.columns(users, items)).half().numpy()
+    halves = torch.from_numpy(signals.columns(users, items)).half()
+    columns, is_finite = halves.numpy(), halves.float().sum(dim=(0, 1)).isfinite().numpy()
+    if not is_finite.all():
+        name = signals.column_names[is_finite.argmin()]
+        raise TrainingError(f"The feature {name} is not a finite number below 65,504.")
     lists = {"items": items, "positive": positive, "negative": negative, "columns": columns}
     for name, group in signals.trained.items():
         lists[name] = group.user_inputs(users).astype(np.float16)

@@ -128,11 +128,14 @@ class Unified(Ranker[UnifiedSettings]):
 
     def recommend(self, users: Users, k: int, allowed: ItemFilter) -> TopK:
         users = self.encode(users)
-        items = self.signals.candidates(users, allowed, max(self.settings.candidates, k))
+        n, top = min(max(self.settings.candidates, k), allowed.n_items), TopK.empty(len(users), k)
+        items = self.signals.candidates(users, allowed, n)
         scores = np.where(items == NO_ITEM, np.float32(-np.inf), self.score(users, items))
         # A score that is not a number comes first, so that it is noticed.
-        best = torch.from_numpy(scores).topk(k).indices.numpy()
-        return TopK(*(np.take_along_axis(each, best, axis=1) for each in (items, scores)))
+        best = torch.from_numpy(scores).topk(min(k, n)).indices.numpy()
+        for part, values in zip(top, (items, scores), strict=True):
+            part[:, :n] = np.take_along_axis(values, best, axis=1)
+        return top
 
     def score(self, users: Users, items: np.ndarray) -> np.ndarray:
         return Scorer(self.signals, self.rerankers).scores(self.encode(users), _padded(items))
@@ -216,7 +219,7 @@ class Unified(Ranker[UnifiedSettings]):
 
     def _gentle_trainers(self, live: Arrays, context: Context) -> list[Trainer]:
         """For the live weights, at a rate that follows the share of the holdout that is new."""
-        today, learned_until = context.data.timeline.as_of, int(self.signals.encoder.cutoffs[0])
+        today, learned_until = context.data.timeline.as_of, self.signals.encoder.today
         newness = min(max(today - int(live["encoder.cutoffs"][0]), 1) / (today - learned_until), 1)
         rate = self.settings.learning_rate * REFRESH_RATE * newness
         gentle = replace(self.settings, learning_rate=rate)
@@ -242,9 +245,7 @@ class Unified(Ranker[UnifiedSettings]):
 
     def _can_validate(self, live: Arrays, past: Snapshot) -> bool:
         """Whether `live` has weights for these features that learned nothing from after `past`."""
-        same = {f"features.{name}" for name in self.signals.features} == set(
-            _with_prefix(live, "features.")
-        )
+        same = np.array_equal(live["columns"], self.signals.signature)
         return same and VALIDATED_UNTIL in live and live[VALIDATED_UNTIL][0] <= past.timeline.as_of
 
     def _record(self, kind: str, curve: str, value: float) -> None:

@@ -63,9 +63,8 @@ class Reranker(nn.Module):
     def forward(self, columns: Tensor) -> Tensor:
         """Scores (...) from `columns` (..., columns), without the trained groups' terms."""
         inputs = torch.addcmul(-self.mean * self.scale, columns, self.scale)
-        linear = columns @ (self.prior + self.shift * self.scale)
-        offset = self.mean @ (self.prior + self.shift * self.scale)
-        return linear - offset + self.hidden(inputs.clamp_(-OUTLIER, OUTLIER)) @ self.out
+        learned = inputs.clamp_(-OUTLIER, OUTLIER) @ self.shift + self.hidden(inputs) @ self.out
+        return columns @ self.prior - self.mean @ self.prior + learned
 
     def trained_terms(
         self, user_inputs: Mapping[str, Tensor], item_inputs: Mapping[str, Tensor]

@@ -5,7 +5,7 @@ is saved once however many others hold it.
 """
 
 from dataclasses import fields, is_dataclass
-from itertools import count, takewhile
+from itertools import count, repeat, takewhile
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -39,9 +39,10 @@ def flatten(value: Any, name: str = "") -> Arrays:
 def unflatten(kind: Any, name: str, arrays: Arrays, loaded: dict[type, Component]) -> Any:
     """`loaded` collects the components, so that those that shared one share it again."""
     if get_origin(kind) is tuple:
-        places = (f"{name}.{place}" for place in count())
-        saved = takewhile(lambda place: any(key.startswith(f"{place}.") for key in arrays), places)
-        return tuple(unflatten(get_args(kind)[0], place, arrays, loaded) for place in saved)
+        kinds, places = get_args(kind), (f"{name}.{place}" for place in count())
+        saved = takewhile(lambda at: any(f"{key}.".startswith(f"{at}.") for key in arrays), places)
+        members = zip(repeat(kinds[0]), saved) if ... in kinds else zip(kinds, places, strict=False)
+        return tuple(unflatten(each, place, arrays, loaded) for each, place in members)
     if kind is sparse.csr_array:
         *parts, shape = (arrays[f"{name}.{part}"] for part in SPARSE_PARTS)
         return sparse.csr_array(tuple(parts), shape=tuple(shape))

@@ -6,17 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from recsys.models.ranking.base import Popular, Reason, Repeat, Rising
+from recsys.models.ranking.base import Phrase, Popular, Reason, Repeat, Rising
 from recsys.models.ranking.unified.components import FeatureGroup
 from recsys.models.ranking.unified.pairs import row_products
 from recsys.models.ranking.unified.reranker import Reranker
 from recsys.models.ranking.unified.signals import Signals
-from recsys.models.ranking.unified.tables.trends import HALF_LIVES, PRIOR_COUNT, TRENDS
+from recsys.models.ranking.unified.tables.trends import HALF_LIVES, PRIOR_COUNT, YOUNGEST
 from recsys.models.ranking.unified.users import UserFeatures
 
 # The network's inputs and layers then stay in the processor's cache.
 PAIRS_AT_ONCE = 1 << 12
 RISING = 2.0
+MIN_RISING_COUNT = MIN_POPULAR_COUNT = 1.5
+UNTRIED = Phrase("Something to discover")
 
 
 @dataclass(frozen=True)
@@ -85,14 +87,20 @@ class Scorer:
         return lifts.reshape(len(names), items.size)
 
     def _impersonal(self, items: np.ndarray) -> list[Reason]:
-        """Rising, for an item chosen faster of late than over the long run."""
-        counts = np.exp(self.signals.trends.values[items]) - PRIOR_COUNT
-        short, long = (
-            counts[:, TRENDS.index(f"count_{name}")] / HALF_LIVES[name]
-            for name in ("short", "long")
+        """Rising, for an item chosen faster of late than over its whole life or the long run."""
+        trends = self.signals.trends
+        age = np.maximum(np.exp(trends["age"][items]) - YOUNGEST, 1e-3)
+        ever, short, long = (
+            np.exp(trends[f"count_{name}"][items]) - PRIOR_COUNT
+            for name in ("ever", "short", "long")
         )
-        words: tuple[Reason, Reason] = (Popular(), Rising())
-        return [words[rising] for rising in (short > RISING * long + 1e-3).tolist()]
+        # What a steady rate would have added up to since the launch.
+        in_short, in_long = (
+            HALF_LIVES[name] * (1 - np.exp2(-age / HALF_LIVES[name])) for name in ("short", "long")
+        )
+        rising = (short > MIN_RISING_COUNT) & (short / in_short > RISING * long / in_long)
+        words: tuple[Reason, ...] = (UNTRIED, Popular(), Rising())
+        return [words[kind] for kind in np.where(rising, 2, ever > MIN_POPULAR_COUNT).tolist()]
 
     def _by_kind(self, users: UserFeatures) -> Iterator[tuple[Reranker, np.ndarray]]:
         for existing, reranker in enumerate(self.rerankers):

@@ -48,7 +48,3 @@ class UnifiedSettings(TowerSettings):
             raise ValueError(f"loss must be one of: {', '.join(LOSSES)}")
         if not set(self.without) <= (names := {*GENERATORS, *FEATURES}):
             raise ValueError(f"without takes names out of: {', '.join(sorted(names))}")
-
-    def uses(self, name: str) -> bool:
-        """Whether the generator or feature group of that name is switched on."""
-        return name not in self.without and getattr(self, name, True) is not False

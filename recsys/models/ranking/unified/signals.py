@@ -56,7 +56,8 @@ class Signals:
             {
                 name: context.fitted(kind)
                 for name, kind in _members(package, table)
-                if all(map(settings.uses, (name, *kind.switches)))
+                if name not in settings.without
+                and all(getattr(settings, each, True) for each in (name, *kind.switches))
                 and all(given[need] for need in kind.needs)
             }
             for package, table in _TABLES.items()
@@ -84,6 +85,15 @@ class Signals:
         """Where each group's columns lie among all."""
         ends = np.cumsum([len(group.columns) for group in self.features.values()]).tolist()
         return dict(zip(self.features, map(slice, [0, *ends], ends), strict=False))
+
+    @property
+    def column_names(self) -> list[str]:
+        return [f"{name}.{each}" for name, group in self.features.items() for each in group.columns]
+
+    @property
+    def signature(self) -> np.ndarray:
+        """Equal for signals whose re-rankers are interchangeable."""
+        return np.frombuffer(" ".join([*self.features, *self.column_names]).encode(), np.uint8)
 
     @cached_property
     def prior(self) -> np.ndarray:
@@ -125,7 +135,7 @@ class Signals:
         for table, members in zip(_SAVED_AS, tables, strict=True):
             for place, (name, member) in enumerate(members.items()):
                 arrays |= flatten(member) | {f"{table}.{name}": np.array([place])}
-        return arrays | {"by_demand": self.by_demand}
+        return arrays | {"by_demand": self.by_demand, "columns": self.signature}
 
     @classmethod
     def from_state_dict(cls, arrays: Arrays) -> Self:

@@ -12,12 +12,14 @@ from recsys.data.filters import NO_ITEM
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Events, Snapshot, Timeline, Users
 from recsys.models.ranking.base import NEAR_ITEMS, NEAR_SHARE, NearItems, Reason
-from recsys.models.ranking.unified.pairs import PairValues
+from recsys.models.ranking.unified.pairs import PairValues, best_of_rows
 
 RECENT_EVENTS = 64
 RECENT_HALF_LIVES = (np.inf, 6.0, 1.0)
 LONE_INTERVAL_DAYS = 14.0
 MAX_HALVINGS = 30
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+MAX_WEIGHT = 1e6
 
 
 def decay(age: np.ndarray, half_life: float) -> np.ndarray:
@@ -46,6 +48,11 @@ class UserEncoder:
     @property
     def timeline(self) -> Timeline:
         return Timeline(self.cutoffs)
+
+    @property
+    def today(self) -> int:
+        """The cut-off, in days since 1970."""
+        return int(self.cutoffs[0])
 
     @property
     def days(self) -> float:
@@ -79,7 +86,8 @@ class UserFeatures(Users):
     @cached_property
     def interest(self) -> np.ndarray:
         """Per event: 1 for the usual weight, whatever its unit, and growing slowly from there."""
-        return np.log2(1 + self.liked.weight / self.encoder.usual_weight)
+        usual = self.encoder.usual_weight
+        return np.log2(1 + np.minimum(self.liked.weight, MAX_WEIGHT * usual) / usual)
 
     @cached_property
     def age(self) -> np.ndarray:
@@ -116,9 +124,16 @@ class UserFeatures(Users):
 
         A column of weights for each of RECENT_HALF_LIVES, which are in events. Each has length 1.
         """
-        from_end = np.cumsum(self.n_events)[self.liked.user] - np.arange(len(self.liked))
+        events, rows = self.liked, np.flatnonzero(self.later_events < RECENT_EVENTS)
+        # Among events of one moment, which is all of them without time, the weightiest are kept.
+        scatter = (events.item[rows] * GOLDEN_RATIO % 1).astype(np.float32)
+        standing = decay(self.later_events[rows], 4) * (
+            8 + np.tanh(self.interest[rows] + scatter / 100)
+        )
+        starts = np.searchsorted(events.user[rows], np.arange(len(self) + 1))
+        kept = best_of_rows(starts, rows, standing, RECENT_EVENTS)
         weights = [self.interest * decay(self.later_events, each) for each in RECENT_HALF_LIVES]
-        pairs = self.per_item(*weights, rows=np.flatnonzero(from_end <= RECENT_EVENTS))
+        pairs = self.per_item(*weights, rows=kept[kept != NO_ITEM])
         for column in pairs.values.T:
             np.log1p(column, out=column)
             column /= np.sqrt(np.bincount(pairs.rows, column**2) + 1e-12)[pairs.rows]

@@ -2,19 +2,22 @@
 
 import re
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.errors import InputError
 from recsys.models.ranking.unified import features
 from recsys.models.ranking.unified.candidates import GENERATORS
+from recsys.models.ranking.unified.components import Component
 from recsys.models.ranking.unified.features import FEATURES
 from recsys.models.ranking.unified.ranker import Unified
+from recsys.models.ranking.unified.saving import flatten, unflatten
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.signals import Signals
 from tests.models.ranking.planted import planted
@@ -47,11 +50,25 @@ def columns(signals, name, users, items):
 def test_a_feature_depends_on_its_own_user_and_item_alone_and_survives_saving(name):
     whole = columns(fitted(), name, DATA.users, ITEMS)
     assert whole.shape == (*ITEMS.shape, len(fitted().features[name].columns))
-    assert np.isfinite(whole).all()
+    assert (np.abs(whole) < 1000).all(), "training keeps features in half precision"
     strangers = replace(DATA.users.select(SOME), index=np.full(len(SOME), -1))
     part = columns(loaded(), name, strangers, ITEMS[SOME, 4::-1].copy())
     np.testing.assert_allclose(part, whole[SOME, 4::-1], atol=1e-3)
     assert not columns(loaded(), name, DATA.users.select(SOME[:0]), ITEMS[:0]).size
+
+
+@cache
+def fitted_for_some():
+    """As at a past cut-off, where tables have rows only for the items of those who come back."""
+    context = context_of(DATA, profile_size=16, source_size=16)
+    return Signals.fit(replace(context, asked=np.unique(DATA.users.select(SOME).events.item)))
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_a_feature_does_not_tell_who_comes_back(name):
+    users = DATA.users.select(SOME)
+    found = (columns(each, name, users, ITEMS[SOME]) for each in (fitted_for_some(), fitted()))
+    np.testing.assert_allclose(*found, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", GENERATORS)
@@ -63,9 +80,10 @@ def test_a_generator_gives_each_user_allowed_items_once_and_survives_saving(name
         nothing_had = replace(users, events=users.events.where(~users.events.had))
         allowed = ItemFilter.of(nothing_had, available)
         found.append(signals.generators[name].generate(users, allowed, 20))
+    assert (np.hstack(found[0]) != NO_ITEM).any()
     for whole, part in zip(*found, strict=True):
         listed = [row[row != NO_ITEM] for row in whole]
-        assert whole.shape[1] <= 20 and any(map(len, listed))
+        assert whole.shape[1] <= 20
         assert all(available[row].all() and len(set(row)) == len(row) for row in listed)
         np.testing.assert_array_equal(part, whole[SOME])
 
@@ -91,3 +109,16 @@ def test_the_documented_feature_takes_one_file_and_one_line(tmp_path, monkeypatc
     del sys.modules[f"{features.__name__}.{name}"]
     with pytest.raises(InputError, match=name):
         served.load_state_dict(after.state_dict())
+
+
+@dataclass(frozen=True)
+class Tuples(Component):
+    many: tuple[np.ndarray, ...]
+    mixed: tuple[sparse.csr_array, np.ndarray]
+
+
+def test_tuples_are_saved_and_loaded():
+    saved = flatten(Tuples(tuple(np.eye(11)), (sparse.csr_array(np.eye(2)), np.ones(3))))
+    found = unflatten(Tuples, "", saved, {})
+    assert len(found.many) == 11 and sparse.issparse(found.mixed[0])
+    np.testing.assert_equal(flatten(found), saved)

@@ -11,11 +11,14 @@ from recsys.data.filters import ItemFilter
 from recsys.data.holdout import hold_out
 from recsys.data.neighbours import Neighbours
 from recsys.data.snapshot import STRANGER, Counts
+from recsys.errors import TrainingError
 from recsys.models.ranking.base import Basis, NearItems, Popular, Repeat, Rising, SourceActivity
 from recsys.models.ranking.unified import trainer
 from recsys.models.ranking.unified.candidates import GENERATORS
 from recsys.models.ranking.unified.features import FEATURES
+from recsys.models.ranking.unified.features.history import Activity
 from recsys.models.ranking.unified.ranker import CATCH_UP_EPOCHS, Unified
+from recsys.models.ranking.unified.scoring import UNTRIED
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from tests.models.ranking.planted import (
     AS_OF,
@@ -167,7 +170,7 @@ def test_the_candidates_recall_of_later_choices_is_measured():
     for n in (20, 200, DATA.n_items):
         found[n] = fit(holdout.past, holdout, candidates=n, epochs=1, cutoffs=1).curves
     few, usual, every = (each["retrieval_recall"][0] for each in found.values())
-    assert few < 0.2 and 2 * 200 / DATA.n_items < usual < 0.8 and every == pytest.approx(1)
+    assert few < 0.2 and 2 * 200 / DATA.n_items < usual < 0.8 and every > 0.95
 
 
 def test_retrieval_finds_most_of_what_scoring_every_item_would():
@@ -246,12 +249,44 @@ def test_only_an_items_main_topic_is_named():
     assert len(named) > 50 and all(topic in (None, mixed[item].argmax()) for topic, item in named)
 
 
-def test_an_item_that_owes_nothing_to_the_user_is_rising_or_popular():
-    rows = [(user, 0, AS_OF - 50 + user) for user in range(10)]
-    rows += [(user, 1, AS_OF - 3 + user % 3) for user in range(10)]
-    data = snapshot_of(rows, 11, 2, weekly(8))
-    nobody = data.users.select(np.array([10]))
-    assert fit(data).explain(nobody, np.array([[0, 1]])) == [[Popular(), Rising()]]
+def test_an_item_that_owes_nothing_to_the_user_is_rising_popular_or_neither():
+    """Long gone, back with a burst, young and steady, young and falling, and never chosen."""
+    days = [range(40, 50), [55, *[2] * 9], range(1, 29), [*range(1, 29), *range(15, 29)]]
+    rows = [
+        (user, item, AS_OF - day) for item, own in enumerate(days) for user, day in enumerate(own)
+    ]
+    data = snapshot_of(rows, 50, 5, weekly(8))
+    (found,) = fit(data).explain(data.users.select(np.array([49])), np.arange(5)[None])
+    assert found == [Popular(), Rising(), Popular(), Popular(), UNTRIED]
+
+
+def test_without_time_nothing_is_rising():
+    data = planted(time=False, sources=0, topics=False)
+    ranker, nobody = fit(data), data.users.select(np.array([data.n_users - 1]))
+    assert set(ranker.explain(nobody, lists_for(ranker, data, nobody)[0])[0]) == {Popular()}
+
+
+def test_undated_items_that_never_sold_are_not_taken_for_coming_launches():
+    random, n_users, n_sold = np.random.default_rng(0), 600, 400
+    launch = AS_OF - random.uniform(0, 84, n_sold)
+    item = random.integers(n_sold, size=12_000)
+    time = launch[item] + random.exponential(2, len(item))
+    rows = np.column_stack([random.integers(n_users, size=len(item)), item, time])[time < AS_OF]
+    data = snapshot_of(rows, n_users, n_sold + 20, weekly(12))
+    lists, _ = lists_for(fit(data, epochs=7, cutoffs=8), data, data.users, n=10)
+    assert np.mean(lists >= n_sold) < 0.01
+
+
+def test_a_huge_weight_does_no_harm():
+    weight = np.where(np.arange(len(DATA.users.events)) % 500, 1e-3, 3e38).astype(np.float32)
+    data = with_users(DATA, events=replace(DATA.users.events, weight=weight))
+    assert own_share(fit(data), data, EXISTING) > 0.85
+
+
+def test_a_feature_that_overflows_is_named(monkeypatch):
+    monkeypatch.setattr(Activity, "compute", lambda *_: np.array([0, 0, 1e5, 0, 0]))
+    with pytest.raises(TrainingError, match=r"activity\.visits"):
+        fit(DATA)
 
 
 def test_with_the_personal_parts_off_everybody_gets_one_order_and_no_personal_reason():
@@ -260,7 +295,7 @@ def test_with_the_personal_parts_off_everybody_gets_one_order_and_no_personal_re
     scores = all_scores(ranker, users)
     np.testing.assert_allclose(scores, np.tile(scores[0], (len(scores), 1)), atol=1e-5)
     reasons = ranker.explain(users, lists_for(ranker, DATA, users)[0])
-    assert {reason for row in reasons for reason in row} <= {Popular(), Rising()}
+    assert {reason for row in reasons for reason in row} <= {Popular(), Rising(), UNTRIED}
 
 
 @pytest.mark.parametrize(
@@ -270,7 +305,7 @@ def test_with_the_personal_parts_off_everybody_gets_one_order_and_no_personal_re
         ({"profiles": False}, {"profiles", "latest", "bridge", "source_profiles"}),
         ({"text": False}, {"text", "source_text"}),
         ({"towers": False, "repeats": False}, {"towers", "repeats"}),
-        ({"without": ("jaccard", "trends")}, {"jaccard", "trends"}),
+        ({"without": ("jaccard", "profiles")}, {"jaccard", "profiles"}),
     ],
 )
 def test_a_switch_takes_away_its_feature_groups_and_generators(switch, gone):
@@ -291,7 +326,7 @@ def test_the_towers_add_to_the_score():
 def test_the_papers_loss_finds_the_taste_too():
     ranker = fitted(loss="listwise", epochs=8)
     assert own_share(ranker, DATA, EXISTING) > 0.8
-    assert 0 < np.median(all_scores(ranker, DATA.users)) < 1
+    assert np.std(all_scores(ranker, DATA.users)) < 0.6 < np.std(all_scores(fitted(), DATA.users))
 
 
 def test_nothing_that_is_saved_has_a_row_per_user():

@@ -161,6 +161,25 @@ def test_trends_set_the_launch_day_apart_and_ignore_low_ratings():
     assert counts == pytest.approx([2, 0.5, 3], abs=1e-5)
 
 
+def test_rows_from_before_the_history_are_no_dislikes():
+    rows = [(user, item, AS_OF - 5) for user in range(10) for item in (0, 1, 2)]
+    rows += [
+        (user, item, AS_OF - days, 0) for user in range(10, 40) for item, days in [(1, 99), (2, 4)]
+    ]
+    shares = ItemTrends.fit(context_of(snapshot_of(rows, 40, 3, weekly(3))))["liked_share"]
+    assert shares[0] == shares[1] == 0 and shares[2] < -1
+
+
+def test_a_heavy_users_recent_items_are_the_last_and_among_ties_the_weightiest_or_any():
+    rows = [(0, item, AS_OF - 1 - item // 2) for item in range(200)]
+    rows += [(1, item, AS_OF - 1, 1 + 9 * (item < 10)) for item in range(200)]
+    data = snapshot_of(rows, 2, 200, weekly(3))
+    recent = context_of(data).sample.recent
+    timed, tied = np.split(recent.items, recent.starts[1:2])
+    assert sorted(timed) == list(range(64))
+    assert len(tied) == 64 and set(tied) > set(range(10)) and 70 < tied.mean() < 110
+
+
 def test_trends_are_the_same_in_blocks_of_users(monkeypatch):
     whole = ItemTrends.fit(context_of(DATA)).values
     monkeypatch.setattr("recsys.models.ranking.unified.components.EVENTS_AT_ONCE", 300)

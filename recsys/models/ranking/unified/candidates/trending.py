@@ -8,25 +8,28 @@ import numpy as np
 
 from recsys.data.filters import ItemFilter, ItemOrder
 from recsys.models.ranking.unified.components import CandidateGenerator, Context
-from recsys.models.ranking.unified.tables.trends import ItemTrends
+from recsys.models.ranking.unified.tables.trends import PRIOR_COUNT, ItemTrends
 from recsys.models.ranking.unified.users import UserFeatures
 
 SCALES = ("count_now", "count_short", "count_long")
-ITEMS_PER_SCALE = 2000
+LEAST_COUNT = 0.01
 
 
 @dataclass(frozen=True)
 class Trending(CandidateGenerator):
-    """`orders` has each scale's first items."""
+    """`orders` has, for each scale, the items that have a count at all."""
 
-    orders: np.ndarray
+    orders: tuple[np.ndarray, ...]
     weight = 0.5
 
     @classmethod
     def fit(cls, context: Context) -> Self:
         trends = context.fitted(ItemTrends)
-        counts = (-trends[name] - 1e-3 * trends.demand for name in SCALES)
-        return cls(np.array([np.argsort(each)[:ITEMS_PER_SCALE] for each in counts], np.int32))
+        orders, least = [], np.log(PRIOR_COUNT + LEAST_COUNT)
+        for counts in (trends[name] for name in SCALES):
+            items = np.flatnonzero(counts > least).astype(np.int32)
+            orders.append(items[np.argsort(-counts[items] - 1e-3 * trends.demand[items])])
+        return cls(tuple(orders))
 
     def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
         return [allowed.first_allowed(order, -(-n // 4)) for order in self._orders]

@@ -42,7 +42,8 @@ class TopicTowers(TrainedFeatureGroup):
         swamp the rest, with the past intervals scaled so that their sum is a mean.
         """
         (n_domains, n_intervals), rows = self.shape.tolist(), np.arange(len(users))
-        own = users if n_domains > 1 else replace(users, topics=users.topics.empty())
+        posts = users.topics if n_domains > 1 else users.topics.empty()
+        own = replace(users, events=replace(users.liked, weight=users.interest), topics=posts)
         history = TopicHistory(own, users.encoder.timeline, self.topics.shares, n_domains)
         shares = history.windows(rows, np.zeros_like(rows), n_intervals)
         totals = shares.sum(axis=3, keepdims=True)

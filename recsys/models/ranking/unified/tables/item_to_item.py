@@ -28,7 +28,10 @@ EVENTS_AT_ONCE = 1 << 17
 
 @dataclass(frozen=True)
 class ItemTable(Component):
-    """`table` (items, items) has a bounded number of values in each row."""
+    """`table` (items, items) has a bounded number of values in each row.
+
+    Read only the rows of the users' own items. A past cut-off fills no others.
+    """
 
     table: sparse.csr_array
 
@@ -55,7 +58,7 @@ class JaccardTable(ItemTable):
         else:
             events = _of_all_workers(context, data.users.events)
             # Spark counts low ratings too, but not the rows from before `history`.
-            counts = events.time >= events.time.min(where=events.weight > 0, initial=np.inf)
+            counts = events.time >= context.first_time()
             users = np.arange(events.user.max(initial=0) + 2, dtype=np.int32)
             parts = (
                 counts,

@@ -32,6 +32,7 @@ TRENDS = (
 )
 DEMAND = {"count_recent": 0.6, "count_ever": 0.45, "age": -0.35, "idle": -0.25}
 PRIOR_COUNT = 0.3
+YOUNGEST = 0.1
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class ItemTrends(Component):
 
 def _columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
     data, group, ages = context.data, context.group, context.encoder.ages
-    n_items, launch = data.n_items, data.catalogue.launch
+    n_items, launch, since = data.n_items, data.catalogue.launch, context.first_time()
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_items, np.float32))
     # With neither a date nor an event, an item has gone unnoticed for as long as there are records.
     age = np.where(np.isfinite(launch), ages(launch), np.float32(data.timeline.n_intervals))
@@ -85,7 +86,7 @@ def _columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
         }
         for name, values in counted.items():
             totals[name] += totals_by(events.item, values, n_items)
-        totals["events"] += np.bincount(users.events.item, minlength=n_items)
+        totals["events"] += totals_by(users.events.item, users.events.time >= since, n_items)
         totals["users"] += np.bincount(users.history.items, minlength=n_items)
         np.minimum.at(idle, events.item, users.age)
         days.append(
@@ -94,8 +95,8 @@ def _columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
 
     totals = {name: group.sum(values) + PRIOR_COUNT for name, values in totals.items()}
     yield from ((name, np.log(values)) for name, values in totals.items() if name in TRENDS)
-    yield "age", np.log(age + 0.1)
-    yield "idle", np.log(group.min(idle) + 0.1)
+    yield "age", np.log(age + YOUNGEST)
+    yield "idle", np.log(group.min(idle) + YOUNGEST)
     liked, ever = totals["liked"] + 1, totals["count_ever"]
     yield "goal_share", np.log((totals["goals"] + 1) / liked)
     yield "liked_share", np.log(liked / (totals["events"] + 1))
