@@ -66,7 +66,13 @@ def test_a_heap_of_zeros_is_read_as_the_config_says(spark, tmp_path):
     assert (scale.lowest_like, scale.ratings, scale.likes) == (2.5, 860, 216)
 
     stages = stages_of(spark, shop, "feedback.unrated=0")
-    for stage in (stages.index, stages.topics, stages.ratings, stages.intervals):
+    for stage in (
+        stages.index,
+        stages.topics,
+        stages.ratings,
+        stages.intervals,
+        stages.neighbourhoods,
+    ):
         stage()
     ratings, events = stages.store.rating_data().ratings, stages.store.snapshot().users.events
     assert (len(ratings), ratings.rating.min()) == (360, 1)

@@ -56,7 +56,12 @@ def test_unified_forgets_the_hidden_users_items_and_its_own_fit_stays_whole():
     past = with_new_users(holdout, seed=0).past
     ranker = Unified(UnifiedSettings(epochs=1, cutoffs=2, profile_size=16, source_size=16))
     ranker.fit(holdout.past, holdout)
-    blind, whole = (each.evidence.audiences[1].means for each in (ranker.fitted_copy(past), ranker))
+    everyone = past.users.as_new()
+    own_items = np.arange(past.n_users, dtype=np.int32)[:, None]
+    blind, whole = (
+        each.signals.features["source_profiles"].compute(each.encode(everyone), own_items)
+        for each in (ranker.fitted_copy(past), ranker)
+    )
     np.testing.assert_array_equal(blind.any(axis=(1, 2)), past.users.has_history)
     assert whole.any(axis=(1, 2)).all()
 
