@@ -24,6 +24,7 @@ from recsys.storage import Place, parquet_dataset, spark_url
 
 PANEL_PAIRS = 20_000_000
 NEIGHBOUR_TYPES = {ITEM: "i4", "neighbour": "i4", SIMILARITY: "f4", "shared": "i4"}
+MOST_FOR_SIMILAR_ITEMS = 1000
 MOST_FOR_RATINGS, FEWEST_FOR_RATINGS = 1000, 20
 ROWS_FOR_RATINGS = 30_000_000
 """The rater's table is in the memory of every task that scores, at 8 bytes a row."""
@@ -35,11 +36,19 @@ def rating_cut(config: Config, n_items: int) -> Cut:
     return Cut(config.neighbourhoods.keep or int(affordable))
 
 
-def stored_cuts(config: Config, n_items: int, for_ratings: bool) -> list[Cut]:
-    """What the ranker, the similar items and the rater each need of the one table."""
-    settings = config.neighbourhoods
-    similar = Cut(settings.keep or max(RANKING_CUT.keep, config.top_n), settings.min_shared_users)
-    return sorted({RANKING_CUT, similar, *([rating_cut(config, n_items)] if for_ratings else [])})
+def stored_cuts(
+    config: Config, n_items: int, for_ratings: bool, listable_share: float
+) -> list[Cut]:
+    """What the ranker, the similar items and the rater each need of the one table.
+
+    Similar items are the listable ones among the stored, so the fewer those are, the more it keeps.
+    """
+    settings, wanted = config.neighbourhoods, max(RANKING_CUT.keep, config.top_n)
+    widened = min(round(wanted / (listable_share or 1)), MOST_FOR_SIMILAR_ITEMS)
+    similar = Cut(settings.keep or max(wanted, widened), settings.min_shared_users)
+    cuts = sorted([RANKING_CUT, similar, *([rating_cut(config, n_items)] if for_ratings else [])])
+    # Each cut costs a pass, and the widest of those with one `min_shared` holds the others.
+    return list({cut.min_shared: cut for cut in cuts}.values())
 
 
 def top_neighbours(

@@ -25,8 +25,11 @@ from recsys.storage import Place, make_folder
 
 @dataclass(frozen=True)
 class Evaluated:
+    """`left_out` are the usual baselines that might not have fitted in the driver's memory."""
+
     findings: Findings
     report: Place
+    left_out: tuple[str, ...] = ()
 
 
 def evaluate(
@@ -49,6 +52,7 @@ def evaluate(
                 "--lists needs a backtest: the other system saw any random test rows."
             )
         for fold in evaluator.folds(splits, specs):
+            specs = [each for each in specs if each.label not in fold.workers.left_out]
             place = {SPLIT: str(fold.split), SEED: config.seed}
             if given:
                 parts.append(
@@ -76,7 +80,8 @@ def evaluate(
             samples,
             {name: vars(counts) for name, counts in evaluator.inputs.counts.items()},
         )
-        return Evaluated(findings, _save(config, specs, findings, tracker, fold.workers))
+        report = _save(config, specs, findings, tracker, fold.workers.count)
+        return Evaluated(findings, report, fold.workers.left_out)
 
 
 def _sample_lists(label: str, rows: pd.DataFrame, index: Index) -> list[Sample]:

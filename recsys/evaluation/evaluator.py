@@ -30,6 +30,7 @@ from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
 from recsys.storage import Place, children, remove_tree, spark_url, write_atomically
 from recsys.training.setup import runtime_for
+from recsys.training.sizing import ON_THE_DRIVER, Workers
 from recsys.training.workers import run_on_workers
 from recsys.workspace.folder import Workspace
 from recsys.workspace.layout import EVALUATION_CACHE
@@ -61,18 +62,18 @@ class Evaluator:
         settings |= config.evaluation.model_dump(include={"new_items"}, exclude_defaults=True)
         least = config.evaluation.min_interactions
 
-        def fold(split: Split, workers: int = 1) -> Fold:
+        def fold(split: Split, workers: Workers = ON_THE_DRIVER) -> Fold:
             key = digest(settings, asdict(split), hidden, least and (least, first_date))
             return Fold(config, inputs, split, hidden, self.cache / key, self.monitor, workers)
 
-        workers = fold(splits[-1]).choose_workers({spec.label: spec.kind for spec in specs})
+        workers = fold(splits[-1]).choose_workers(specs)
         if workers.note:
             self.monitor.note(workers.note)
-        return (fold(split, workers.count) for split in splits)
+        return (fold(split, workers) for split in splits)
 
     def measure(self, spec: ModelSpec, fold: Fold, seed: int) -> tuple[pd.DataFrame, dict]:
         """The measured rows, and the training curves."""
-        workers = fold.workers if spec.kind.trains_distributed else 1
+        workers = fold.workers.count if spec.kind.trains_distributed else 1
         settings = asdict(spec.make(self.runtime).settings)
         limits = self.config.top_n, self.config.evaluation.max_users
         key = digest(spec.kind.__name__, settings, seed, workers, limits, code_version())
@@ -89,8 +90,9 @@ class Evaluator:
     def measure_lists(self, lists: GivenLists, fold: Fold) -> pd.DataFrame:
         """Another system's lists, in the rows of `measure`."""
         fold.prepare(GivenRanker)
+        workers, seed = fold.workers.count, self.config.seed
         return self._shared_out(
-            lambda data, _: measure_given_lists(lists, data), fold, fold.workers, self.config.seed
+            lambda data, _: measure_given_lists(lists, data), fold, workers, seed
         )
 
     def _shared_out(

@@ -1,7 +1,7 @@
 """One split made ready: the nightly job's features without the test rows, and those rows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,11 +16,14 @@ from recsys.config.job import Config
 from recsys.config.period import day_number
 from recsys.data.index import NUMBER
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
-from recsys.data.snapshot import Snapshot
+from recsys.data.snapshot import Counts, Snapshot, Users
+from recsys.data.state import COLUMN_TYPES, TERM_COUNTS, TOPIC_COUNTS, by_user, join_parts
+from recsys.datasets import dataset_batches
 from recsys.etl import feedback
 from recsys.etl.cutoff import visible_at
 from recsys.etl.ids import with_numbers
 from recsys.etl.store import DAILY_COUNTS, FeatureStore
+from recsys.evaluation.model_specs import ModelSpec
 from recsys.evaluation.splits import Split, Window, draw
 from recsys.ingest import Inputs
 from recsys.ingest.saved import SOURCE
@@ -30,7 +33,7 @@ from recsys.models.rating.base import RatingData
 from recsys.pipeline import Monitor
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.storage import Place, parquet_dataset, remove_tree, spark_url
-from recsys.training.sizing import Size, Workers, choose_workers
+from recsys.training.sizing import ON_THE_DRIVER, Size, Workers, choose_workers
 from recsys.workspace.run import INTERACTIONS
 
 CHOICES, NEW_ITEMS, TEST_RATINGS = "choices", "new_items", "test_ratings"
@@ -44,29 +47,52 @@ class FoldData:
     config: Config
     folder: Place
     group: ProcessGroup = SINGLE_PROCESS
+    _read: dict[bool, Snapshot] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def store(self) -> FeatureStore:
         return FeatureStore(self.folder / "features")
 
-    @property
-    def snapshot(self) -> Snapshot:
-        """The Jaccard table may be written after an earlier model has read the rows."""
+    def snapshot(self, samples_sources: bool = False) -> Snapshot:
+        """As the nightly job reads it for such a ranker. Only the last one asked for is kept."""
+        if samples_sources not in self._read:
+            self._read.clear()
+            self._read[samples_sources] = self.store.snapshot(self.group, samples_sources)
+        # The Jaccard table may be written after an earlier model has read the rows.
         has_table = _marker(self.folder, "neighbourhoods").exists()
-        return replace(self._snapshot, neighbours=self.store.neighbours if has_table else None)
+        neighbours = self.store.neighbours if has_table else None
+        return replace(self._read[samples_sources], neighbours=neighbours)
+
+    def whole_users(self, data: Snapshot, rows: np.ndarray) -> Users:
+        """The snapshot's users, of whom those at `rows` are sure to have their source rows."""
+        if data.sampled is None:
+            return data.users
+        own = data.users.index
+        is_wanted = np.zeros(len(self.store.index.users), bool)
+        is_wanted[own[rows]] = True
+        buckets = np.unique(own[rows] % self.store.index.n_buckets).tolist()
+
+        def read(table: str) -> Counts:
+            types, parts = COLUMN_TYPES[table], []
+            for batch in dataset_batches(self.store.dataset(table), list(types), buckets):
+                kept = is_wanted[batch[USER]]
+                parts.append({name: column[kept] for name, column in batch.items()})
+            found = by_user(Counts, join_parts(parts, types))
+            return replace(found, user=np.searchsorted(own, found.user).astype(np.int32))
+
+        return replace(data.users, topics=read(TOPIC_COUNTS), terms=read(TERM_COUNTS))
 
     @cached_property
     def rating_data(self) -> RatingData:
         return self.store.rating_data(self.group)
 
-    @cached_property
-    def choices(self) -> pd.DataFrame:
-        """(user, item, chosen) for the items known at the date. `user` is a row of the snapshot.
+    def choices(self, data: Snapshot) -> pd.DataFrame:
+        """(user, item, chosen) for the items known at the date. `user` is a row of `data`.
 
         `chosen` is true for a goal event among the test rows, and false for an item that the
         user had in a row that is hidden from the models.
         """
-        own = self._snapshot.users.index
+        own = data.users.index
         found = parquet_dataset(self.folder / CHOICES).to_table(filter=pc.field(USER).isin(own))
         return found.to_pandas().assign(**{USER: np.searchsorted(own, found[USER].to_numpy())})
 
@@ -93,22 +119,18 @@ class FoldData:
         numbered = rows.assign(id=rows[USER], **{USER: user, ITEM: item})
         return numbered[is_own | (is_nobodys & self.group.leads)]
 
-    def sample(self, rows: np.ndarray) -> np.ndarray:
+    def sample(self, data: Snapshot, rows: np.ndarray) -> np.ndarray:
         """Those of the snapshot's `rows` to test: `max_users` in all, however many workers."""
-        own = self._snapshot.users.index[rows]
+        own = data.users.index[rows]
         drawn = np.random.default_rng(self.config.seed).permutation(np.sort(self.group.gather(own)))
         return rows[np.isin(own, drawn[: self.config.evaluation.max_users])]
-
-    @cached_property
-    def _snapshot(self) -> Snapshot:
-        return self.store.snapshot(self.group)
 
 
 @dataclass(frozen=True)
 class Fold:
     """Work is done when first needed and kept in `folder`, which is named for all it rests on.
 
-    `workers` is the number for the models that can train on several.
+    `workers.count` is the number for the models that can train on several.
     """
 
     config: Config
@@ -117,7 +139,7 @@ class Fold:
     hidden: list[str]
     folder: Place
     monitor: Monitor
-    workers: int = 1
+    workers: Workers = ON_THE_DRIVER
 
     @cached_property
     def data(self) -> FoldData:
@@ -133,14 +155,21 @@ class Fold:
         new_items = [NEW_ITEMS] if self.config.evaluation.new_items else []
         self._build("index", "topics", "intervals", *table, CHOICES, *new_items)
 
-    def choose_workers(self, models: Mapping[str, type[Model]]) -> Workers:
+    def choose_workers(self, specs: Sequence[ModelSpec]) -> Workers:
         self._build("index")
         index, kept = self.data.store.index, {k: v.kept for k, v in self.inputs.counts.items()}
         posts = sum(kept[SOURCE + name] for name in index.sources)
         rows = kept[INTERACTIONS]
         at_most = Size(rows, rows, posts, len(index.users), len(index.items))
         return choose_workers(
-            self.config, models, at_most, lambda: self._stages.visible, lambda: self.spark
+            self.config,
+            {each.label: each.kind for each in specs},
+            at_most,
+            index.n_buckets,
+            lambda: self._stages.visible,
+            lambda: self.spark,
+            optional=[each.label for each in specs if each.optional],
+            chosen_by="--models",
         )
 
     @property

@@ -6,6 +6,7 @@ from scipy import sparse
 
 from recsys.columns import ITEM, RATING, USER
 from recsys.data.filters import had_pairs, pairs_matrix
+from recsys.data.snapshot import Snapshot
 from recsys.evaluation.folds import FoldData
 from recsys.evaluation.given_lists import GivenLists, GivenRanker
 from recsys.metrics import accuracy, variety
@@ -24,7 +25,7 @@ EXISTING, NEW = "existing", "new"
 
 def measure_ranker(ranker: Ranker, fold: FoldData) -> pd.DataFrame:
     """Without rows for new users if the ranker cannot serve them."""
-    train_ranker(ranker, fold.snapshot, validate=False)
+    train_ranker(ranker, fold.snapshot(ranker.samples_sources), validate=False)
     return _measure_lists(ranker, fold, with_auc=True)
 
 
@@ -44,12 +45,12 @@ def measure_rater(rater: Rater, fold: FoldData) -> pd.DataFrame:
 
 
 def _measure_lists(ranker: Ranker, fold: FoldData, with_auc: bool) -> pd.DataFrame:
-    data, top_n, group = fold.snapshot, fold.config.top_n, fold.group
+    data, top_n, group = fold.snapshot(ranker.samples_sources), fold.config.top_n, fold.group
     maker = ListMaker(ranker, fold.candidates, fallback_scores(data, group))
     auc = AreaUnderCurve(maker, fold.config.seed)
-    truth, had_unseen = _truth(fold, maker.available)
+    truth, had_unseen = _truth(data, fold.choices(data), maker.available)
     is_existing = np.bincount(data.users.events.user, minlength=data.n_users) > 0
-    tested = fold.sample(np.flatnonzero(np.diff(truth.indptr)))
+    tested = fold.sample(data, np.flatnonzero(np.diff(truth.indptr)))
     tested, rules = (
         tested[is_existing[tested] | ranker.serves_new_users],
         ListRules(fold.store.index),
@@ -58,10 +59,10 @@ def _measure_lists(ranker: Ranker, fold: FoldData, with_auc: bool) -> pd.DataFra
     # An item that nobody had counts as had by one user, or its novelty would be infinite.
     had_by = group.sum(np.bincount(ever.indices, minlength=data.n_items))
     shares = had_by.clip(1) / group.count(is_existing.sum())
-    parts = []
+    whole, parts = fold.whole_users(data, tested), []
     for block in maker.blocks(len(tested)):
         rows = tested[block]
-        users = data.users.select(rows)
+        users = whole.select(rows)
         allowed = rules.narrowed(maker.allowed(users).without(had_unseen[rows]), users.index)
         user, item = truth[rows].nonzero()
         eligible = allowed.allows(user, item)
@@ -96,9 +97,10 @@ def _measure_lists(ranker: Ranker, fold: FoldData, with_auc: bool) -> pd.DataFra
     return measured.assign(coverage=measured[COHORT].map(coverage))
 
 
-def _truth(fold: FoldData, available: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _truth(
+    data: Snapshot, rows: pd.DataFrame, available: np.ndarray
+) -> tuple[sparse.csr_array, sparse.csr_array]:
     """What each user chose and could have been given, and what they had in hidden rows."""
-    data, rows = fold.snapshot, fold.choices
     shape = (data.n_users, data.n_items)
 
     def matrix(kept: pd.DataFrame) -> sparse.csr_array:

@@ -1,7 +1,7 @@
 """The models that an evaluation compares."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from recsys.config.evaluation import Variant
@@ -23,10 +23,13 @@ USUAL_RATERS = ["svdpp", "icf"]
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """`optional`: nobody named it, so it is left out where it may not fit in memory."""
+
     label: str
     kind: type[Model]
     settings: Mapping[str, Any] = field(default_factory=dict)
     baseline: bool = True
+    optional: bool = False
 
     @property
     def ranks(self) -> bool:
@@ -45,7 +48,10 @@ def choose_models(config: Config, labels: Sequence[str] = ()) -> list[ModelSpec]
         *([config.rater, *USUAL_RATERS] if config.rater else []),
         *config.evaluation.variants,
     ]
-    specs = (_spec(label, config) for label in dict.fromkeys(usual))
+    named = {config.ranker, config.rater, *config.evaluation.variants}
+    specs = (
+        replace(_spec(each, config), optional=each not in named) for each in dict.fromkeys(usual)
+    )
     return [_checked(each, config) for each in specs if not _lacks(each, config)]
 
 

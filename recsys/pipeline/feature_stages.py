@@ -94,11 +94,14 @@ class FeatureStages:
                 of_sources = daily.where(~of_items & (F.col("is_topic") == is_topic))
                 self.store.write(name, interval_counts(of_sources, timeline))
 
-    def neighbourhoods(self) -> None:
-        """One table, of which the ranker, the rater and the similar items each read part."""
+    def neighbourhoods(self, listable_share: float = 1) -> None:
+        """One table, of which the ranker, the rater and the similar items each read part.
+
+        `listable_share` is of the items. Only the similar items need it.
+        """
         index, scratch = self.store.index, self.store.folder / "pairs"
         n_users, n_items = len(index.users), len(index.items)
-        cuts = stored_cuts(self.config, n_items, self.for_ratings)
+        cuts = stored_cuts(self.config, n_items, self.for_ratings, listable_share)
         pairs = self._interactions.where(IN_HISTORY)
         rows = top_neighbours(pairs, (n_users, n_items), cuts, scratch)
         self.store.write_neighbours(rows, rating_cut(self.config, n_items))

@@ -89,7 +89,7 @@ def _run_stages(
     workers = ON_THE_DRIVER
     if runner.is_due(run, "train"):
         with explaining_failures(workspace.spark_log):
-            workers = stages.size_training(spark, config, run.record, features)
+            workers = stages.size_training(spark, config, run.record, store, features)
     if workers.note:
         runner.monitor.note(workers.note)
 

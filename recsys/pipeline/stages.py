@@ -115,13 +115,15 @@ def size_training(
     spark: Callable[[], SparkSession],
     config: Config,
     record: Record,
+    store: FeatureStore,
     features: Callable[[], FeatureStages],
 ) -> Workers:
     """Chosen anew whenever training is due, since a rerun may have another driver or cluster."""
     rows = {name: domain.rows for name, domain in record.domains.items()}
     interactions = rows.pop(INTERACTIONS)
     at_most = Size(interactions, interactions, sum(rows.values()), **record.sizes)
-    return choose_workers(config, nightly_types(config), at_most, lambda: features().visible, spark)
+    models, buckets = nightly_types(config), store.index.n_buckets
+    return choose_workers(config, models, at_most, buckets, lambda: features().visible, spark)
 
 
 def topics(features: FeatureStages, start: Run | None) -> Origin:
@@ -141,7 +143,7 @@ def intervals(features: FeatureStages) -> None:
 
 def neighbourhoods(features: FeatureStages, run: Run, table_written: Signal | None) -> None:
     """Interactions ─► the Jaccard table, and from it the published table of similar items."""
-    features.neighbourhoods()
+    features.neighbourhoods(float(features.store.index.listable.mean()))
     if table_written:
         table_written()
     config, spark = features.config, features.inputs.interactions.sparkSession

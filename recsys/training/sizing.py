@@ -1,4 +1,4 @@
-"""Choose how many workers train, from the rows and the memory of the driver and the executors.
+"""Choose how many workers train, from the data's size and the driver's and executors' memory.
 
 The estimate is rough. So training leaves the driver as soon as the estimate passes what is free
 there, but is refused only if a fraction of the estimate passes all that there is.
@@ -8,9 +8,9 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from recsys.etl.cutoff import IN_HISTORY, Visible
 from recsys.ingest.saved import DOMAIN
 from recsys.models.base import Model
 from recsys.models.ranking.base import Ranker
+from recsys.models.ranking.popularity import Pop, TimePop
 from recsys.training.workers import allocates_dynamically, is_one_machine
 
 
@@ -39,12 +40,14 @@ class Size(NamedTuple):
 
 
 # Bytes for each at the peak of training. Workers divide the first three, and each holds the rest.
-RANKER_BYTES = Size(events=120, posts=100, users=50, items=1000)
-RATER_BYTES = Size(ratings=100, users=200, items=6000)
+# The ranker's and the rater's are fitted to the peaks of unified and rlt in docs/cluster.md.
+RANKER_BYTES = Size(events=100, posts=100, users=50, items=3200)
+RATER_BYTES = Size(ratings=100, users=200, items=3600)
+POPULARITY_BYTES = Size(events=60, posts=100, users=50, items=200)
 PROCESS_BYTES = 700_000_000
 """Python and the libraries, before any row is read."""
-CERTAIN_SHARE = 0.5
-"""Of the rows' bytes, what even the leanest model takes."""
+CERTAIN_OF_ROWS, CERTAIN_OF_TABLES = 0.5, 0.1
+"""The shares of the estimate that any settings take. A table's width depends much on them."""
 REGISTERING_SECONDS = 60
 """A younger session may not have all its executors yet."""
 
@@ -60,10 +63,11 @@ class Memory(NamedTuple):
 
 @dataclass(frozen=True)
 class Workers:
-    """`note` tells the user of a number that was not stated, or of a doubt."""
+    """`note` tells the user of a number that was not stated, of a doubt, or of `left_out`."""
 
     count: int
     note: str | None = None
+    left_out: tuple[str, ...] = ()
 
 
 ON_THE_DRIVER = Workers(1)
@@ -71,62 +75,87 @@ ON_THE_DRIVER = Workers(1)
 
 @dataclass(frozen=True)
 class _Need:
-    """One model's bytes: those that workers divide, and those that each holds."""
+    """One model's memory. `chosen_by` is the setting or option that would choose another."""
 
     name: str
     kind: type[Model]
-    rows: int
-    fixed: int
-
-    @classmethod
-    def of(cls, name: str, kind: type[Model], size: Size) -> "_Need":
-        costs = RANKER_BYTES if issubclass(kind, Ranker) else RATER_BYTES
-        events, ratings, posts, users, items = (n * b for n, b in zip(size, costs, strict=True))
-        return cls(name, kind, events + ratings + posts, users + items + PROCESS_BYTES)
+    size: Size
+    buckets: int
+    chosen_by: str | None
 
     def peak(self, workers: int = 1) -> float:
-        return self.fixed + self.rows / workers
+        return PROCESS_BYTES + sum(self._bytes(workers))
 
     def might_fit(self, memory: Memory, workers: int = 1) -> bool:
-        return CERTAIN_SHARE * self.rows / workers <= memory.total
+        """Posts do not count, as they may be sampled, or have no word in the vocabulary."""
+        events, ratings, _, users, items = self._bytes(workers)
+        least = CERTAIN_OF_ROWS * (PROCESS_BYTES + events + ratings)
+        return least + CERTAIN_OF_TABLES * (users + items) <= memory.total
+
+    def _bytes(self, workers: int) -> list[float]:
+        """As in Size, on the busiest worker. Each takes whole buckets of users."""
+        costs = RANKER_BYTES if issubclass(self.kind, Ranker) else RATER_BYTES
+        costs = POPULARITY_BYTES if issubclass(self.kind, Pop | TimePop) else costs
+        events, ratings, posts, *tables = (n * b for n, b in zip(self.size, costs, strict=True))
+        own = -(-self.buckets // workers)
+        return [*(rows * own / self.buckets for rows in (events, ratings, posts)), *tables]
 
 
 def choose_workers(
     config: Config,
     models: Mapping[str, type[Model]],
     at_most: Size,
+    buckets: int,
     visible: Callable[[], Visible],
     spark: Callable[[], SparkSession],
+    optional: Collection[str] = (),
+    chosen_by: str | None = None,
 ) -> Workers:
-    """`training.workers` if it is stated, and else the fewest that hold the rows.
+    """`training.workers` if it is stated, and else the fewest that hold the data.
 
     Args:
         models: By name, all that will train, one after the other.
         at_most: Counts that cost nothing to get, and in which repeated rows count each time.
+        buckets: How many the users are stored in.
         visible: The rows themselves, which are counted only if `at_most` does not fit the driver.
-        spark: Not called for a few rows.
+        spark: Not called for small data.
+        optional: The models to leave out if they need the driver and outgrow it, unless the
+            stated number is 1.
+        chosen_by: What chose the models, if not the nightly job's settings.
 
     Raises:
-        ConfigError: A model fits neither the driver nor the executors.
+        ConfigError: A model fits neither the driver nor the executors, and no number is stated.
     """
-    if config.training.workers:
-        return Workers(config.training.workers)
-    needs = [_Need.of(name, kind, at_most) for name, kind in models.items()]
-    if all(need.rows <= PROCESS_BYTES for need in needs):
-        return ON_THE_DRIVER
+    stated = config.training.workers
+    as_stated = Workers(stated or 1)
+    needs = [_Need(name, kind, at_most, buckets, chosen_by) for name, kind in models.items()]
+    if stated:
+        needs = [need for need in needs if stated > 1 and need.name in optional]
+    if all(need.peak() <= 1.5 * PROCESS_BYTES for need in needs):
+        return as_stated
     context = spark().sparkContext
     driver = memory_of("driver", dict(context.getConf().getAll()), machine_memory())
     if all(need.peak() <= driver.free for need in needs):
-        return ON_THE_DRIVER
+        return as_stated
     size = _counted(visible(), at_most)
-    needs = [_Need.of(name, kind, size) for name, kind in models.items()]
-    too_large = [need for need in needs if need.peak() > driver.free]
-    for need in too_large:
-        if not (need.kind.trains_distributed or need.might_fit(driver)):
-            raise _refusal(need, driver, "it cannot train on executors", "Choose another model")
-    if not any(need.kind.trains_distributed for need in too_large):
-        return ON_THE_DRIVER
-    return _place([need for need in needs if need.kind.trains_distributed], driver, context)
+    needs = [replace(need, size=size) for need in needs]
+    movable = [need for need in needs if need.kind.trains_distributed]
+    stuck = [need for need in needs if need not in movable and need.peak() > driver.total]
+    left_out = tuple(need.name for need in stuck if need.name in optional)
+    notes: list[str | None] = [
+        _stay(need, driver, "it cannot train on executors").note
+        for need in stuck
+        if need.name not in left_out
+    ]
+    if left_out:
+        notes.append(
+            f"Left out, since they train on the driver and may not fit its {_gb(driver.total)}: "
+            f"{', '.join(left_out)}. Name one in {chosen_by} to try it."
+        )
+    placed = as_stated
+    if not stated and any(need.peak() > driver.free for need in movable):
+        placed = _place(movable, driver, context)
+    return Workers(placed.count, " ".join(filter(None, [placed.note, *notes])) or None, left_out)
 
 
 def memory_of(role: str, conf: Mapping[str, str], machine: float) -> Memory:
@@ -171,28 +200,58 @@ def _place(needs: list[_Need], driver: Memory, context: SparkContext) -> Workers
     def peak(workers: int) -> float:
         return max(need.peak(workers) for need in needs)
 
+    def are_enough(count: int, each: Memory) -> bool:
+        return count >= largest.buckets or (count > 1 and peak(count) <= each.free)
+
     largest, count, executor = max(needs, key=_Need.peak), 0, driver
     if is_one_machine(context):
         obstacle = "Spark is local, so it has no executors to move to"
     elif allocates_dynamically(context):
         obstacle = "training on the executors needs spark.dynamicAllocation.enabled=false"
     else:
-        count, executor = _executors(context, lambda n, each: n > 1 and peak(n) <= each.free)
+        count, executor = _executors(context, are_enough)
         obstacle = f"the executors are too few or too small ({count} of {_gb(executor.total)})"
-    fewest = next((n for n in range(2, count + 1) if peak(n) <= executor.free), None)
-    could_move = count > 1 and all(need.might_fit(executor, count) for need in needs)
-    could_stay = all(need.might_fit(driver) for need in needs)
-    is_roomier = could_move and peak(count) / executor.total < peak(1) / driver.total
-    outgrown = _outgrown(largest, driver)
-    if fewest or is_roomier or (could_move and not could_stay):
-        count = fewest or count
-        stated = f"`training.workers: {count}` gives the same on any cluster"
-        return Workers(count, f"{outgrown}, so {count} workers train on the executors; {stated}.")
-    if not could_stay:
-        raise _refusal(largest, driver, obstacle, "Run on a cluster that can hold it")
-    if peak(1) <= driver.total:
+        if count > largest.buckets:
+            count = largest.buckets
+            obstacle = (
+                f"executors of {_gb(executor.total)} are too small, with users enough for only "
+                f"{count} workers"
+            )
+    if count > 1:
+        # Where none fit, the fewest that take as little as all would.
+        bound = max(executor.free, peak(count))
+        count = next(n for n in range(2, count + 1) if peak(n) <= bound)
+        could_move = all(need.might_fit(executor, count) for need in needs)
+        could_stay = all(need.might_fit(driver) for need in needs)
+        is_roomier = peak(count) / executor.total < peak(1) / driver.total
+        if peak(count) <= executor.free or (could_move and (is_roomier or not could_stay)):
+            moved = f"{_outgrown(largest, driver)}, so {count} workers train on the executors"
+            if peak(count) > executor.total:
+                moved += f", though each may need {_gb(peak(count))} of {_gb(executor.total)}"
+            stated = f"`training.workers: {count}` gives the same on any cluster"
+            return Workers(count, f"{moved}; {stated}.")
+    worst = next((need for need in needs if not need.might_fit(driver)), largest)
+    return _stay(worst, driver, obstacle)
+
+
+def _stay(need: _Need, driver: Memory, obstacle: str) -> Workers:
+    """On the driver, unless it cannot fit there."""
+    outgrown = _outgrown(need, driver)
+    if not need.might_fit(driver):
+        nightly = "ranking.model" if issubclass(need.kind, Ranker) else "rating.model"
+        cluster = "run on a cluster that can hold it, " if need.kind.trains_distributed else ""
+        raise ConfigError(
+            f"training.workers: {outgrown}, and {obstacle}. Give the driver more memory, {cluster}"
+            f"choose another model with {need.chosen_by or nightly}, or set training.workers to 1 "
+            "to try all the same."
+        )
+    if need.peak() <= driver.total:
         return ON_THE_DRIVER
-    return Workers(1, f"{outgrown}. It trains there all the same, as {obstacle}.")
+    return Workers(
+        1,
+        f"{outgrown}. It trains there all the same, as {obstacle}; "
+        "`training.workers: 1` does so without this note.",
+    )
 
 
 def _executors(
@@ -224,13 +283,6 @@ def _counted(visible: Visible, at_most: Size) -> Size:
     ).collect()[0]
     (posts,) = visible.posts.where(IN_HISTORY).agg(distinct(USER, DOMAIN, TEXT, ITEM)).collect()[0]
     return at_most._replace(events=events, ratings=ratings, posts=posts)
-
-
-def _refusal(need: _Need, driver: Memory, obstacle: str, remedy: str) -> ConfigError:
-    return ConfigError(
-        f"training.workers: {_outgrown(need, driver)}, and {obstacle}. {remedy}, give the "
-        "driver more memory, or set training.workers to 1 to try all the same."
-    )
 
 
 def _outgrown(need: _Need, driver: Memory) -> str:

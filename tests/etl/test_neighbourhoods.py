@@ -4,8 +4,10 @@ import pytest
 from scipy import sparse
 
 from recsys.data import neighbours
-from recsys.data.neighbours import Cut, Neighbours, jaccard_rows
-from recsys.etl.neighbourhoods import top_neighbours
+from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours, jaccard_rows
+from recsys.etl.neighbourhoods import stored_cuts, top_neighbours
+from recsys.etl.store import FeatureStore
+from tests.shop import Shop, night, tiny_shop
 
 USERS, ITEMS = 40, 33
 
@@ -57,3 +59,34 @@ def test_spark_caps_a_heavy_user_as_one_process_does(spark, tmp_path, monkeypatc
     found = Neighbours.from_batches(ITEMS, [tuple(rows[name].to_numpy() for name in rows)], cut)
     np.testing.assert_equal(vars(found), vars(expected))
     assert found.neighbour.tolist() != uncapped.neighbour.tolist()
+
+
+@pytest.mark.parametrize(
+    ("share", "settings", "cuts"),
+    [
+        (1, [], [Cut(100, 1), Cut(100, 2)]),
+        (0, [], [Cut(100, 1), Cut(100, 2)]),
+        (0.25, [], [Cut(100, 1), Cut(400, 2)]),
+        (0.001, [], [Cut(100, 1), Cut(1000, 2)]),
+        (0.25, ["neighbourhoods.keep=50"], [Cut(50, 1), Cut(100, 2)]),
+        (0.25, ["neighbourhoods.min_shared_users=3"], [Cut(100, 1), Cut(100, 2), Cut(400, 3)]),
+    ],
+)
+def test_the_stored_cut_grows_as_fewer_items_may_be_listed(tmp_path, share, settings, cuts):
+    assert sorted(stored_cuts(tiny_shop(tmp_path).config(*settings), 300_000, True, share)) == cuts
+
+
+def test_a_catalogue_that_is_mostly_unlisted_has_full_similar_items(spark, tmp_path):
+    """All items are equally similar, so the listable ones, with the last ids, are the last."""
+    items = [f"i{number:03}" for number in range(150)]
+    shop = tiny_shop(tmp_path, rules={"allow": items[-20:]})
+    rows = [(user, item, "2025-01-01") for user in "ab" for item in items]
+    frames = {"interactions": pd.DataFrame(rows, columns=["user", "item", "time"])}
+    run = (
+        Shop.write(tmp_path, frames, shop.conf.read_text())
+        .run(**night(2), until="neighbourhoods")
+        .run
+    )
+    sizes = pd.read_parquet(run.table("similar_items")).groupby("item").size()
+    assert sizes.to_dict() == dict.fromkeys(items, 10)
+    assert set(np.diff(FeatureStore(run.features).neighbours().starts)) == {RANKING_CUT.keep}

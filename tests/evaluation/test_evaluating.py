@@ -72,7 +72,7 @@ def test_a_fold_has_the_nightly_topics_and_vocabulary(shop):
         fold.prepare(Pop)
         nightly = FeatureStore(shop.live.folder / "features")
         np.testing.assert_array_equal(
-            fold.data.snapshot.catalogue.topics, nightly.snapshot().catalogue.topics
+            fold.data.snapshot().catalogue.topics, nightly.snapshot().catalogue.topics
         )
         assert fold.data.store.text_model.terms == nightly.text_model.terms
 
@@ -85,7 +85,7 @@ def test_hidden_users_are_new_to_every_model(shop, tmp_path):
     with open_evaluator(config, Monitor()) as evaluator:
         (fold,) = evaluator.folds([Window(AS_OF, date(2025, 4, 15))])
         fold.prepare(WithNeighbours)
-        data, hidden = fold.data.snapshot, fold.data.store.index.user_numbers(HIDDEN)
+        data, hidden = fold.data.snapshot(), fold.data.store.index.user_numbers(HIDDEN)
         assert not np.isin(data.users.events.user, hidden).any()
         pairs = data.users.matrix(data.n_items, np.ones(len(data.users.events))).toarray() > 0
         table = data.neighbours()

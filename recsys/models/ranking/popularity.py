@@ -32,6 +32,7 @@ def user_counts(data: Snapshot, counted: np.ndarray, group: ProcessGroup) -> np.
 
 class _Popularity(Ranker[SettingsT]):
     serves_new_users = True
+    trains_distributed = True
     counts: np.ndarray
     _order: ItemOrder | None
 
