@@ -64,7 +64,9 @@ def with_new_users(holdout: Holdout, seed: int, group: ProcessGroup = SINGLE_PRO
     on_both_sides = rows[(past.users.has_history & past.users.has_source)[rows]]
     chosen = random.permutation(on_both_sides)[: int(NEW_SHARE * len(on_both_sides))]
     hidden = np.isin(past.users.events.user, chosen)
-    return Holdout(past.hiding(hidden, group), rows, holdout.truth, past.users.events.where(hidden))
+    return Holdout(
+        past.settled().hiding(hidden, group), rows, holdout.truth, past.users.events.where(hidden)
+    )
 
 
 def choices_after(data: Snapshot, past: Snapshot, later: np.ndarray) -> sparse.csr_array:

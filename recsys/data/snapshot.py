@@ -108,7 +108,7 @@ class Verdict(IntEnum):
 class RatedEvents(Events):
     """Events among which a rating changes what a pair's other days count for.
 
-    `full_weight` and `full_goal` hold unless the pair's latest rating is low. `verdict` is int32.
+    `full_weight` and `full_goal` hold unless the pair's latest rating is low.
     """
 
     full_weight: np.ndarray
@@ -294,6 +294,11 @@ class Snapshot:
             self.n_sources,
             sampled=self.sampled,
         )
+
+    def settled(self) -> "Snapshot":
+        """In less memory, without what it would take to go back to an earlier cut-off."""
+        events = Events(*(getattr(self.users.events, each.name) for each in fields(Events)))
+        return replace(self, users=replace(self.users, events=events))
 
     def with_events(self, keep: np.ndarray) -> "Snapshot":
         users = replace(self.users, events=self.users.events.where(keep))

@@ -41,9 +41,9 @@ from recsys.datasets import count_rows, dataset_batches, open_dataset, read_data
 from recsys.etl import topics
 from recsys.etl.intervals import COUNT_KEYS
 from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES
+from recsys.memory import release_own_memory
 from recsys.models.rating.base import RatingData
 from recsys.serving.text_model import TextModel
-from recsys.spark import release_own_memory
 from recsys.storage import (
     Place,
     file_sizes,
@@ -187,6 +187,7 @@ class FeatureStore:
                 is_rated = "verdict" in pq.read_schema(file).names
         columns = read_dataset(folder, _RATED_EVENTS if is_rated else types, self._buckets(group))
         if is_rated and (columns["verdict"] != Verdict.SETTLED).any():
+            columns["verdict"] = columns["verdict"].astype(np.int8)
             return _by_user(RatedEvents, columns)
         columns = {name: columns[name] for name in types}
         return _by_user(Events, columns)

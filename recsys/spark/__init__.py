@@ -1,27 +1,23 @@
 """Start Spark: quietly, in UTC, and on loopback when it is local."""
 
 import atexit
-import ctypes
-import gc
 import os
 import re
-import resource
 import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-import pyarrow as pa
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from recsys.errors import CrossloopError
+from recsys.memory import release_own_memory
 from recsys.spark.sessions import with_settings
 
 # Results depend on these, so they win over the user's settings.
@@ -67,7 +63,6 @@ OWN_JVM_DEFAULTS = {"spark.driver.memory": f"{min(max(os.cpu_count() or 1, 2), 4
 # Growing the heap again takes seconds.
 HEAP_WORTH_RELEASING = 3 * 2**29
 # A collection walks the million objects of torch and MLflow.
-PROCESS_WORTH_COLLECTING = 3 * 2**29
 _PACKAGE = "crossloop.zip"
 
 
@@ -118,16 +113,6 @@ def _new_session(log_file: Path, settings: Mapping[str, str]) -> SparkSession:
     return SparkSession.builder.config(conf=conf.setAll(list(REQUIRED.items()))).getOrCreate()
 
 
-def release_own_memory() -> None:
-    """Arrow and malloc keep what this process once needed, and large arrays never reuse it."""
-    # Torch's first optimiser leaves a cycle that holds its callers' frames, and so all their data.
-    if _peak_bytes() > PROCESS_WORTH_COLLECTING:
-        gc.collect()
-    pa.default_memory_pool().release_unused()
-    with suppress(AttributeError, TypeError):  # only glibc has it
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 def release_memory() -> None:
     """The JVM, too, keeps the heap that it once needed, which the next stage could use."""
     release_own_memory()
@@ -141,11 +126,6 @@ def quieten_spark_submit() -> None:
     """Its JVM would end with lines of its own, after a command that never started a session."""
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         _start_jvm(Path(os.devnull), {})
-
-
-def _peak_bytes() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def _private_folder(parent: str) -> Path:

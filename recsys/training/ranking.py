@@ -1,23 +1,45 @@
 """Train a ranker, and measure it against popularity on data that it has not yet seen."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from recsys.data.holdout import Holdout, hold_out, with_new_users
 from recsys.data.snapshot import Snapshot
 from recsys.errors import InputError
+from recsys.memory import release_own_memory
 from recsys.metrics.statistics import Comparison, compare
 from recsys.models.base import Start
 from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.popularity import Fallback
 from recsys.models.ranking.validation import holdout_ndcg
 
+EVENTS_WORTH_READING_TWICE = 3_000_000
+
+
+class Rereadable:
+    """A snapshot that need not stay in memory while a copy of its past is trained on."""
+
+    def __init__(self, read: Callable[[], Snapshot]) -> None:
+        self._read = read
+
+    @cached_property
+    def data(self) -> Snapshot:
+        return self._read()
+
+    def set_aside(self) -> None:
+        if len(self.data.users.events) > EVENTS_WORTH_READING_TWICE:
+            del self.data
+
 
 def train_ranker(
-    ranker: Ranker, data: Snapshot, validate: bool, start: Start | None = None
+    ranker: Ranker, given: Snapshot | Rereadable, validate: bool, start: Start | None = None
 ) -> dict[str, Comparison]:
-    """Leaves the ranker fitted on all of `data`. Returns NDCG@10 per cohort, if it validated."""
+    """Leaves the ranker fitted on all the data. Returns NDCG@10 per cohort, if it validated."""
+    source = given if isinstance(given, Rereadable) else Rereadable(lambda: given)
+    data = source.data
     if not ranker.runtime.group.count(data.users.events.goal.sum()):
         raise InputError("No interaction is liked and of a type to predict; check `feedback`.")
     if "topics" in ranker.needs and not data.n_topics:
@@ -30,10 +52,14 @@ def train_ranker(
     if holdout is None:
         ranker.fit(data, start=start)
         return {}
+    del data
+    source.set_aside()
+    release_own_memory()
     checkpoint = ranker.fit(holdout.past, holdout, start)
     validation = _validate(ranker, holdout) if validate else {}
     del holdout  # its past is a copy of nearly all the data
-    ranker.refit(data, checkpoint, start)
+    release_own_memory()
+    ranker.refit(source.data, checkpoint, start)
     return validation
 
 

@@ -14,6 +14,7 @@ from recsys.columns import ITEM, USER
 from recsys.config.job import Config
 from recsys.data.manifest import save_manifest
 from recsys.data.neighbours import Neighbours
+from recsys.data.snapshot import Snapshot
 from recsys.data.state import COLUMN_TYPES, STATE, copy_state
 from recsys.etl.store import FeatureStore
 from recsys.metrics.statistics import Comparison
@@ -21,7 +22,7 @@ from recsys.models.base import Model, Runtime, Start
 from recsys.models.ranking.lists import ListMaker
 from recsys.serving import artifact
 from recsys.storage import Place, remove_tree
-from recsys.training.ranking import train_ranker
+from recsys.training.ranking import Rereadable, train_ranker
 from recsys.training.rating import train_rater
 from recsys.training.setup import nightly_ranker, nightly_rater
 from recsys.training.workers import run_on_workers
@@ -64,12 +65,16 @@ class Task:
     def _train_ranker(self, store: FeatureStore, runtime: Runtime) -> Trained:
         name, ranker = str(self.config.ranker), nightly_ranker(self.config, runtime)
         assert ranker is not None
-        data = store.snapshot(runtime.group, ranker.samples_sources)
-        start = self._start("ranker", store)
-        if self.wait_for_table:
-            data = replace(data, neighbours=partial(_once_written, self.wait_for_table, store))
-        validation = train_ranker(ranker, data, self.config.training.validation, start)
-        maker = ListMaker.at(data, ranker)
+
+        def read() -> Snapshot:
+            data = store.snapshot(runtime.group, ranker.samples_sources)
+            if self.wait_for_table is None:
+                return data
+            return replace(data, neighbours=partial(_once_written, self.wait_for_table, store))
+
+        source, start = Rereadable(read), self._start("ranker", store)
+        validation = train_ranker(ranker, source, self.config.training.validation, start)
+        maker = ListMaker.at(source.data, ranker)
         if runtime.group.leads:
             artifact.save_ranker(self.model, name, maker)
         return _described(RANKING, name, ranker, validation)

@@ -19,7 +19,7 @@ def after_launch_day(data: Snapshot) -> np.ndarray:
     events = data.users.events
     if not data.timeline.timed:
         return np.ones(len(events), bool)
-    return np.floor(events.time) > data.catalogue.launch[events.item]
+    return events.time >= (np.floor(data.catalogue.launch) + 1)[events.item]
 
 
 def user_counts(data: Snapshot, counted: np.ndarray, group: ProcessGroup) -> np.ndarray:
@@ -96,7 +96,7 @@ class TimePop(_Popularity[TimePopSettings]):
 
 def fallback_scores(data: Snapshot, group: ProcessGroup = SINGLE_PROCESS) -> np.ndarray:
     """(items,) for users a ranker cannot serve, and for ties: the last interval, then all time."""
-    recent = data.timeline.interval_of(data.users.events.time) == 0
+    recent = data.users.events.time >= np.append(data.timeline.cutoffs, -np.inf)[1]
     ever = user_counts(data, np.ones(len(recent), bool), group)
     return user_counts(data, recent & after_launch_day(data), group) + ever / (
         ever.max(initial=0) + 1

@@ -1,5 +1,6 @@
 """Validation knows only what a night at its cut-off would."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,10 @@ from scipy import sparse
 from recsys.data.holdout import hold_out, with_new_users
 from recsys.data.snapshot import Counts
 from recsys.models.ranking.dense import DenseRanker
+from recsys.models.ranking.popularity import Pop
 from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.settings import UnifiedSettings
-from recsys.training.ranking import train_ranker
+from recsys.training.ranking import Rereadable, train_ranker
 from tests.models.ranking.planted import AS_OF, TERMS, planted, snapshot_of, weekly
 
 
@@ -64,6 +66,27 @@ def test_unified_forgets_the_hidden_users_items_and_its_own_fit_stays_whole():
     )
     np.testing.assert_array_equal(blind.any(axis=(1, 2)), past.users.has_history)
     assert whole.any(axis=(1, 2)).all()
+
+
+def test_a_large_snapshot_is_not_held_while_its_past_is_fitted(monkeypatch):
+    monkeypatch.setattr("recsys.training.ranking.EVENTS_WORTH_READING_TWICE", 10)
+    read, alive = [], []
+
+    def reading():
+        read.append(weakref.ref(data := regulars()))
+        return data
+
+    class Watching(Pop):
+        def fit(self, data, holdout=None, start=None):
+            alive.append([each() is not None for each in read])
+            super().fit(data)
+
+    train_ranker(Watching(), Rereadable(reading), validate=False)
+    assert alive == [[True]]
+    read.clear()
+    Watching.stops_by_validation = True
+    train_ranker(Watching(), Rereadable(reading), validate=False)
+    assert alive[1:] == [[False], [False, True]]
 
 
 def test_what_a_hidden_user_had_stays_out_of_their_list():

@@ -21,7 +21,7 @@ from recsys.models.ranking.base import Reason
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
-EVENTS_AT_ONCE = 1 << 20
+EVENTS_AT_ONCE = 1 << 19
 ComponentT = TypeVar("ComponentT", bound="Component")
 PartT = TypeVar("PartT")
 ArgumentT = TypeVar("ArgumentT")

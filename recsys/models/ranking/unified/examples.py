@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from scipy import sparse
 
 from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.holdout import Holdout, choices_after
@@ -38,20 +37,18 @@ def windows(data: Snapshot, group: ProcessGroup) -> Iterator[tuple[int, np.ndarr
 
     A window is one interval, widened until it has a few users who were there before it.
     """
-    events, timeline = data.users.events, data.timeline
-    interval = timeline.interval_of(events.time).astype(np.int32)
-    first_interval = np.full(data.n_users, -1, np.int32)
-    np.maximum.at(first_interval, events.user, np.where(events.weight > 0, interval, np.int32(-1)))
-    choosers = sparse.csr_array(
-        (events.goal, (interval, events.user)), shape=(timeline.n_intervals, data.n_users)
-    )
-    choosers.eliminate_zeros()
-    end = 0
-    for cutoff in range(1, group.max(first_interval.max(initial=0, keepdims=True))[0] + 1):
-        active = np.unique(choosers.indices[choosers.indptr[end] : choosers.indptr[cutoff]])
-        if group.count((first_interval[active] >= cutoff).sum()) >= MIN_RETURNING:
-            yield cutoff, (end <= interval) & (interval < cutoff)
-            end = cutoff
+    events, cutoffs = data.users.events, data.timeline.cutoffs
+    first = np.full(data.n_users, np.inf)
+    np.minimum.at(first, events.user, np.where(events.weight > 0, events.time, np.inf))
+    oldest = group.min(first.min(initial=np.inf, keepdims=True))[0]
+    end, returning = np.inf, np.zeros(data.n_users, bool)
+    for cutoff in range(1, np.count_nonzero(cutoffs > oldest)):
+        later = (cutoffs[cutoff] <= events.time) & (events.time < end)
+        returning[:] = False
+        returning[events.user[later & events.goal]] = True
+        if group.count((returning & (first < cutoffs[cutoff])).sum()) >= MIN_RETURNING:
+            yield cutoff, later
+            end = cutoffs[cutoff]
 
 
 def split_at(

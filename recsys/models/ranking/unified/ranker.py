@@ -21,6 +21,7 @@ from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.holdout import Holdout
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Snapshot, Users
+from recsys.memory import trim_heap
 from recsys.models.base import Arrays, Range, Start
 from recsys.models.ranking.base import Basis, Ranker, Reason, TopK
 from recsys.models.ranking.towers import load_weights, seeded, weights_of
@@ -42,7 +43,7 @@ from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
 KINDS = ("new", "existing")
 VALIDATED, VALIDATED_UNTIL = "validated", "validated_until"
-SAMPLED_USERS, SAMPLED_EVENTS = 100_000, 3_000_000
+SAMPLED_USERS, SAMPLED_EVENTS = 60_000, 3_000_000
 MIN_EXAMPLES = 200
 HELD_OUT_SPLITS = 4
 CATCH_UP_EPOCHS = 4
@@ -188,6 +189,7 @@ class Unified(Ranker[UnifiedSettings]):
         data, parts, count = context.data, [], 0
 
         def add(past: Snapshot, later: np.ndarray) -> int:
+            trim_heap()
             split = split_at(data, past, later, random, group)
             asked = np.unique(past.users.events.of_users(split.rows).item)
             signals = self.signals.refitted(context.at(past, asked))
@@ -195,7 +197,7 @@ class Unified(Ranker[UnifiedSettings]):
             return group.count(len(split.rows))
 
         for cutoff, later in islice(windows(data, group), settings.cutoffs):
-            count += add(data.earlier(cutoff), later)
+            count += add(data.earlier(cutoff).settled(), later)
             self.runtime.progress("unified: examples", len(parts), settings.cutoffs)
             if count >= settings.examples:
                 break
@@ -203,6 +205,7 @@ class Unified(Ranker[UnifiedSettings]):
         for _ in range(HELD_OUT_SPLITS if count < MIN_EXAMPLES else 0):
             hidden = random.random(len(data.users.events)) < HELD_OUT_SHARE
             add(data.hiding(hidden, group), hidden)
+        trim_heap()
         return [joined(own) for own in zip(*parts, strict=True)]
 
     def _train(
@@ -215,6 +218,7 @@ class Unified(Ranker[UnifiedSettings]):
             )
             self.runtime.progress("unified: training", number + 1, len(KINDS))
         self.rerankers = tuple(trainer.average for trainer in trainers)
+        trim_heap()
         return trainers
 
     def _gentle_trainers(self, live: Arrays, context: Context) -> list[Trainer]:

@@ -82,7 +82,7 @@ class FollowTable(ItemTable):
 
     @classmethod
     def fit(cls, context: Context) -> Self:
-        liked = context.encoder.encode(context.data.users).liked
+        liked = context.encoder.encode(context.data.settled().users).liked
         events, n_items = _of_all_workers(context, liked), context.data.n_items
         asked = np.zeros(n_items, bool)
         asked[_asked(context)] = True

@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 
 from recsys.data.process_group import totals_by
-from recsys.models.ranking.unified.components import Component, Context
+from recsys.data.snapshot import Counts, Events, Users
+from recsys.models.ranking.unified.components import EVENTS_AT_ONCE, Component, Context
 from recsys.models.ranking.unified.sparse_rows import row_numbers, summed
 from recsys.models.ranking.unified.users import decay
 
@@ -67,10 +68,10 @@ def _columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_items, np.float32))
     # With neither a date nor an event, an item has gone unnoticed for as long as there are records.
     age = np.where(np.isfinite(launch), ages(launch), np.float32(data.timeline.n_intervals))
-    idle, days, activities = age.copy(), [], []
+    idle, activities = age.copy(), []
     for users in context.blocks():
         events, interest = users.liked, users.interest
-        later = (np.floor(events.time) > launch[events.item]) | (not data.timeline.timed)
+        later = _after_launch(context, events)
         activities.append(np.log1p(totals_by(events.user, interest, len(users))))
         counted = {
             **{
@@ -89,9 +90,6 @@ def _columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
         totals["events"] += totals_by(users.events.item, users.events.time >= since, n_items)
         totals["users"] += np.bincount(users.history.items, minlength=n_items)
         np.minimum.at(idle, events.item, users.age)
-        days.append(
-            _daily_sums(n_items, events.time.astype(np.int32), events.item, interest * later)
-        )
 
     totals = {name: group.sum(values) + PRIOR_COUNT for name, values in totals.items()}
     yield from ((name, np.log(values)) for name, values in totals.items() if name in TRENDS)
@@ -105,12 +103,33 @@ def _columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
     usual = group.mean(activity[activity > 0]) * (ever - PRIOR_COUNT)
     yield "adopter_activity", (totals["activity"] - PRIOR_COUNT - usual) / (ever + 1)
 
-    parts = (group.gather(np.concatenate(each)) for each in zip(*days, strict=True))
-    day, item, sums = _daily_sums(n_items, *parts)
-    yield "active_days", np.log(np.bincount(item, minlength=n_items) + PRIOR_COUNT)
-    for name in STEADY:
-        steady = totals_by(item, np.sqrt(sums) * decay(ages(day), HALF_LIVES[name]), n_items)
-        yield f"steady_{name}", np.log(steady + PRIOR_COUNT)
+    yield from _daily_columns(context)
+
+
+def _daily_columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
+    """A few days at a time, since there may be nearly as many daily sums as events."""
+    events, n_items, group = context.data.users.events, context.data.n_items, context.group
+    n_parts, none = group.count(len(events)) // EVENTS_AT_ONCE + 1, Counts.empty()
+    part_of = (events.time.astype(np.int32) % n_parts).astype(np.min_scalar_type(n_parts))
+    totals = np.full((1 + len(STEADY), n_items), PRIOR_COUNT, np.float32)
+    for part in range(n_parts):
+        own = events.where(np.flatnonzero(part_of == part)) if n_parts > 1 else events
+        users = context.encoder.encode(Users(context.data.users.index, own, none, none))
+        liked, values = users.liked, users.interest * _after_launch(context, users.liked)
+        sums = _daily_sums(n_items, liked.time.astype(np.int32), liked.item, values)
+        day, item, daily = (
+            _daily_sums(n_items, *map(group.gather, sums)) if group.size > 1 else sums
+        )
+        totals[0] += np.bincount(item, minlength=n_items)
+        for total, name in zip(totals[1:], STEADY, strict=True):
+            weights = np.sqrt(daily) * decay(context.encoder.ages(day), HALF_LIVES[name])
+            total += totals_by(item, weights, n_items)
+    return zip(("active_days", *(f"steady_{name}" for name in STEADY)), np.log(totals), strict=True)
+
+
+def _after_launch(context: Context, events: Events) -> np.ndarray:
+    data = context.data
+    return (np.floor(events.time) > data.catalogue.launch[events.item]) | (not data.timeline.timed)
 
 
 def _daily_sums(

@@ -3,16 +3,16 @@ import weakref
 
 import numpy as np
 
-from recsys import spark
+from recsys import memory
 
 
 def test_a_large_process_lets_go_of_arrays_that_only_a_cycle_holds(monkeypatch):
-    monkeypatch.setattr(spark, "PROCESS_WORTH_COLLECTING", 2**20)
+    monkeypatch.setattr(memory, "PROCESS_WORTH_COLLECTING", 2**20)
     cycle = [np.ones(3)]
     cycle.append(cycle)
     array = weakref.ref(cycle[0])
     gc.collect()  # into the oldest generation, which is seldom looked at
     del cycle
     assert array() is not None
-    spark.release_own_memory()
+    memory.release_own_memory()
     assert array() is None
