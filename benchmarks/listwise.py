@@ -30,7 +30,7 @@ SWEEPS = (2, 4, 8, 15)
 SEEDS = (0, 1, 2)
 CURVE_SWEEPS = 15
 PUBLISHED, FREE, ALS = "listwise, published", "listwise-mf", "implicit ALS"
-CONTENDERS: dict[str, type[Ranker]] = {
+MODELS: dict[str, type[Ranker]] = {
     "pointwise-mf": PointwiseMF,
     "bpr-mf": BprMF,
     PUBLISHED: ListwiseMF,
@@ -40,14 +40,14 @@ CONTENDERS: dict[str, type[Ranker]] = {
 
 
 def build(name: str, settings: Settings, seed: int = 0) -> Any:
-    kind = CONTENDERS[name]
+    kind = MODELS[name]
     fixed = {"published": True} if name == PUBLISHED else {}
     return kind(kind.settings_type(**settings, **fixed), Runtime(seed=seed))
 
 
 def tune(name: str, validation: Holdout, trials: int) -> dict[str, Settings]:
     """The best settings by each metric, from one study at d = 64 that starts at the defaults."""
-    space = dict(CONTENDERS[name].search_space)
+    space = dict(MODELS[name].search_space)
     del space["dimensions"]
     if name == PUBLISHED:
         space = {"regularization": Range(0.05, 1.0)}
@@ -88,7 +88,7 @@ def popularity(test: Holdout) -> np.ndarray:
 
 def auc_by_dimensions(tuned: Tuned, test: Holdout, images: Path) -> None:
     auc = {"pop": [popularity(test)[0]] * len(DIMENSIONS)}
-    for name in CONTENDERS:
+    for name in MODELS:
         auc[name] = []
         for dimensions in DIMENSIONS:
             ranker = build(name, tuned[name]["auc"] | {"dimensions": dimensions})
@@ -122,7 +122,7 @@ def top_of_the_list(tuned: Tuned, test: Holdout, images: Path) -> None:
 
     print_row("Tuned for NDCG@10, d = 64", "NDCG@10", "AUC", "Fit, CPU seconds")
     print_row("pop", *(f"{value:.4f}" for value in popularity(test)[::-1]), "")
-    ndcg = {name: row(name, name, tuned[name]["ndcg"]) for name in CONTENDERS}
+    ndcg = {name: row(name, name, tuned[name]["ndcg"]) for name in MODELS}
     row(f"{FREE}, defaults", FREE, {})
     for name in (FREE, ALS):
         for sweeps in SWEEPS:
@@ -162,7 +162,7 @@ def main() -> None:
         tuned = json.loads(arguments.tuned.read_text())
     else:
         validation = split(test.past, random)
-        tuned = {name: tune(name, validation, arguments.trials) for name in CONTENDERS}
+        tuned = {name: tune(name, validation, arguments.trials) for name in MODELS}
         if arguments.tuned:
             arguments.tuned.write_text(json.dumps(tuned, indent=2))
     for name, settings in tuned.items():

@@ -125,7 +125,7 @@ def test_side_by_side_gives_the_tables_of_one_after_the_other(spark, tmp_path, m
 
     remove_tree(FeatureStore(stopped.features).dataset("neighbours"))
     monkeypatch.setattr(TimePop, "refit", last_fit)
-    monkeypatch.setattr(FeatureStages, "neighbourhoods", lambda own: asked.wait(60) and find(own))
+    monkeypatch.setattr(FeatureStages, "neighbourhoods", lambda *own: asked.wait(60) and find(*own))
     assert together.run(**night(30)).run.id == stopped.id
     expected = FeatureStore(apart.live.features).neighbours().neighbour.tolist()
     assert expected and [table.neighbour.tolist() for table in tables] == [expected]
