@@ -9,14 +9,17 @@ import numpy as np
 from recsys.data.filters import NO_ITEM, ItemFilter, ItemOrder, pairs_matrix
 from recsys.data.holdout import Holdout
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
-from recsys.data.snapshot import Snapshot, Users
+from recsys.data.snapshot import Events, Snapshot, Users
 from recsys.models.base import Arrays, NoSettings, SettingsT, Start
 from recsys.models.ranking.base import Basis, Ranker, TopK
 
 
-def after_launch_day(data: Snapshot) -> np.ndarray:
-    """Per event: it came after its item's first day. A launch says little about what follows."""
-    events = data.users.events
+def after_launch_day(data: Snapshot, events: Events | None = None) -> np.ndarray:
+    """Per event: it came after its item's first day. A launch says little about what follows.
+
+    `events` are some of the snapshot's, by default all.
+    """
+    events = data.users.events if events is None else events
     if not data.timeline.timed:
         return np.ones(len(events), bool)
     return events.time >= (np.floor(data.catalogue.launch) + 1)[events.item]

@@ -56,8 +56,9 @@ class Scorer:
             name: group for name, group in self.signals.features.items() if _gives_reasons(group)
         }
         lifts, reasons = self._lifts(users, items, list(groups)), self._impersonal(items.ravel())
-        lifts[:, users.history.at(items).ravel() > 0] = 0
-        for place in np.flatnonzero(users.history.at(items)).tolist():
+        repeats = np.flatnonzero(users.history.at(items))
+        lifts[:, repeats] = 0
+        for place in repeats.tolist():
             reasons[place] = Repeat()
         while len(pairs := np.flatnonzero((lifts > 0).any(axis=0))):
             winners = lifts[:, pairs].argmax(axis=0)

@@ -7,17 +7,13 @@ import numpy as np
 
 from recsys.data.filters import ItemFilter
 from recsys.models.ranking.unified.components import CandidateGenerator, Context
-from recsys.models.ranking.unified.tables.item_to_item import FollowTable, JaccardTable
+from recsys.models.ranking.unified.tables.item_to_item import FollowTable, ItemTable, JaccardTable
 from recsys.models.ranking.unified.users import UserFeatures
 
 
 @dataclass(frozen=True)
-class JaccardNeighbours(CandidateGenerator):
-    table: JaccardTable
-
-    @classmethod
-    def fit(cls, context: Context) -> Self:
-        return cls(context.fitted(JaccardTable))
+class _Neighbours(CandidateGenerator):
+    table: ItemTable
 
     def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
         found = self.table.scores(users)
@@ -25,7 +21,16 @@ class JaccardNeighbours(CandidateGenerator):
 
 
 @dataclass(frozen=True)
-class Followers(CandidateGenerator):
+class JaccardNeighbours(_Neighbours):
+    table: JaccardTable
+
+    @classmethod
+    def fit(cls, context: Context) -> Self:
+        return cls(context.fitted(JaccardTable))
+
+
+@dataclass(frozen=True)
+class Followers(_Neighbours):
     table: FollowTable
     needs = FollowTable.needs
     weight = 1.5
@@ -33,7 +38,3 @@ class Followers(CandidateGenerator):
     @classmethod
     def fit(cls, context: Context) -> Self:
         return cls(context.fitted(FollowTable))
-
-    def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
-        found = self.table.scores(users)
-        return [found.best(found.values[:, 0] + found.values[:, 1], -(-n // 2), allowed)]

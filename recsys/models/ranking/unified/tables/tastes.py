@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 from recsys.data.filters import NO_ITEM
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
 from recsys.data.snapshot import Users
+from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified.components import Component, Context, remember_last
 from recsys.models.ranking.unified.pairs import row_products
 from recsys.models.ranking.unified.sparse_rows import summed
@@ -206,8 +207,7 @@ def _adoptions(context: Context, slots: np.ndarray, last: int) -> list[sparse.cs
     """The sample's interest lately, which leaves out launch days, and ever."""
     users, data = context.sample, context.data
     lately = users.interest * decay(users.age, LATELY_INTERVALS)
-    if data.timeline.timed:
-        lately *= np.floor(users.liked.time) > data.catalogue.launch[users.liked.item]
+    lately *= after_launch_day(data, users.liked)
     return [_by_slot(users, weights, slots, last) for weights in (lately, users.interest)]
 
 

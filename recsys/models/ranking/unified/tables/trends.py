@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 
 from recsys.data.process_group import totals_by
-from recsys.data.snapshot import Counts, Events, Users
+from recsys.data.snapshot import Counts, Users
+from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified.components import EVENTS_AT_ONCE, Component, Context
 from recsys.models.ranking.unified.sparse_rows import row_numbers, summed
 from recsys.models.ranking.unified.users import decay
@@ -71,7 +72,7 @@ def _columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
     idle, activities = age.copy(), []
     for users in context.blocks():
         events, interest = users.liked, users.interest
-        later = _after_launch(context, events)
+        later = after_launch_day(context.data, events)
         activities.append(np.log1p(totals_by(events.user, interest, len(users))))
         counted = {
             **{
@@ -115,7 +116,7 @@ def _daily_columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
     for part in range(n_parts):
         own = events.where(np.flatnonzero(part_of == part)) if n_parts > 1 else events
         users = context.encoder.encode(Users(context.data.users.index, own, none, none))
-        liked, values = users.liked, users.interest * _after_launch(context, users.liked)
+        liked, values = users.liked, users.interest * after_launch_day(context.data, users.liked)
         sums = _daily_sums(n_items, liked.time.astype(np.int32), liked.item, values)
         day, item, daily = (
             _daily_sums(n_items, *map(group.gather, sums)) if group.size > 1 else sums
@@ -125,11 +126,6 @@ def _daily_columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
             weights = np.sqrt(daily) * decay(context.encoder.ages(day), HALF_LIVES[name])
             total += totals_by(item, weights, n_items)
     return zip(("active_days", *(f"steady_{name}" for name in STEADY)), np.log(totals), strict=True)
-
-
-def _after_launch(context: Context, events: Events) -> np.ndarray:
-    data = context.data
-    return (np.floor(events.time) > data.catalogue.launch[events.item]) | (not data.timeline.timed)
 
 
 def _daily_sums(
