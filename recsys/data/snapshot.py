@@ -212,6 +212,38 @@ class Users:
 
 
 @dataclass(frozen=True)
+class Attributes:
+    """The item attributes that models learn from, in the order of their names.
+
+    labels    per categorical attribute, (items, values) float32 ones; a row may have none or
+              several. A value that only one item has is left out
+    numbers   (items, numeric attributes) float32, NaN where missing; a date is in days since 1970
+
+    A column of whole numbers is in both, since it may be a code or a quantity.
+    """
+
+    labels: tuple[sparse.csr_array, ...]
+    numbers: np.ndarray
+
+    @classmethod
+    def empty(cls, n_items: int) -> Self:
+        return cls((), np.zeros((n_items, 0), np.float32))
+
+    def __len__(self) -> int:
+        return len(self.labels) + self.numbers.shape[1]
+
+    def without(self, emptied: np.ndarray) -> Self:
+        """With no values for the items in the mask `emptied`."""
+        if not self:
+            return self
+        labels = tuple(_without_rows(each, emptied) for each in self.labels)
+        return type(self)(labels, np.where(emptied[:, None], np.float32(np.nan), self.numbers))
+
+
+_NO_ATTRIBUTES = Attributes.empty(0)
+
+
+@dataclass(frozen=True)
 class Catalogue:
     """Every item known at the snapshot's date.
 
@@ -221,6 +253,7 @@ class Catalogue:
                       inf if it has neither
     topics            (items, topics) float32; rows sum to 1, or to 0 without a known word
     terms             (items, terms) word counts, in the vocabulary that the sources use too
+    attributes        as the items file has them today, whatever the snapshot's date
     """
 
     available_from: np.ndarray
@@ -228,6 +261,11 @@ class Catalogue:
     launch: np.ndarray
     topics: np.ndarray
     terms: sparse.csr_array
+    attributes: Attributes = _NO_ATTRIBUTES
+
+    def __post_init__(self) -> None:
+        if not self.attributes:
+            object.__setattr__(self, "attributes", Attributes.empty(len(self)))
 
     def __len__(self) -> int:
         return len(self.launch)
@@ -236,13 +274,15 @@ class Catalogue:
         return (self.available_from < day) & (day < self.available_until)
 
     def before(self, day: float) -> Self:
-        """An item that was not out by then has no launch and no text."""
+        """An item that was not out by then has no launch, no text and no attributes."""
         is_out = self.available_from < day
         dated = replace(self, launch=np.where(self.launch < day, self.launch, np.inf))
         if is_out.all():
             return dated
         topics, terms = self.topics * is_out[:, None], _without_rows(self.terms, ~is_out)
-        return replace(dated, topics=topics, terms=terms)
+        return replace(
+            dated, topics=topics, terms=terms, attributes=self.attributes.without(~is_out)
+        )
 
 
 @dataclass(frozen=True)
