@@ -134,7 +134,8 @@ class Crossloop:
         """Run the nightly job. The gate's doubts become Python warnings.
 
         Args:
-            as_of: Only rows from before this date are seen; by default all are.
+            as_of: Only rows from before this date or datetime are seen; by default all are.
+                A datetime without a zone is in the config's `timezone`.
             full: Reuse nothing from earlier runs.
 
         Returns:

@@ -49,7 +49,7 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
     rows = [
         (
             run.id,
-            run.record.as_of or "",
+            run.record.moment or "",
             run.record.model_version or "",
             _state(run, pointer),
         )
@@ -79,6 +79,6 @@ def _state(run: Run, pointer: Pointer | None) -> str:
 
 
 def _now_live(run: Run, warnings: Iterable[str]) -> None:
-    say(f"Live: run {run.id} as of {run.record.as_of}, model version {run.record.model_version}.")
+    say(f"Live: run {run.id} as of {run.record.moment}, model version {run.record.model_version}.")
     for warning in warnings:
         say(f"Warning: {warning}", stderr=True)

@@ -14,9 +14,10 @@ Overrides = Annotated[
 AsOf = Annotated[
     datetime | None,
     typer.Option(
-        formats=["%Y-%m-%d"],
-        metavar="DATE",
-        help="See only rows from before this day. Default: the day after the newest interaction.",
+        formats=["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M"],
+        metavar="DATE[THH:MM]",
+        help="See only rows from before this day, or this time of it, in the config's timezone. "
+        "Default: the day after the newest interaction.",
     ),
 ]
 Full = Annotated[bool, typer.Option("--full", help="Start from nothing; reuse no earlier work.")]

@@ -28,11 +28,11 @@ def show(conf: Conf, user: str, overrides: Overrides = None) -> None:
     rows = lists_of(live, [user])
     if rows.empty:
         raise InputError(
-            f"The user '{user}' has no list as of {live.record.as_of}: they are in no input "
+            f"The user '{user}' has no list as of {live.record.moment}: they are in no input "
             "before that date, or have had every available item."
         )
     sample = as_sample(rows)
-    show_table(f"{sample.heading}, as of {live.record.as_of}", sample.rows)
+    show_table(f"{sample.heading}, as of {live.record.moment}", sample.rows)
 
 
 def export(

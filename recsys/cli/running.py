@@ -43,7 +43,7 @@ def check(conf: Conf, as_of: AsOf = None, overrides: Overrides = None) -> None:
 
     config = load_config(conf, overrides)
     with TerminalMonitor().stage("Read and check the inputs"):
-        found = check_inputs(config, as_of.date() if as_of else None)
+        found = check_inputs(config, as_of)
     show_table(f"What a run as of {found.as_of} sees", found.domains)
     for line in found.notes:
         say(line)
@@ -59,8 +59,8 @@ def run(
     """Run the nightly job: train, make lists, check them and publish."""
     from recsys.pipeline.nightly import run_nightly
 
-    config, day = load_config(conf, overrides), as_of.date() if as_of else None
-    _tell(run_nightly(config, day, full=full, shadow=no_publish, monitor=TerminalMonitor()))
+    config = load_config(conf, overrides)
+    _tell(run_nightly(config, as_of, full=full, shadow=no_publish, monitor=TerminalMonitor()))
 
 
 def up_to(stage: str) -> Callable[..., None]:
@@ -68,8 +68,8 @@ def up_to(stage: str) -> Callable[..., None]:
         """Run this stage, and any unfinished stage before it."""
         from recsys.pipeline.nightly import run_nightly
 
-        config, day = load_config(conf, overrides), as_of.date() if as_of else None
-        _tell(run_nightly(config, day, until=stage, monitor=TerminalMonitor()))
+        config = load_config(conf, overrides)
+        _tell(run_nightly(config, as_of, until=stage, monitor=TerminalMonitor()))
 
     return command
 
@@ -109,6 +109,6 @@ def _tell(result: "Result") -> None:
     if record.started_from:
         say(f"Started from run {record.started_from}; the last refit was as of {record.refitted}.")
     lists = f", with lists for {record.lists.users:,} users" if record.lists else ""
-    say(f"Run {run.id} as of {record.as_of}{lists}. {result.outcome}")
+    say(f"Run {run.id} as of {record.moment}{lists}. {result.outcome}")
     if run.report.exists():
         say(f"Report: {run.report}")

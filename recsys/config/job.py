@@ -81,7 +81,8 @@ class Config(Section):
     name: str
     workspace: PathOrUri
     timezone: str = "UTC"
-    interval: PeriodText = Period(14, "d")
+    interval: PeriodText | None = None
+    """Unset: it is derived from the log, except for the papers' models."""
     history: PeriodText | None = None
     top_n: int = Field(10, ge=1, le=MAX_TOP_N)
     seed: int = Field(0, ge=0, lt=2**31)
@@ -112,12 +113,25 @@ class Config(Section):
         return self._file
 
     @property
+    def now(self) -> datetime:
+        """On the local clock, without a zone."""
+        return datetime.now(ZoneInfo(self.timezone)).replace(tzinfo=None)
+
+    @property
     def today(self) -> date:
-        return datetime.now(ZoneInfo(self.timezone)).date()
+        return self.now.date()
 
     @property
     def timed(self) -> bool:
         return self.inputs.interactions.columns.time is not None
+
+    @property
+    def derives_interval(self) -> bool:
+        return self.timed and self.interval is None
+
+    def with_interval(self, interval: Period | None) -> Self:
+        """As if that interval were stated, unless one is."""
+        return self.model_copy(update={"interval": self.interval or interval})
 
     @property
     def rated(self) -> bool:

@@ -1,9 +1,13 @@
-"""Lengths of calendar time such as `14d` or `1mo`, and dates as day numbers."""
+"""Lengths of calendar time such as `14d` or `1mo`, and moments as day numbers.
+
+A moment is a date, which stands for its 00:00, or a naive datetime on the config's local clock.
+"""
 
 import re
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from dateutil.relativedelta import relativedelta
 from pydantic import BeforeValidator, PlainSerializer
@@ -17,12 +21,31 @@ _UNITS = {
 }
 
 
-def day_number(day: date) -> int:
-    return (day - EPOCH).days
+def day_number(moment: date) -> float:
+    """Days since 1970, with the time of day as the fraction."""
+    if isinstance(moment, datetime):
+        return (moment - datetime.combine(EPOCH, time())) / timedelta(days=1)
+    return (moment - EPOCH).days
 
 
 def date_of(day: float) -> date:
     return EPOCH + timedelta(days=int(day // 1))
+
+
+def split_moment(moment: date) -> tuple[date, time]:
+    return (moment.date(), moment.time()) if isinstance(moment, datetime) else (moment, time())
+
+
+def join_moment(day: date, time_of_day: time) -> date:
+    """Midnight is the plain date, so that one moment has one spelling."""
+    return day if time_of_day == time() else datetime.combine(day, time_of_day.replace(fold=0))
+
+
+def local_moment(given: date, timezone: str) -> date:
+    """From a date, or a datetime that may have a zone of its own."""
+    if isinstance(given, datetime) and given.tzinfo:
+        given = given.astimezone(ZoneInfo(timezone))
+    return join_moment(*split_moment(given))
 
 
 @dataclass(frozen=True)
@@ -43,11 +66,14 @@ class Period:
         return day + _UNITS[self.unit] * (self.count * times)
 
 
-def _parse(value: object) -> Period:
+PAPERS_INTERVAL = Period(14, "d")
+
+
+def parse_period(value: object) -> Period:
     match = re.fullmatch(r"([1-9]\d{0,3}) ?(d|w|mo|y)", str(value))
     if not match:
         raise ValueError(f"'{value}' is not a period; write it like 1d, 14d, 2w, 1mo or 1y")
     return Period(int(match[1]), match[2])
 
 
-PeriodText = Annotated[Period, BeforeValidator(_parse), PlainSerializer(str)]
+PeriodText = Annotated[Period, BeforeValidator(parse_period), PlainSerializer(str)]

@@ -48,6 +48,7 @@ class Index:
     matches   pairs of a user's and an item's attribute that must share a value
     caps      for an item attribute, the most items of one value in a list
     id_rules  what allow and deny met
+    interval  the step of the timeline, such as 14d
     """
 
     as_of: date
@@ -59,6 +60,7 @@ class Index:
     matches: list[tuple[str, str]]
     caps: dict[str, int]
     id_rules: dict[str, RuleCounts] = field(default_factory=dict)
+    interval: str | None = None
 
     @property
     def n_buckets(self) -> int:
@@ -93,6 +95,7 @@ class Index:
             "matches": self.matches,
             "caps": self.caps,
             "id_rules": self.id_rules,
+            "interval": self.interval,
         }
         (folder / "index.json").write_text(json.dumps(facts))
 
@@ -101,7 +104,7 @@ class Index:
         facts = json.loads((folder / "index.json").read_text())
         return cls(
             date.fromisoformat(facts["as_of"]),
-            Timeline(np.array(facts["cutoffs"], np.int32), facts["timed"]),
+            Timeline(np.array(facts["cutoffs"], np.float64), facts["timed"]),
             facts["timezone"],
             facts["sources"],
             read_table(folder / USERS_FILE).combine_chunks(),
@@ -109,6 +112,7 @@ class Index:
             facts["matches"],
             facts["caps"],
             {name: RuleCounts(*each) for name, each in facts.get("id_rules", {}).items()},
+            facts.get("interval"),
         )
 
 

@@ -24,6 +24,9 @@ STRANGER = -1
 class Timeline:
     """Interval k is [cutoffs[k + 1], cutoffs[k]), so 0 is the newest. The oldest has no start.
 
+    Cut-offs are float64 days, a whole number apart, at the run's time of day. The "days" of events
+    and launches begin at that time too, so no cut-off divides one.
+
     Data without time has one cut-off, day 1, and every event at time 0.
     """
 
@@ -32,11 +35,11 @@ class Timeline:
 
     @classmethod
     def untimed(cls) -> Self:
-        return cls(np.array([1], np.int32), timed=False)
+        return cls(np.array([1.0]), timed=False)
 
     @property
-    def as_of(self) -> int:
-        return int(self.cutoffs[0])
+    def as_of(self) -> float:
+        return float(self.cutoffs[0])
 
     @property
     def n_intervals(self) -> int:
@@ -44,6 +47,11 @@ class Timeline:
 
     def interval_of(self, time: np.ndarray) -> np.ndarray:
         return np.searchsorted(-self.cutoffs[1:], -time, side="left")
+
+    def day_of(self, time: np.ndarray) -> np.ndarray:
+        """When the day began that holds each time."""
+        time_of_day = self.as_of % 1
+        return np.floor(time - time_of_day) + time_of_day
 
 
 def rows_of_users(user: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -348,7 +356,7 @@ class Snapshot:
         """As if those events had not happened, so they do not launch an item that has no date."""
         events, catalogue = self.users.events.where(~hidden), self.catalogue
         first = np.full(self.n_items, np.inf)
-        np.minimum.at(first, events.item, np.floor(events.time))
+        np.minimum.at(first, events.item, self.timeline.day_of(events.time))
         is_dated = np.isfinite(catalogue.available_from)
         launch = np.where(is_dated, catalogue.launch, group.min(first))
         users = replace(self.users, events=events)

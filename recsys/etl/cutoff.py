@@ -1,7 +1,8 @@
-"""What a run may see: the inputs before its date, with time in local days."""
+"""What a run may see: the inputs before its moment, with time in local days."""
 
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -26,6 +27,12 @@ class Visible:
     posts: DataFrame
     items: DataFrame
     users: DataFrame
+    time_of_day: float = 0.0
+    """When the run's days begin, as a fraction of a day."""
+
+    def day_of(self, time: Column) -> Column:
+        """As `Timeline.day_of`."""
+        return F.floor(time - self.time_of_day) + self.time_of_day
 
 
 def local_days(column: str, timezone: str) -> Column:
@@ -48,6 +55,10 @@ def visible_at(inputs: Inputs, config: Config, as_of: date) -> Visible:
     def earlier(rows: DataFrame) -> DataFrame:
         if not config.timed:
             return rows.withColumns({TIME: F.lit(0.0), IN_HISTORY: F.lit(True)})
+        if isinstance(as_of, datetime):
+            # An hour that the clocks repeat is taken at its first passing.
+            instant = as_of.replace(tzinfo=ZoneInfo(config.timezone)).timestamp()
+            rows = rows.where(F.unix_micros(TIME) < round(instant * 1e6))
         dated = rows.withColumn(TIME, local_days(TIME, config.timezone)).where(F.col(TIME) < today)
         return dated.withColumn(IN_HISTORY, F.col(TIME) >= day_number(start))
 
@@ -57,7 +68,9 @@ def visible_at(inputs: Inputs, config: Config, as_of: date) -> Visible:
     is_out = F.coalesce(F.col(AVAILABLE_FROM) < today, F.lit(True))
     items = items.withColumns({name: F.when(is_out, F.col(name)) for name in (TITLE, TEXT)})
     interactions = earlier(_on_the_scale(inputs.interactions, config))
-    return Visible(interactions, earlier(inputs.posts), items, inputs.users)
+    return Visible(
+        interactions, earlier(inputs.posts), items, inputs.users, today % 1 * config.timed
+    )
 
 
 def _on_the_scale(interactions: DataFrame, config: Config) -> DataFrame:

@@ -46,8 +46,9 @@ def daily_events(
     feedback: Feedback,
     lowest: float | None,
     partition_by: Column | str = USER,
+    time_of_day: float = 0.0,
 ) -> DataFrame:
-    """(user, item, time, weight, goal, had), a row per pair and day.
+    """(user, item, time, weight, goal, had), a row per pair and day. Days begin at `time_of_day`.
 
     A pair whose latest rating is below `lowest`, or a row older than the history window, shows no
     interest but is still had. With `lowest`, the columns of `RatedEvents` follow.
@@ -68,7 +69,8 @@ def daily_events(
     )
 
     def by_day(rows: pd.DataFrame) -> pd.DataFrame:
-        days = rows.assign(day=np.floor(rows[TIME])).groupby([USER, ITEM, "day"], as_index=False)
+        day = np.floor(rows[TIME] - time_of_day)
+        days = rows.assign(day=day).groupby([USER, ITEM, "day"], as_index=False)
         summed = days.agg({TIME: "max", WEIGHT: "sum", "goal": "max", "had": "max"})
         if lowest is not None:
             summed = _judged(summed, _latest_rating(rows, days.ngroup()), lowest)

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, TIME, TITLE, USER
 from recsys.config.job import Config
-from recsys.config.period import day_number
+from recsys.config.period import day_number, split_moment
 from recsys.data.index import (
     ITEMS_FILE,
     LISTABLE,
@@ -22,8 +22,8 @@ from recsys.data.index import (
 )
 from recsys.data.snapshot import TARGET, Timeline
 from recsys.errors import InputError
+from recsys.etl import intervals
 from recsys.etl.cutoff import IN_HISTORY, Visible
-from recsys.etl.intervals import timeline_back_from
 from recsys.etl.listing import apply_id_rules, is_not_idle
 from recsys.etl.spelling import absent, respelt
 from recsys.ingest.saved import ATTRIBUTES
@@ -40,7 +40,9 @@ def build_index(visible: Visible, config: Config, as_of: date, hides_users: bool
 
     With `hides_users`, an evaluation has taken some listed users' events away.
     """
-    users = _population(visible, config).toArrow()
+    users, interval = _population(visible, config).toArrow(), config.interval
+    if config.derives_interval:
+        users, interval = intervals.only_users(users), intervals.derived_interval(users, as_of)
     for row in users.filter(pc.field("rows") > MAX_ROWS_PER_USER).slice(0, 1).to_pylist():
         raise InputError(
             f"The user '{row[USER]}' has {row['rows']:,} rows, over the limit of "
@@ -53,13 +55,13 @@ def build_index(visible: Visible, config: Config, as_of: date, hides_users: bool
             + (f" and within history: {config.history}." if config.history else ".")
         )
     timeline = Timeline.untimed()
-    if config.timed:
-        timeline = timeline_back_from(as_of, config.interval, np.nanmin(users[TIME].to_numpy()))
+    if config.timed and interval:
+        timeline = intervals.timeline_back_from(as_of, interval, np.nanmin(users[TIME].to_numpy()))
     _check_item_ids(items)
     _check_user_ids(users, config, hides_users)
     items, id_rules = apply_id_rules(visible.items.sparkSession, items, config)
     return Index(
-        as_of,
+        split_moment(as_of)[0],
         timeline,
         config.timezone,
         list(config.inputs.sources),
@@ -68,6 +70,7 @@ def build_index(visible: Visible, config: Config, as_of: date, hides_users: bool
         [(match.user, match.item) for match in config.rules.match],
         config.rules.cap,
         id_rules,
+        str(interval) if config.timed else None,
     )
 
 
@@ -87,19 +90,26 @@ def with_domain_numbers(posts: DataFrame, sources: list[str]) -> DataFrame:
 
 
 def _population(visible: Visible, config: Config) -> DataFrame:
-    """Each user's first time in the history, their rows, and the `inputs` that have them."""
+    """Each user's first time in the history, their rows, and the `inputs` that have them.
+
+    What the interval is derived from comes out of the same aggregate.
+    """
     posts = with_domain_numbers(visible.posts, list(config.inputs.sources))
+    target, none = F.lit(TARGET).alias("network"), F.lit(None)
     everyone = (
-        posts.select(USER, TIME, IN_HISTORY, "network")
-        .union(visible.interactions.select(USER, TIME, IN_HISTORY, F.lit(TARGET)))
-        .union(visible.users.select(USER, F.lit(None), F.lit(False), F.lit(LISTED)))
+        visible.interactions.select(USER, TIME, IN_HISTORY, target, intervals.active_day())
+        .union(posts.select(USER, TIME, IN_HISTORY, "network", none))
+        .union(visible.users.select(USER, none, F.lit(False), F.lit(LISTED), none))
     )
     facts = [
         F.min(F.when(F.col(IN_HISTORY), F.col(TIME))).alias(TIME),
         F.count(TIME).alias("rows"),
         F.bit_or(F.expr(f"shiftleft(1L, network - {LISTED})")).alias("inputs"),
     ]
-    users = everyone.groupBy(USER).agg(*facts)
+    if config.derives_interval:
+        users = intervals.by_user_and_by_day(everyone, *facts)
+    else:
+        users = everyone.groupBy(USER).agg(*facts)
     described = users.join(visible.users.dropna(subset=ATTRIBUTES), USER, "left")
     return described.select(*users.columns, *_attributes(config.rules.user_attributes))
 
@@ -107,14 +117,14 @@ def _population(visible: Visible, config: Config) -> DataFrame:
 def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
     today, stated, first = day_number(as_of), F.col(AVAILABLE_FROM), F.col("first")
     events = visible.interactions.groupBy(ITEM).agg(
-        F.floor(F.min(TIME)).alias("first"),
+        visible.day_of(F.min(TIME)).alias("first"),
         F.max(TIME).alias("last"),
         F.bool_or(IN_HISTORY).alias(IN_HISTORY),
     )
     items = visible.items.withColumn("listed", F.lit(True)).join(events, ITEM, "full")
     start = F.coalesce(stated, F.when(F.col("listed"), -inf), first)
     end = F.coalesce(F.col(AVAILABLE_UNTIL), F.lit(inf))
-    launch = F.coalesce(F.when(stated < today, F.floor(stated)), first, F.lit(inf))
+    launch = F.coalesce(F.when(stated < today, visible.day_of(stated)), first, F.lit(inf))
     is_available = (start < today) & (end > today)
     known = items.where(first.isNotNull() | (start < today))
     is_active = is_not_idle(F.greatest("last", stated), config.rules, as_of)

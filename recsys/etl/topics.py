@@ -27,8 +27,8 @@ DAY = [USER, "network", "day"]
 DIGESTS = "user int, network int, day int, digest decimal(38,0)"
 
 
-def documents(posts: DataFrame, items: DataFrame) -> DataFrame:
-    """(user, network, day, text, item) from numbered posts and items.
+def documents(posts: DataFrame, items: DataFrame, time_of_day: float) -> DataFrame:
+    """(user, network, day, text, item) from numbered posts and items. Days begin at `time_of_day`.
 
     An item's text is a post in the target domain, with the item as its only author.
     """
@@ -39,7 +39,7 @@ def documents(posts: DataFrame, items: DataFrame) -> DataFrame:
         TEXT,
         F.lit(None).cast("string").alias(ITEM),
     )
-    day = F.floor(TIME).cast("int").alias("day")
+    day = F.floor(F.col(TIME) - time_of_day).cast("int").alias("day")
     return posts.select(USER, "network", day, TEXT, ITEM).unionByName(item_texts)
 
 

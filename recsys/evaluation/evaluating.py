@@ -64,8 +64,9 @@ def evaluate(
                     parts.append(rows.assign(model=spec.label, **place | {SEED: seed}))
                     curves |= {f"{spec.label}: {name}": curve for name, curve in found.items()}
                 if spec.ranks and fold.split == splits[-1]:
-                    samples += _sample_lists(spec.label, rows, fold.data.store.index)
-                    topics = fold.data.store.text_model.top_words
+                    store = fold.for_model(spec.kind).data.store
+                    samples += _sample_lists(spec.label, rows, store.index)
+                    topics = store.text_model.top_words
         rows = _joined(parts)
         baselines = [each.label for each in specs if each.baseline] + (
             [given.label] if given else []

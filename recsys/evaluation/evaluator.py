@@ -73,6 +73,7 @@ class Evaluator:
 
     def measure(self, spec: ModelSpec, fold: Fold, seed: int) -> tuple[pd.DataFrame, dict]:
         """The measured rows, and the training curves."""
+        fold = fold.for_model(spec.kind)
         workers = fold.workers.count if spec.kind.trains_distributed else 1
         settings = asdict(spec.make(self.runtime).settings)
         limits = self.config.top_n, self.config.evaluation.max_users

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, RATING, TIME, USER
 from recsys.config.job import Config
-from recsys.config.period import day_number
+from recsys.config.period import PAPERS_INTERVAL, day_number
 from recsys.data.index import NUMBER
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Counts, Snapshot, Users
@@ -145,6 +145,16 @@ class Fold:
     def data(self) -> FoldData:
         """All of it, for the driver. Each part is read when it is first asked for."""
         return FoldData(self.config, self.folder)
+
+    def for_model(self, kind: type[Model]) -> "Fold":
+        """The papers' models get features of their own where the others' interval is derived."""
+        is_papers = issubclass(kind, Ranker) and kind.keeps_papers_interval
+        return self._with_papers_interval if is_papers and self.config.derives_interval else self
+
+    @cached_property
+    def _with_papers_interval(self) -> "Fold":
+        folder = self.folder.with_name(f"{self.folder.name}-{PAPERS_INTERVAL}")
+        return replace(self, config=self.config.with_interval(PAPERS_INTERVAL), folder=folder)
 
     def prepare(self, kind: type[Model]) -> None:
         """Write what that kind of model learns from and is tested on."""

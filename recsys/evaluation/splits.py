@@ -11,12 +11,13 @@ from recsys.columns import ITEM, TIME, USER
 from recsys.config.evaluation import NewUsers
 from recsys.config.inputs import UserColumns, Users
 from recsys.config.job import Config
-from recsys.config.period import date_of, day_number
+from recsys.config.period import Period, date_of, day_number
 from recsys.errors import ConfigError, InputError
 from recsys.etl.cutoff import day_after_newest, visible_at
-from recsys.etl.intervals import timeline_back_from
+from recsys.etl.intervals import interval_of_log, timeline_back_from
 from recsys.ingest import Inputs
 from recsys.ingest.ids import read_ids
+from recsys.training.setup import fixed_interval
 
 VALIDATION_SHARE = 0.1
 MAX_TESTED_SHARE = 0.5
@@ -82,7 +83,7 @@ def testing_splits(inputs: Inputs, config: Config) -> list[Split]:
         raise ConfigError(
             f"evaluation.dates: no interaction is dated {max(settings.dates)} or later."
         )
-    length = settings.window or config.interval
+    length = _window_length(min(settings.dates), inputs, config)
     return [Window(day, length.after(day)) for day in sorted(set(settings.dates))]
 
 
@@ -123,17 +124,25 @@ def hidden_users(inputs: Inputs, config: Config, as_of: date) -> list[str]:
     return _ids(chosen)
 
 
+def _window_length(as_of: date, inputs: Inputs, config: Config) -> Period:
+    """By default the horizon that the nightly job would have on that date."""
+    stated = config.evaluation.window or fixed_interval(config)
+    return stated or interval_of_log(visible_at(inputs, config, as_of), as_of)
+
+
 def _windows_before(end: date, count: int, inputs: Inputs, config: Config) -> list[Split]:
     windows: list[Split] = []
+    length, is_stated = _window_length(end, inputs, config), config.evaluation.window is not None
     for _ in range(count):
-        length = config.evaluation.window
-        start = length.before(end) if length else _wide_enough(end, count, inputs, config)
+        start = (
+            length.before(end) if is_stated else _wide_enough(end, length, count, inputs, config)
+        )
         windows.insert(0, Window(start, end))
         end = start
     return windows
 
 
-def _wide_enough(end: date, n_windows: int, inputs: Inputs, config: Config) -> date:
+def _wide_enough(end: date, step: Period, n_windows: int, inputs: Inputs, config: Config) -> date:
     """The latest start that leaves enough users active in the window and known before it."""
     visible = visible_at(inputs, config, end)
     events = visible.interactions.select(USER, TIME, F.col(TIME).alias("event"))
@@ -142,10 +151,10 @@ def _wide_enough(end: date, n_windows: int, inputs: Inputs, config: Config) -> d
     users = spans.dropna().select("first", "last").toArrow().to_pandas()
     starts = np.zeros(0)
     if len(users):
-        starts = timeline_back_from(end, config.interval, users["first"].min()).cutoffs[1:]
+        starts = timeline_back_from(end, step, users["first"].min()).cutoffs[1:]
     if not len(starts):
         raise InputError(
-            f"There is not a whole interval of {config.interval} to test before {end}. Lower "
+            f"There is not a whole interval of {step} to test before {end}. Lower "
             "evaluation.windows or tuning.windows, or shorten the interval."
         )
     earliest = events.agg(F.percentile(TIME, 1 - MAX_TESTED_SHARE / n_windows)).collect()[0][0]

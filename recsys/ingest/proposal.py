@@ -36,7 +36,7 @@ _TEMPLATE = """\
 # Check the columns below, then run `recsys check` and `recsys run` on this file.
 name: {name}  # the MLflow experiment and registered model
 workspace: {workspace}  # relative paths start at this file's folder
-interval: 14d  # the step in which interests change: 1d, 14d, 1mo, ...
+# interval: 14d  # how far ahead lists aim; by default it is derived from the log
 top_n: 10  # items per user
 inputs:
   interactions:

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, TIME, USER
 from recsys.config.job import Config
-from recsys.config.period import date_of
+from recsys.config.period import date_of, local_moment
 from recsys.etl.cutoff import day_after_newest, visible_at
 from recsys.etl.feedback import check_event_types
 from recsys.etl.ids import build_index
@@ -22,7 +22,7 @@ from recsys.pipeline.health import domain_health
 from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
 from recsys.storage import remove_tree
-from recsys.training.setup import check_models
+from recsys.training.setup import check_models, fixed_interval
 from recsys.workspace.folder import Workspace
 from recsys.workspace.run import INTERACTIONS
 
@@ -43,10 +43,13 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
         spark = start_spark(workspace.spark_log, config.spark_settings)
         inputs = read_inputs(spark, config.inputs, config.timezone, scratch)
         check_event_types(inputs.interactions, config.feedback)
-        as_of = as_of or day_after_newest(inputs.interactions, config)
+        as_of = local_moment(
+            as_of or day_after_newest(inputs.interactions, config), config.timezone
+        )
         visible = visible_at(inputs, config, as_of)
         scale = rating_scale(inputs, config, as_of)
-        index = build_index(visible, config, as_of)
+        fixed = fixed_interval(config)
+        index = build_index(visible, config.with_interval(fixed), as_of)
         frames = {INTERACTIONS: visible.interactions} | {
             f"sources.{name}": visible.posts.where(F.col("network") == name)
             for name in index.sources
@@ -64,6 +67,10 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
     ]
     notes += [*unmatched_ids(index.id_rules), *([scale.describe()] if scale else [])]
     notes.append(f"In all: {len(index.users):,} users and {len(index.items):,} items.")
+    if index.interval:
+        origin = "as stated" if config.interval else f"the default of {config.ranker}"
+        origin = origin if fixed else "derived from the log at each refit"
+        notes.append(f"Interval and horizon: {index.interval}, {origin}.")
     topics = config.topics.count if config.has_text else "none, as no input has text"
     notes.append(
         f"Lists: {config.ranker or 'none'}. Ratings: {config.rater or 'none'}. Topics: {topics}."

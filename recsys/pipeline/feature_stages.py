@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, USER
 from recsys.config.job import Config
+from recsys.config.period import Period
 from recsys.data.snapshot import TARGET
 from recsys.data.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
 from recsys.etl import feedback, ids, topics
@@ -43,6 +44,7 @@ class FeatureStages:
         return topics.documents(
             ids.with_domain_numbers(posts, self.store.index.sources),
             self._numbered(self.visible.items, ITEM),
+            self.visible.time_of_day,
         )
 
     @cached_property
@@ -53,9 +55,11 @@ class FeatureStages:
     def lowest_like(self) -> float | None:
         return self.scale.lowest_like if self.scale else None
 
-    def index(self) -> None:
+    def index(self, interval: Period | None = None) -> None:
+        """`interval` stands in for one that the config does not state. Else it is derived."""
+        config = self.config.with_interval(interval)
         _ = self.scale  # a stray rating stops the run here, before anything is fitted
-        index = ids.build_index(self.visible, self.config, self.as_of, self.hides_users)
+        index = ids.build_index(self.visible, config, self.as_of, self.hides_users)
         index.save(self.store.folder)
 
     def topics(self, earlier: FeatureStore | None = None) -> None:
@@ -80,7 +84,9 @@ class FeatureStages:
     def intervals(self) -> None:
         """Write the events per day, and the counts per interval."""
         rules, bucket = self.config.feedback, self.store.bucket
-        events = feedback.daily_events(self._interactions, rules, self.lowest_like, bucket)
+        events = feedback.daily_events(
+            self._interactions, rules, self.lowest_like, bucket, self.visible.time_of_day
+        )
         self.store.write(EVENTS, events, in_buckets=True)
         if not self.store.text_model.terms:
             return

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 import recsys
 from recsys.config.job import Config
+from recsys.config.period import day_number
 from recsys.config.section import digest
 from recsys.ingest.files import list_files
 from recsys.spark import start_spark
@@ -70,19 +71,22 @@ def run_to_resume(workspace: Workspace, key: str) -> Run | None:
 
 
 def run_to_start_from(workspace: Workspace, config: Config, tonight: Run) -> Run | None:
-    """The live run, until a refit is due. It must be dated earlier, or it has seen the future.
+    """The live run, until a refit is due. It must be of an earlier moment, or it saw the future.
 
-    A second run for the live run's own date starts where that one did, so only its rows differ.
+    A second run for the live run's own moment starts where that one did, so only its rows differ.
+    A run that has its interval already cannot start from one with another.
     """
-    start, as_of = workspace.live(), tonight.record.as_of
-    if start and start.record.as_of == as_of:
+    start, record = workspace.live(), tonight.record
+    if start and start.record.cutoff == record.cutoff:
         start = workspace.find(start.record.started_from)
-    if tonight.record.full or not (
-        start and as_of and start.record.as_of and start.record.refitted
-    ):
+    if record.full or not (start and start.record.refitted):
         return None
-    in_time = start.record.as_of < as_of < config.refit_every.after(start.record.refitted)
-    fits = in_time and start.record.lineage == lineage(config)
+    refit_due = day_number(config.refit_every.after(start.record.refitted))
+    fits = (
+        start.record.cutoff < record.cutoff < refit_due
+        and start.record.lineage == lineage(config)
+        and record.interval in (None, start.record.interval)
+    )
     return start if fits and not start.damaged_file(("features/", "model/")) else None
 
 

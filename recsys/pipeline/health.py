@@ -1,6 +1,7 @@
 """Measure a run's inputs and lists, for the gate and the report."""
 
 from functools import partial
+from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,6 @@ from pyspark.sql import functions as F
 
 from recsys import columns as c
 from recsys.config.job import Config
-from recsys.config.period import day_number
 from recsys.data.index import Index
 from recsys.etl.cutoff import Visible
 from recsys.ingest import Inputs
@@ -33,7 +33,12 @@ def domain_health(visible: Visible, index: Index, config: Config) -> dict[str, D
     counts = [F.count("*"), F.approx_count_distinct("content"), F.count_if("useful")]
     named = (count.alias(name) for count, name in zip(counts, _DAILY, strict=True))
     with in_background(rows.sparkSession, partial(_ids_by_age, rows)) as counting_ids:
-        days = rows.groupBy("network", "age").agg(*named).toArrow().to_pandas()
+        days = (
+            rows.groupBy("network", "age")
+            .agg(*named, F.max(c.TIME).alias(c.TIME))
+            .toArrow()
+            .to_pandas()
+        )
         overlaps = _overlaps(rows, names[1:]) if index.sources else {}
     ids, health = counting_ids.result(), {}
     for name in names:
@@ -43,6 +48,7 @@ def domain_health(visible: Visible, index: Index, config: Config) -> dict[str, D
             rows=int(own[_DAILY[0]].sum()),
             **{column: _series(own, column, DAYS_KEPT * timed) for column in _DAILY},
             ids={str(side): _id_health(each, DAYS_OF_IDS * timed) for side, each in sides},
+            newest=own[c.TIME].max() if timed and len(own) else None,
             overlap=overlaps.get(name),
         )
     return health
@@ -86,13 +92,14 @@ def list_health(lists: DataFrame, model: Place, top_n: int) -> ListHealth:
 
 
 def _rows_by_age(visible: Visible, index: Index, config: Config) -> DataFrame:
-    """(network, user, item, age, content, useful), where yesterday's age is 0."""
-    age = F.least(day_number(index.as_of) - 1 - F.floor(c.TIME), F.lit(DAYS_KEPT)).alias("age")
+    """(network, user, item, time, age, content, useful). Age 0 is the last calendar day begun."""
+    last_day = ceil(index.timeline.as_of) - 1
+    age = F.least(last_day - F.floor(c.TIME), F.lit(DAYS_KEPT)).alias("age")
 
     def described(rows: DataFrame, domain: Column, useful: Column) -> DataFrame:
         content = F.xxhash64(*rows.columns).alias("content")
         return rows.select(
-            domain.alias("network"), c.USER, c.ITEM, age, content, useful.alias("useful")
+            domain.alias("network"), c.USER, c.ITEM, c.TIME, age, content, useful.alias("useful")
         )
 
     predict = config.feedback.predict

@@ -12,6 +12,7 @@ from datetime import date
 from functools import cache, partial
 
 from recsys.config.job import Config
+from recsys.config.period import local_moment
 from recsys.etl.store import FeatureStore
 from recsys.models.base import Runtime
 from recsys.pipeline import Monitor, stages
@@ -39,7 +40,8 @@ def run_nightly(
 
     Args:
         config: The recommender, with its inputs and workspace.
-        as_of: Only earlier rows are seen. By default the day after the newest interaction.
+        as_of: Only earlier rows are seen. A date stands for its 00:00, and a datetime without a
+            zone is in the config's. By default the day after the newest interaction.
         until: The last stage to run, one of `STAGES`.
         full: Reuse no earlier work.
         shadow: Check and register the run, but leave the live one in place.
@@ -52,6 +54,7 @@ def run_nightly(
     workspace = publisher.workspace
     runtime = runtime_for(config, monitor.progress)
     check_models(config, runtime)
+    as_of = local_moment(as_of, config.timezone) if as_of else None
     as_of = as_of or (None if config.timed else config.today)
     with workspace.locked():
         key = run_key(config, as_of, workspace.spark_log)
@@ -83,9 +86,12 @@ def _run_stages(
     workspace, store = runner.workspace, FeatureStore(run.features)
     spark = cache(lambda: start_spark(workspace.spark_log, config.spark_settings))
     features_at = cache(lambda day: stages.open_features(spark(), config, run, day, store, runtime))
+    start_of = partial(run_to_start_from, workspace, config)
 
-    run = runner.do(run, "ingest", lambda: stages.ingest(spark(), config, run, as_of, features_at))
-    features = partial(features_at, run.record.as_of)
+    run = runner.do(
+        run, "ingest", lambda: stages.ingest(spark(), config, run, as_of, features_at, start_of)
+    )
+    features = partial(features_at, run.record.moment)
     workers = ON_THE_DRIVER
     if runner.is_due(run, "train"):
         with explaining_failures(workspace.spark_log):
@@ -93,8 +99,7 @@ def _run_stages(
     if workers.note:
         runner.monitor.note(workers.note)
 
-    start = partial(run_to_start_from, workspace, config, run)
-    run = runner.do(run, "topics", lambda: stages.topics(features(), start()))
+    run = runner.do(run, "topics", lambda: stages.topics(features(), start_of(run)))
     run = runner.do(run, "intervals", lambda: stages.intervals(features()))
 
     def neighbourhoods(table_written: Signal | None = None) -> None:

@@ -5,7 +5,7 @@ The last, which is the gate, is in recsys.publish.
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from datetime import date
+from datetime import date, time
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 from recsys import columns as c
 from recsys import scoring
 from recsys.config.job import Config
+from recsys.config.period import parse_period, split_moment
 from recsys.config.section import digest
 from recsys.datasets import ENGINE
 from recsys.etl.cutoff import day_after_newest
@@ -29,7 +30,7 @@ from recsys.pipeline.fingerprint import lineage
 from recsys.pipeline.runner import Signal
 from recsys.spark import release_memory
 from recsys.storage import spark_url
-from recsys.training.setup import nightly_types
+from recsys.training.setup import fixed_interval, nightly_types
 from recsys.training.sizing import Size, Workers, choose_workers
 from recsys.training.task import Task, train_and_save
 from recsys.workspace.run import INTERACTIONS, DomainHealth, ListHealth, RatingHealth, Record, Run
@@ -38,7 +39,11 @@ from recsys.workspace.run import INTERACTIONS, DomainHealth, ListHealth, RatingH
 @dataclass(frozen=True)
 class Ingested:
     as_of: date
+    time_of_day: time
     as_of_given: bool
+    interval: str | None
+    interval_derived: bool
+    horizon: str | None
     input_rows: dict[str, dict[str, int]]
     sizes: dict[str, int]
     domains: dict[str, DomainHealth]
@@ -89,18 +94,32 @@ def ingest(
     run: Run,
     as_of: date | None,
     features_at: Callable[[date], FeatureStages],
+    start_of: Callable[[Run], Run | None],
 ) -> Ingested:
-    """The user's files ─► clean rows in `run.inputs`, and the index of users and items."""
+    """The user's files ─► clean rows in `run.inputs`, and the index of users, items and intervals.
+
+    A derived interval is that of the run that `start_of` finds, whose weights were learned on it.
+    """
     inputs = read_inputs(spark, config.inputs, config.timezone, run.inputs)
     check_event_types(inputs.interactions, config.feedback)
-    day = as_of or day_after_newest(inputs.interactions, config)
-    features = features_at(day)
-    features.index()
+    moment = as_of or day_after_newest(inputs.interactions, config)
+    day, time_of_day = split_moment(moment)
+    fixed, start = (
+        fixed_interval(config),
+        start_of(run.with_facts(as_of=day, time_of_day=time_of_day)),
+    )
+    kept = parse_period(start.record.interval) if start and start.record.interval else None
+    features = features_at(moment)
+    features.index(fixed or kept)
     index, scale = features.store.index, features.scale
     ratings = RatingHealth(**vars(scale), liked=scale.likes / scale.ratings) if scale else None
     return Ingested(
         as_of=day,
+        time_of_day=time_of_day,
         as_of_given=as_of is not None,
+        interval=index.interval,
+        interval_derived=config.timed and fixed is None,
+        horizon=index.interval,
         input_rows={name: asdict(counts) for name, counts in inputs.counts.items()},
         sizes={"users": len(index.users), "items": len(index.items)},
         domains=health.domain_health(features.visible, index, config),
@@ -131,7 +150,7 @@ def topics(features: FeatureStages, start: Run | None) -> Origin:
     features.topics(FeatureStore(start.features) if start else None)
     if start:
         return Origin(lineage(features.config), start.id, start.record.refitted)
-    return Origin(lineage(features.config), None, features.as_of)
+    return Origin(lineage(features.config), None, features.store.index.as_of)
 
 
 def intervals(features: FeatureStages) -> None:

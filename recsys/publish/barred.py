@@ -1,7 +1,7 @@
 """Say when lists hold items that should not be shown, or show items that were barred."""
 
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -21,17 +21,17 @@ from recsys.workspace.run import Run
 EXAMPLES = 3
 
 
-def barred_by_now(config: Config, day: date | None = None, read_files: bool = True) -> list[str]:
+def barred_by_now(config: Config, moment: date | None = None, read_files: bool = True) -> list[str]:
     """Warnings about the live tables, by the config's rules and by what a later run has found.
 
-    Expiry is judged on `day`, by default today. With `read_files`, Spark reads the rules' files.
+    Expiry is judged at `moment`, by default now. With `read_files`, Spark reads the rules' files.
     """
     workspace = Workspace(config)
     live = workspace.live()
     if live is None or not is_whole(live):
         return []
     outputs, warnings = Outputs(live), []
-    today = day_number(min(day or config.today, config.today + timedelta(days=1)))
+    today = min(day_number(moment or config.now), day_number(config.today) + 1)
     ids = outputs.index.items[c.ITEM]
     barred = outputs.index.items[c.AVAILABLE_UNTIL].to_numpy() <= today
     if later := _later_run(live, workspace.runs(), config.today):
@@ -57,7 +57,7 @@ def listed_again(run: Run, replaced: Run) -> Iterator[str]:
         return
     outputs, then = Outputs(run), Outputs(replaced).index
     was_out = pc.field(c.AVAILABLE_FROM) < then.timeline.as_of
-    had_ended = pc.field(c.AVAILABLE_UNTIL) <= day_number(then.as_of)
+    had_ended = pc.field(c.AVAILABLE_UNTIL) <= replaced.record.cutoff
     was_barred = then.items.filter((was_out | had_ended) & ~pc.field(LISTABLE))[c.ITEM]
     if found := _described(outputs, _among(outputs.index.items[c.ITEM], was_barred)):
         yield f"Run {run.id} lists {found} denied or not available for run {replaced.id}."
@@ -65,10 +65,8 @@ def listed_again(run: Run, replaced: Run) -> Iterator[str]:
 
 def _later_run(live: Run, runs: list[Run], today: date) -> Run | None:
     """The last that ran, unless it is live. One for another date speaks for that date."""
-    first, last = live.record.as_of or date.min, today + timedelta(days=1)
-    current = [
-        run for run in runs if run.record.seconds and first <= (run.record.as_of or first) <= last
-    ]
+    first, last = live.record.cutoff, day_number(today) + 1
+    current = [run for run in runs if run.record.seconds and first <= run.record.cutoff <= last]
     newest = max(current, key=lambda run: run.record.recency, default=live)
     return None if newest.id == live.id or newest.damaged_file(("features/",)) else newest
 

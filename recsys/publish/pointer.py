@@ -19,7 +19,7 @@ class Outcome(StrEnum):
     PUBLISHED = "Published."
     UNCHANGED = "It is live, and nothing has changed since it was published."
     SHADOW = "Not published, as asked. `recsys promote` publishes it."
-    BACKFILL = "Not published: the live run has a later date."
+    BACKFILL = "Not published: the live run has a later date or time."
     HELD = "Not published: a rollback holds the workspace until `recsys promote`."
     ROLLED_BACK = "Not published: it was rolled back, and nothing has changed since."
     PARTIAL = "The stage is done."
@@ -130,7 +130,7 @@ class Publisher:
         if live and is_back and not record.as_of_given:
             refusals.append(
                 f"The newest rows are gone: the interactions end before {record.as_of}, and the "
-                f"live run is as of {live.record.as_of}. Check their export."
+                f"live run is as of {live.record.moment}. Check their export."
             )
         return Judged(refusals, warnings, verdict.silent, live.id if live else None)
 
@@ -162,8 +162,8 @@ class Publisher:
         return " ".join([*parts, f"Report: {run.report}"])
 
     def _barred_in_live(self, run: Run, live: Run | None) -> tuple[str, ...]:
-        dates = [each.record.as_of for each in (run, live) if each and each.record.as_of]
-        return tuple(barred_by_now(self.config, max(dates)))
+        later = max(run, live or run, key=lambda each: each.record.cutoff)
+        return tuple(barred_by_now(self.config, later.record.moment))
 
     def _point_at(self, run: Run) -> None:
         pointer = self.workspace.pointer()

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from recsys.config.section import unknown_name
 from recsys.data.ids import Id, as_id, as_ids, is_missing, listed
-from recsys.data.snapshot import Counts, Events, Users
+from recsys.data.snapshot import Counts, Events, Timeline, Users
 from recsys.data.state import COLUMN_TYPES, EVENTS, Columns, join_parts
 from recsys.errors import InputError
 from recsys.serving.artifact import Artifact
@@ -98,7 +98,7 @@ def users_of(artifact: Artifact, requests: Sequence[Request]) -> Users:
                 parts.append(_newest_interval(row, domain, counts))
     return Users(
         stored.index,
-        _merged_events(events) if len(events) > 1 else stored.events,
+        _merged_events(events, artifact.index.timeline) if len(events) > 1 else stored.events,
         _merged_counts(topics) if len(topics) > 1 else stored.topics,
         _merged_counts(terms) if len(terms) > 1 else stored.terms,
     )
@@ -143,9 +143,9 @@ def _merged_counts(parts: list[Columns]) -> Counts:
     return Counts(**_grouped(rows, [rows[key] for key in _COUNT_KEYS]))
 
 
-def _merged_events(parts: list[Columns]) -> Events:
+def _merged_events(parts: list[Columns], timeline: Timeline) -> Events:
     rows = join_parts(parts, COLUMN_TYPES[EVENTS])
-    daily = Events(**_grouped(rows, [rows["user"], rows["item"], rows["time"] // 1]))
+    daily = Events(**_grouped(rows, [rows["user"], rows["item"], timeline.day_of(rows["time"])]))
     return daily.where(np.lexsort((daily.item, daily.time, daily.user)))
 
 

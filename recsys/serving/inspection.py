@@ -62,5 +62,5 @@ def _one_user(artifact: Artifact, given: Id) -> Users:
 
 def _labelled(artifact: Artifact, domain: np.ndarray, interval: np.ndarray) -> pd.DataFrame:
     names = np.array([TARGET_NAME, *artifact.index.sources])
-    ends = pd.to_datetime(artifact.index.timeline.cutoffs[interval], unit="D")
+    ends = pd.to_datetime(artifact.index.timeline.cutoffs[interval], unit="D").round("s")
     return pd.DataFrame({"network": names[domain], "interval_end": ends})

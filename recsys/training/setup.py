@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from recsys.config.job import Config
+from recsys.config.period import PAPERS_INTERVAL, Period
 from recsys.errors import ConfigError
 from recsys.models.base import Model, Runtime
-from recsys.models.ranking import BASELINE_RANKERS, NIGHTLY_RANKERS, ranker_type
+from recsys.models.ranking import BASELINE_RANKERS, NIGHTLY_RANKERS, RANKERS, ranker_type
 from recsys.models.ranking.base import Ranker
 from recsys.models.rating import BASELINE_RATERS, NIGHTLY_RATERS, rater_type
 from recsys.models.rating.base import Rater
@@ -31,6 +32,12 @@ def missing_for(kind: type[Ranker], config: Config) -> str | None:
     """What the config would have to map for this ranker to run."""
     given = {"time": config.timed, "sources": config.inputs.sources, "topics": config.has_text}
     return " and ".join(_HOW_TO_GET[need] for need in sorted(kind.needs) if not given[need]) or None
+
+
+def fixed_interval(config: Config) -> Period | None:
+    """The nightly job's interval, or None if that is derived from the log."""
+    is_papers = config.ranker in RANKERS and ranker_type(config.ranker).keeps_papers_interval
+    return config.interval or (PAPERS_INTERVAL if is_papers else None)
 
 
 def nightly_ranker(config: Config, runtime: Runtime) -> Ranker | None:

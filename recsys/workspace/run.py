@@ -4,11 +4,12 @@ import errno
 import json
 import os
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, time
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from recsys.config.period import PAPERS_INTERVAL, day_number, join_moment
 from recsys.metrics.statistics import Comparison
 from recsys.storage import Place, file_sizes, read_whole, write_atomically
 
@@ -39,13 +40,15 @@ class IdHealth(_Frozen):
 class DomainHealth(_Frozen):
     rows: int
     daily_rows: list[int]
-    """For a little over a year, newest day first. Empty without time."""
+    """For a little over a year, newest day first, which may not be over. Empty without time."""
     daily_distinct: list[int] = []
     """About how many of those rows differ from each other."""
     daily_useful: list[int] = []
     """Interactions of a type to predict, or posts that are not empty."""
     ids: dict[str, IdHealth] = {}
     """For "user" and, unless it has text instead, "item"."""
+    newest: float | None = None
+    """The time of its last row, in days since 1970."""
     overlap: float | None = None
     """For a source: the share of the target domain's users who are on it."""
 
@@ -83,7 +86,15 @@ class Record(_Frozen):
     refitted: date | None = None
     """The date of the last run in its line that started from nothing."""
     as_of: date | None = None
+    time_of_day: time = time()
+    """The run saw the rows before this time of `as_of`, on the local clock."""
     as_of_given: bool = False
+    interval: str | None = None
+    """Such as 14d. None without time, and in a record of 0.1.0."""
+    interval_derived: bool = False
+    """From the log, by the last refit."""
+    horizon: str | None = None
+    """How far ahead the ranker learns to predict, and the shortest window that validates it."""
     seconds: dict[str, float] = {}
     """For each finished stage."""
     parameters: dict[str, Any] = {}
@@ -115,6 +126,21 @@ class Record(_Frozen):
     """The sinks that it filled without the right to mark them."""
     last_run_at: datetime | None = None
     """A finished run is taken up again whenever its inputs and settings come back."""
+
+    @property
+    def moment(self) -> date | None:
+        """`as_of`, as a datetime if it has a time of day."""
+        return self.as_of and join_moment(self.as_of, self.time_of_day)
+
+    @property
+    def cutoff(self) -> float:
+        """The moment in days since 1970, as events' times are; -inf until it is known."""
+        return day_number(self.moment) if self.moment else float("-inf")
+
+    def has_horizon_of(self, earlier: "Record") -> bool:
+        """0.1.0 recorded none: it had the stated interval, or else 14d."""
+        unrecorded = str(PAPERS_INTERVAL) if self.interval_derived else self.horizon
+        return self.horizon == (earlier.horizon or unrecorded)
 
     @property
     def is_from_first_release(self) -> bool:

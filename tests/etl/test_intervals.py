@@ -5,7 +5,17 @@ import pandas as pd
 import pytest
 
 from recsys.config.period import Period, day_number
-from recsys.etl.intervals import COUNT_KEYS, interval_counts, timeline_back_from
+from recsys.etl.cutoff import visible_at
+from recsys.etl.ids import build_index
+from recsys.etl.intervals import (
+    COUNT_KEYS,
+    choose_interval,
+    interval_counts,
+    interval_of_log,
+    timeline_back_from,
+)
+from recsys.ingest import read_inputs
+from tests.shop import tiny_shop
 
 AS_OF = date(2024, 3, 31)
 TODAY = day_number(AS_OF)
@@ -35,3 +45,41 @@ def test_buckets_match_pandas(spark, period, step):
     expected = daily.groupby(COUNT_KEYS)["units"].sum() / 10_000
     assert found.set_index(COUNT_KEYS)["count"].to_dict() == pytest.approx(expected.to_dict())
     assert timeline.n_intervals == daily["interval"].max() + 1
+
+
+@pytest.mark.parametrize(
+    ("gap", "span", "days"),
+    [
+        (1, 0.2, 1),
+        (2, 10, 1),
+        (1, 400, 2),
+        (4.9, 400, 7),
+        (5, 400, 14),
+        (np.inf, 300, 28),
+        (200, 9000, 91),
+    ],
+)
+def test_the_interval_is_the_nearest_step_on_a_log_scale(gap, span, days):
+    assert choose_interval(gap, span) == Period(days, "d")
+
+
+def test_the_interval_comes_from_returning_users_and_the_visible_bulk_of_the_log(spark, tmp_path):
+    """Regulars come every 7 days for 60 weeks, twice in the day, and then every day."""
+    ago = [*range(1, 420, 7), *range(-400, 0)]
+    rows = [(f"u{n}", item, TODAY - days) for n in range(3) for days in ago for item in "ab"]
+    rows += [(f"once{n}", "a", TODAY - 1 - n) for n in range(20)]
+    rows += [("stray", "a", 1000), ("stray", "a", 9000)]
+    log = pd.DataFrame(rows, columns=["user", "item", "time"])
+    shop = tiny_shop(tmp_path)
+    log.assign(time=pd.to_datetime(log["time"], unit="D")).to_csv(tmp_path / "interactions.csv")
+    inputs = read_inputs(spark, shop.config().inputs, "UTC", tmp_path / "inputs")
+
+    def derived(as_of, *overrides):
+        return str(interval_of_log(visible_at(inputs, shop.config(*overrides), as_of), as_of))
+
+    assert derived(AS_OF, "history=40d") == "4d"
+    assert derived(date(2023, 4, 25)) == "7d"  # a tenth of the 70 days that it then spans
+    assert derived(AS_OF, "history=5d") == "1d"  # nobody returns
+    index = build_index(visible_at(inputs, shop.config(), AS_OF), shop.config(), AS_OF)
+    assert (index.interval, len(index.users)) == ("14d", 24)
+    assert set(np.diff(index.timeline.cutoffs)) == {-14}

@@ -5,8 +5,11 @@ import pytest
 
 from recsys.errors import InputError
 from recsys.evaluation import splits
+from recsys.evaluation.evaluator import open_evaluator
+from recsys.evaluation.model_specs import choose_models
 from recsys.evaluation.splits import Window, active_enough, hidden_users
 from recsys.ingest import read_inputs
+from recsys.pipeline import Monitor
 from tests.shop import tiny_shop
 
 END = date(2025, 1, 31)
@@ -51,3 +54,26 @@ def test_the_papers_cohorts(sparse):
     assert hidden_users(active_enough(inputs, config, day), config, day) == [
         f"u{n}" for n in range(11, 21)
     ]
+
+
+def test_a_window_is_the_nightly_horizon_unless_stated(sparse):
+    shop, inputs = sparse
+
+    def days(*overrides):
+        config = shop.config("interval=null", "evaluation.dates=[2025-01-10]", *overrides)
+        (window,) = splits.testing_splits(inputs, config)
+        return (window.end - window.as_of).days
+
+    assert [days("ranking.model=pop"), days("ranking.model=timepop")] == [4, 14]
+    assert days("ranking.model=pop", "evaluation.window=3d") == 3
+
+
+def test_the_papers_models_keep_14_days_beside_a_derived_interval(spark, tmp_path):
+    shop = tiny_shop(tmp_path, ranking={"model": "pop"})
+    config = shop.config()
+    with open_evaluator(config, Monitor()) as evaluator:
+        (fold,) = evaluator.folds([Window(date(2025, 1, 29), date(2025, 1, 31))])
+        pop, timepop = choose_models(config, ["pop", "timepop"])
+        evaluator.measure(timepop, fold, 0)
+        steps = [fold.for_model(each.kind).data.store.index.interval for each in (pop, timepop)]
+    assert steps == ["2d", "14d"]

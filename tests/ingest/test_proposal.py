@@ -32,7 +32,7 @@ from tests.ingest.reading_files import read, written
 def test_the_proposal_reads_the_file_it_was_made_for(tmp_path, name, text, columns):
     file = written(tmp_path / name, text)
     config = yaml.safe_load(propose_config(file))
-    assert list(config) == ["name", "workspace", "interval", "top_n", "inputs"]
+    assert list(config) == ["name", "workspace", "top_n", "inputs"]
     assert isinstance(config["name"], str)
     assert InputsConfig(**config["inputs"]).interactions.path == file
     proposed = config["inputs"]["interactions"]

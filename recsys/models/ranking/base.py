@@ -109,6 +109,9 @@ class Ranker(Model[SettingsT], ABC):
     uses_neighbours: ClassVar[bool] = False
     """Whether `fit` reads `Snapshot.neighbours`, so that Spark must compute them first."""
 
+    keeps_papers_interval: ClassVar[bool] = False
+    """Whether it counts in intervals as a paper defines it, and so gets 14d if none is stated."""
+
     samples_sources: ClassVar[bool] = False
     """Whether the source rows of a large sample of the users will do for training."""
 

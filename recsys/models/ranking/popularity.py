@@ -22,7 +22,7 @@ def after_launch_day(data: Snapshot, events: Events | None = None) -> np.ndarray
     events = data.users.events if events is None else events
     if not data.timeline.timed:
         return np.ones(len(events), bool)
-    return events.time >= (np.floor(data.catalogue.launch) + 1)[events.item]
+    return events.time >= (data.timeline.day_of(data.catalogue.launch) + 1)[events.item]
 
 
 def user_counts(data: Snapshot, counted: np.ndarray, group: ProcessGroup) -> np.ndarray:
@@ -87,6 +87,7 @@ class TimePop(_Popularity[TimePopSettings]):
     settings_type = TimePopSettings
     search_space = {"intervals": (1, 2, 4, 8, 26), "count_launch_day": (True, False)}
     needs = frozenset({"time"})
+    keeps_papers_interval = True
 
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None

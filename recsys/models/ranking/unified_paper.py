@@ -71,6 +71,7 @@ class UnifiedPaper(DenseRanker[UnifiedPaperSettings]):
     }
     serves_new_users = True
     needs = frozenset({"time", "topics"})
+    keeps_papers_interval = True
 
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None

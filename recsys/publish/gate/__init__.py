@@ -43,6 +43,8 @@ def judge(run: Run, live: Run | None, before_live: Run | None = None) -> Verdict
         doubts = []
     unsettled = [reason for name, reason in stale.items() if name not in silent]
     accepted = [f"{stale[name]} A promotion has accepted this." for name in silent]
+    if not record.has_horizon_of(live.record):
+        accepted += validation.trails_baseline(record)
     return Verdict(unsettled + _advising_once(doubts), accepted, silent)
 
 
@@ -62,17 +64,20 @@ def stale_inputs(run: Record) -> dict[str, str]:
 
 
 def goes_back(run: Record, live: Record, before_live: Record | None, today: date) -> bool:
-    """Whether the run's date is earlier than the live run's, and hides events that it saw.
+    """Whether the run's moment is earlier than the live run's, and hides events that it saw.
 
     A date that was mistyped must not block all others.
     """
     assert run.as_of and live.as_of
-    if run.as_of >= live.as_of:
+    if run.cutoff >= live.cutoff:
         return False
     log = logs_of(live)[INTERACTIONS]
     if not log.health.daily_rows:  # without times, only a second run can vouch for a date
-        return bool(before_live and before_live.as_of and run.as_of < before_live.as_of)
+        return bool(before_live and run.cutoff < before_live.cutoff)
     if log.newest_day is not None and day_number(run.as_of) > log.newest_day:
+        return False
+    # A default date is the next midnight, which must not block the rest of the day's runs.
+    if not live.as_of_given and log.health.newest and run.cutoff > log.health.newest:
         return False
     is_late = live.as_of > today + timedelta(days=1) or days.silence(log) is not None
     if is_late or (live.refusals and not run.as_of_given):

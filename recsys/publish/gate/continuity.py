@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from recsys import columns as c
-from recsys.config.period import day_number
 from recsys.etl.spelling import Ids, absent, case_matters, respelt
 from recsys.publish.gate.days import OVERLAP_DAYS, logs_of
 from recsys.publish.tables import Outputs
@@ -103,7 +102,7 @@ def _rewritten_histories(tonight: Outputs, live: Outputs) -> Iterator[str]:
     then = then[then[c.USER].isin(now[c.USER])]
     if tonight.index.timeline.timed and live.index.timeline.timed:
         # A rolling export has dropped its oldest days.
-        covered = (now[c.TIME].min(), day_number(tonight.index.as_of))
+        covered = (now[c.TIME].min(), tonight.run.record.cutoff)
         then = then[then[c.TIME].between(*covered, inclusive="left")]
     is_kept = _pairs(then).isin(_pairs(now))
     is_recent = (then[c.TIME] >= np.floor(then[c.TIME].max()) + 1 - OVERLAP_DAYS).to_numpy()

@@ -45,6 +45,8 @@ class Log:
     name: str
     health: DomainHealth
     as_of: date
+    has_today: bool = False
+    """The run has a time of day, so its newest day is `as_of` itself, and is not over."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -58,7 +60,7 @@ class Log:
         for side, ids in health.ids.items():
             columns |= {f"{side}_{key}": each for key, each in ids if isinstance(each, list)}
         days = pd.DataFrame({key: pd.Series(each) for key, each in columns.items() if each})
-        days.index = day_number(self.as_of) - 1 - days.index
+        days.index = day_number(self.as_of) - 1 + self.has_today - days.index
         return days[days["rows"] > 0].sort_index() if len(days) else pd.DataFrame({"rows": []})
 
     @cached_property
@@ -79,7 +81,7 @@ class Log:
     def since(self, day: date, side: str | None = None) -> int:
         """The rows, or the new users or items, from that day on."""
         daily = self.health.ids[side].new if side else self.health.daily_rows
-        return sum(daily[: max((self.as_of - day).days, 0)])
+        return sum(daily[: max((self.as_of - day).days + self.has_today, 0)])
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,8 @@ class Signal:
 
 def logs_of(run: Record) -> dict[str, Log]:
     assert run.as_of is not None
-    return {name: Log(name, health, run.as_of) for name, health in run.domains.items()}
+    has_today = run.moment != run.as_of
+    return {name: Log(name, health, run.as_of, has_today) for name, health in run.domains.items()}
 
 
 def silence(log: Log) -> str | None:
@@ -107,7 +110,7 @@ def silence(log: Log) -> str | None:
     rows, newest, today = log.table["rows"], log.newest_day, day_number(log.as_of)
     if newest is None:
         return f"{log.name} is stale: it has next to no rows in the year before {log.as_of}."
-    idle = today - 1 - newest - int((rows.index > newest).sum())
+    idle = int(today) - 1 - newest - int((rows.index > newest).sum())
     past, (fewest, most) = log.real_days.to_series(), A_YEAR_AGO
     steps = past.diff()
     usual = int(max([1, *steps.dropna().nlargest(2).iloc[1:]]))
@@ -129,8 +132,8 @@ def unusual_days(log: Log, live: Log | None) -> Iterator[str]:
         return
     seen_until = min(today, day_number(live.as_of)) if live else today
     start = max(min(seen_until, days.index[-1] + 1) - OVERLAP_DAYS, today - MAX_JUDGED_DAYS)
-    accepted = _signals(live.table) if live and len(live.table) else {}
-    for key, signal in _signals(days).items():
+    accepted = _signals(live) if live and len(live.table) else {}
+    for key, signal in _signals(log).items():
         values = signal.values.dropna()
         past, judged = values[values.index < start], values[values.index >= start]
         if len(past) < MIN_PAST_DAYS:
@@ -165,7 +168,7 @@ def lost_days(log: Log, live: Log) -> Iterator[str]:
         )
 
 
-def _usual(past: pd.Series, today: int, times_usual: float) -> float:
+def _usual(past: pd.Series, today: float, times_usual: float) -> float:
     is_high = past > past.median() * times_usual**0.5
     episode = (is_high != is_high.shift()).cumsum()
     is_outlier = is_high & (episode == episode[past.idxmax()])
@@ -181,7 +184,10 @@ def _settled(usual: float, live: Signal) -> float:
     return max(usual, float(week.median()))
 
 
-def _signals(days: pd.DataFrame) -> dict[str, Signal]:
+def _signals(log: Log) -> dict[str, Signal]:
+    """A part of a day can have too much, but only a whole one too little, or an odd mix."""
+    days = log.table
+    whole = days[days.index < day_number(log.as_of)]
     rows, signals = days["rows"], {}
     if "distinct" in days:
         signals["copies"] = Signal(
@@ -193,7 +199,7 @@ def _signals(days: pd.DataFrame) -> dict[str, Signal]:
         )
     for side in ("user", "item"):
         if f"{side}_active" in days:
-            signals |= _id_signals(days, side)
+            signals |= _id_signals(days, whole.index, side)
     signals["surge"] = Signal(
         rows,
         rows >= MIN_ROWS,
@@ -203,7 +209,7 @@ def _signals(days: pd.DataFrame) -> dict[str, Signal]:
     for column, what in [("rows", "rows"), ("useful", "rows that it can learn from")]:
         if column in days:
             signals[f"lull of {column}"] = Signal(
-                1 / days[column].clip(lower=0.5).rolling(LULL_DAYS).max(),
+                1 / whole[column].clip(lower=0.5).rolling(LULL_DAYS).max(),
                 rows > 0,
                 f"lost its usual volume: {{day}} has {{{column}:,.0f}} {what}, and the "
                 f"{LULL_DAYS - 1} days before are as quiet, where its lulls have {{least:,.0f}} a "
@@ -213,7 +219,7 @@ def _signals(days: pd.DataFrame) -> dict[str, Signal]:
     return signals
 
 
-def _id_signals(days: pd.DataFrame, side: str) -> dict[str, Signal]:
+def _id_signals(days: pd.DataFrame, whole: pd.Index, side: str) -> dict[str, Signal]:
     active, new, top_rows = (days[f"{side}_{key}"] for key in ("active", "new", "top_rows"))
     newcomers = (
         f"has {{{side}_new:,.0f}} {side}s on {{day}} that it never had before, out of "
@@ -230,11 +236,13 @@ def _id_signals(days: pd.DataFrame, side: str) -> dict[str, Signal]:
     )
     return {
         f"top {side}": Signal(top_rows, is_dominated, dominated),
-        f"few {side}s": Signal(days["rows"] / active, is_dominated & is_busy, dominated),
+        f"few {side}s": Signal(
+            (days["rows"] / active).loc[whole], is_dominated & is_busy, dominated
+        ),
         f"new {side}s": Signal(
             new.clip(lower=1), (new >= MIN_NEW_IDS) & (new >= DOMINANT_SHARE * active), newcomers
         ),
         f"few returning {side}s": Signal(
-            active / (active - new + 1), new >= MIN_NEW_IDS, newcomers
+            (active / (active - new + 1)).loc[whole], new >= MIN_NEW_IDS, newcomers
         ),
     }

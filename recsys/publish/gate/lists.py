@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from recsys import columns as c
-from recsys.config.period import day_number
 from recsys.publish.gate.sizes import CHECK_RULES
 from recsys.publish.tables import Outputs
 from recsys.workspace.run import ListHealth, Record
@@ -51,8 +50,9 @@ def unfit_to_replace(tonight: Outputs, live: Outputs) -> Iterator[str]:
             f"Only {met:.0%} of the recent choices are of items that may be listed, down from "
             f"{before:.0%}. {CHECK_RULES}"
         )
-    # Another ranker, or another length, is meant to make other lists.
-    if (_ranker(tonight), tonight.top_n) == (_ranker(live), live.top_n):
+    # Another ranker, length or horizon is meant to make other lists.
+    is_alike = (_ranker(tonight), tonight.top_n) == (_ranker(live), live.top_n)
+    if is_alike and tonight.run.record.has_horizon_of(live.run.record):
         yield from _less_personal(now, then)
         yield from _less_varied(tonight, live)
         yield from _less_appealing(tonight, live_places, live.places.sum())
@@ -88,7 +88,7 @@ def _left_without(run: Record, live: Record) -> Iterator[str]:
 def _revived(tonight: Outputs, live: Outputs, earlier: np.ndarray) -> Iterator[str]:
     """An item without a row counts as available, so a lost row undoes a withdrawal."""
     until, live_until = (each.index.items[c.AVAILABLE_UNTIL].to_numpy() for each in (tonight, live))
-    had_ended = (earlier >= 0) & (live_until[earlier] <= day_number(tonight.index.as_of))
+    had_ended = (earlier >= 0) & (live_until[earlier] <= tonight.run.record.cutoff)
     revived = np.flatnonzero(had_ended & np.isinf(until) & (tonight.places > 0))
     if len(revived) >= MIN_ITEMS:
         yield (
@@ -158,7 +158,7 @@ def _less_appealing(tonight: Outputs, live_places: np.ndarray, live_total: int) 
     # The root keeps one hit from deciding it.
     demand = np.sqrt(np.bincount(chosen, minlength=len(live_places)))
     # Items that have ended since are no fair rivals.
-    ended = tonight.index.items[c.AVAILABLE_UNTIL].to_numpy() <= day_number(tonight.index.as_of)
+    ended = tonight.index.items[c.AVAILABLE_UNTIL].to_numpy() <= tonight.run.record.cutoff
     appeal = tonight.places @ demand / tonight.places.sum()
     before = (live_places * ~ended) @ demand / live_total
     if appeal < APPEAL_LOST_BELOW * before:

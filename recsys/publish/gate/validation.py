@@ -23,9 +23,14 @@ def trails_baseline(run: Record) -> Iterator[str]:
 
 
 def worse_than_before(run: Record, references: list[Record]) -> Iterator[str]:
-    """`references` has the live run first. Any one of them may have had a lucky night."""
+    """`references` has the live run first. Any one of them may have had a lucky night.
+
+    Lists are not judged on the night that the horizon changes: the windows differ in length.
+    """
     live, telling = references[0], _telling(run)
-    for name, before in _comparable(live).items():
+    if not run.has_horizon_of(live):
+        telling = {name: each for name, each in telling.items() if name == "rmse"}
+    for name, before in _comparable(live, run).items():
         users = run.validation[name].users if name in run.validation else 0
         has_dwindled = before.users >= MIN_USERS and users < min(MIN_USERS, before.users / 2)
         has_gone = not users and before.users >= FEW_USERS and name in _telling(live)
@@ -36,7 +41,7 @@ def worse_than_before(run: Record, references: list[Record]) -> Iterator[str]:
                 "that users still come back in the newest events."
             )
     for name, now in telling.items():
-        earlier = [each.validation[name] for each in references if name in _comparable(each)]
+        earlier = [each.validation[name] for each in references if name in _comparable(each, run)]
         if now.users < (FEW_USERS if earlier else MIN_USERS):
             continue
         if not earlier and _has_fallen(name, now, _level(now)):
@@ -52,10 +57,12 @@ def _telling(run: Record) -> dict[str, Comparison]:
     return {name: each for name, each in run.validation.items() if is_personal or name == "rmse"}
 
 
-def _comparable(run: Record) -> dict[str, Comparison]:
+def _comparable(earlier: Record, run: Record) -> dict[str, Comparison]:
     """The new users of 0.1.0's validation were known to the model."""
-    leaked = {"ndcg_new"} if run.is_from_first_release else set()
-    return {name: each for name, each in run.validation.items() if name not in leaked}
+    unlike = {"ndcg_new"} if earlier.is_from_first_release else set()
+    if not run.has_horizon_of(earlier):
+        unlike = {"ndcg_new", "ndcg_existing"}
+    return {name: each for name, each in earlier.validation.items() if name not in unlike}
 
 
 def _is_due(name: str, run: Record) -> bool:

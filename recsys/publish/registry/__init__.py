@@ -19,6 +19,8 @@ os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 
+_LOGGED_FACTS = {"as_of", "time_of_day", "interval", "interval_derived", "horizon", "started_from"}
+
 
 @dataclass(frozen=True)
 class Registered:
@@ -28,7 +30,8 @@ class Registered:
 
 def write_report(config: Config, run: Run) -> None:
     topics = TextModel.load(run.model).top_words
-    write_run_report(run.report, config.name, run.record.model_dump(), topics, sample_lists(run))
+    facts = run.record.model_dump() | {"as_of": run.record.moment}
+    write_run_report(run.report, config.name, facts, topics, sample_lists(run))
 
 
 def register(config: Config, run: Run, tracker: "Tracker") -> Registered:
@@ -41,7 +44,7 @@ def register(config: Config, run: Run, tracker: "Tracker") -> Registered:
         metrics[f"validation.{name}"] = result.model
         metrics[f"validation.{name}.baseline"] = result.baseline
     settings = config.model_dump(mode="json", exclude={"publish", "spark", "evaluation", "tuning"})
-    origin = {"as_of": record.as_of, "started_from": record.started_from}
+    origin = record.model_dump(include=_LOGGED_FACTS)
     with tracker.run(run.id, "nightly") as mlflow_run:
         tracker.log(mlflow_run, settings | record.parameters | origin, metrics)
         tracker.attach(mlflow_run, run.report)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -122,3 +123,23 @@ def test_lost_days_are_missed_but_not_the_oldest_of_a_rolling_export():
     assert list(lost_days(log([100_000]), live)), "every row has the time of loading"
     (complaint,) = lost_days(log([500] * 10 + [0] * 5 + [500] * 186), live)
     assert "5 days that the live run had, from 2025-05-17 to 2025-05-21" in complaint
+
+
+def test_a_day_that_is_not_over_can_surge_but_not_collapse():
+    def so_far(daily, **series):
+        tonight = replace(log(daily, **series), as_of=TODAY - timedelta(days=1), has_today=True)
+        live = log(daily, back=1, **series)
+        assert tonight.since(live.as_of) == daily[0]
+        return [
+            *filter(None, [silence(tonight)]),
+            *unusual_days(tonight, live),
+            *lost_days(tonight, live),
+        ]
+
+    monday = [9, *[20, 20, 500, 500, 500, 500, 500] * 20]
+    assert complaints(monday) and not so_far(monday)
+    only_newcomers = {"daily": [60, *USUAL], "new": [12] + [5] * len(USUAL)}
+    assert complaints(**only_newcomers) and not so_far(**only_newcomers)
+    assert (
+        "2025-05-31 has 9,000 rows" in so_far([9000, *USUAL], new=[5] * 201, top_rows=[9] * 201)[0]
+    )

@@ -89,3 +89,15 @@ def test_even_a_small_validation_may_not_vanish():
 
 def test_popularity_is_not_held_against_popularity():
     assert not doubts(night(lead=-0.05, basis="popular"), night(basis="popular"))
+
+
+def test_lists_are_not_compared_across_a_change_of_the_horizon():
+    def derived(horizon, **figures):
+        return night(**figures).model_copy(update={"horizon": horizon, "interval_derived": True})
+
+    for change in ({"lead": -0.05}, {"users": 12}):
+        assert doubts(derived("7d", **change), derived("7d"))
+        assert not doubts(derived("7d", **change), derived("14d"))
+        assert doubts(derived("14d", **change), night())  # as 0.1.0 recorded it
+        assert not doubts(derived("7d", **change), night())
+    assert doubts(derived("7d", rmse_gap=0.05), derived("14d"))

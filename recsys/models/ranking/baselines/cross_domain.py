@@ -95,6 +95,7 @@ class TDCN(DenseRanker[TDCNSettings]):
     }
     serves_new_users = True
     needs = frozenset({"time", "sources", "topics"})
+    keeps_papers_interval = True
 
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None

@@ -91,6 +91,7 @@ class TimeBiasedKNN(PeerRanker[TimeBiasedKNNSettings]):
         "count_launch_day": (True, False),
     }
     needs = frozenset({"time"})
+    keeps_papers_interval = True
 
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None

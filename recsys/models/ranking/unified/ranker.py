@@ -224,7 +224,7 @@ class Unified(Ranker[UnifiedSettings]):
     def _gentle_trainers(self, live: Arrays, context: Context) -> list[Trainer]:
         """For the live weights, at a rate that follows the share of the holdout that is new."""
         today, learned_until = context.data.timeline.as_of, self.signals.encoder.today
-        newness = min(max(today - int(live["encoder.cutoffs"][0]), 1) / (today - learned_until), 1)
+        newness = min(max(today - live["encoder.cutoffs"][0], 1 / 24) / (today - learned_until), 1)
         rate = self.settings.learning_rate * REFRESH_RATE * newness
         gentle = replace(self.settings, learning_rate=rate)
         return self._trainers(self._rerankers(live, "reranker"), gentle, context)

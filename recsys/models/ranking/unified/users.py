@@ -50,14 +50,14 @@ class UserEncoder:
         return Timeline(self.cutoffs)
 
     @property
-    def today(self) -> int:
+    def today(self) -> float:
         """The cut-off, in days since 1970."""
-        return int(self.cutoffs[0])
+        return float(self.cutoffs[0])
 
     @property
     def days(self) -> float:
         """The mean length of an interval."""
-        span = int(self.cutoffs[0] - self.cutoffs[-1])
+        span = float(self.cutoffs[0] - self.cutoffs[-1])
         return span / (len(self.cutoffs) - 1) if span else LONE_INTERVAL_DAYS
 
     def ages(self, time: np.ndarray) -> np.ndarray:
