@@ -95,7 +95,7 @@ def test_lists_are_not_compared_across_a_change_of_the_horizon():
     def derived(horizon, **figures):
         return night(**figures).model_copy(update={"horizon": horizon, "interval_derived": True})
 
-    for change in ({"lead": -0.05}, {"users": 12}):
+    for change in ({"lead": -0.05}, {"lead": None}):
         assert doubts(derived("7d", **change), derived("7d"))
         assert not doubts(derived("7d", **change), derived("14d"))
         assert doubts(derived("14d", **change), night())  # as 0.1.0 recorded it
