@@ -16,6 +16,7 @@ _HOW_TO_GET = {
     "time": "inputs.interactions.columns.time",
     "sources": "a source under inputs.sources",
     "topics": "a text column in inputs.items or in a source",
+    "repeats": "lists that may repeat an item: set feedback.had, to [] for any item",
 }
 
 
@@ -31,6 +32,7 @@ def runtime_for(config: Config, progress: Callable[[str, int, int], None]) -> Ru
 def missing_for(kind: type[Ranker], config: Config) -> str | None:
     """What the config would have to map for this ranker to run."""
     given = {"time": config.timed, "sources": config.inputs.sources, "topics": config.has_text}
+    given["repeats"] = config.feedback.had is not None
     return " and ".join(_HOW_TO_GET[need] for need in sorted(kind.needs) if not given[need]) or None
 
 

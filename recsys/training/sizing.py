@@ -25,7 +25,7 @@ from recsys.etl.cutoff import IN_HISTORY, Visible
 from recsys.ingest.saved import DOMAIN
 from recsys.models.base import Model
 from recsys.models.ranking.base import Ranker
-from recsys.models.ranking.popularity import Pop, TimePop
+from recsys.models.ranking.popularity import PopularityRanker
 from recsys.training.workers import allocates_dynamically, is_one_machine
 
 
@@ -95,7 +95,7 @@ class _Need:
     def _bytes(self, workers: int) -> list[float]:
         """As in Size, on the busiest worker. Each takes whole buckets of users."""
         costs = RANKER_BYTES if issubclass(self.kind, Ranker) else RATER_BYTES
-        costs = POPULARITY_BYTES if issubclass(self.kind, Pop | TimePop) else costs
+        costs = POPULARITY_BYTES if issubclass(self.kind, PopularityRanker) else costs
         events, ratings, posts, *tables = (n * b for n, b in zip(self.size, costs, strict=True))
         own = -(-self.buckets // workers)
         return [*(rows * own / self.buckets for rows in (events, ratings, posts)), *tables]

@@ -10,16 +10,20 @@ NIGHTLY_RANKERS = {
     "listwise-mf": "listwise_mf.ranker:ListwiseMF",
     "timepop": "popularity:TimePop",
     "pop": "popularity:Pop",
-}
-BASELINE_RANKERS = {
+    "trending": "baselines.recency:Trending",
+    "buy-again": "baselines.recency:BuyAgain",
+    "item-knn": "baselines.item_based:ItemKNN",
+    "ease": "baselines.item_based:Ease",
+    "trend-cf": "baselines.peers:TrendCF",
+    "source-knn": "baselines.peers:SourceKNN",
     "bpr-mf": "baselines.sampled_mf:BprMF",
     "pointwise-mf": "baselines.sampled_mf:PointwiseMF",
+}
+BASELINE_RANKERS = {
     "tbknn": "baselines.peers:TimeBiasedKNN",
     "time-lstm": "baselines.time_lstm:TimeLSTM",
     "yan-unified": "baselines.cross_domain:YanUnified",
     "tdcn": "baselines.cross_domain:TDCN",
-    "trend-cf": "baselines.peers:TrendCF",
-    "source-knn": "baselines.peers:SourceKNN",
 }
 RANKERS = NIGHTLY_RANKERS | BASELINE_RANKERS
 

@@ -1,10 +1,10 @@
 """The interface of a model that orders items for a user."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -101,7 +101,10 @@ class Ranker(Model[SettingsT], ABC):
     """Whether it can rank for a user with no target history."""
 
     needs: ClassVar[frozenset[str]] = frozenset()
-    """What the data must have, out of "time", "sources" and "topics"."""
+    """What the data must have, out of "time", "sources", "topics" and "repeats"."""
+
+    grid: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
+    """For a model that fits in a moment on events alone: settings that a backtest tries in full."""
 
     stops_by_validation: ClassVar[bool] = False
     """Whether `fit` uses the holdout, so that backtests must give it one too."""
@@ -184,6 +187,18 @@ class Ranker(Model[SettingsT], ABC):
         Returns:
             (users, n) float32.
         """
+
+    def candidates(self, users: Users, k: int, allowed: ItemFilter) -> np.ndarray | None:
+        """The first stage of a two-stage ranker, so that evaluation can measure its recall.
+
+        Args:
+            users: As for `recommend`, and so are `k` and `allowed`.
+
+        Returns:
+            (users, n) the items that `recommend` chooses from, padded with NO_ITEM. None if it
+            chooses from all.
+        """
+        return None
 
     def basis(self, users: Users) -> np.ndarray:
         """A Basis per user. Unless `serves_new_users`, POPULAR hands the user to the fallback."""

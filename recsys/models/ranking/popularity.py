@@ -33,7 +33,7 @@ def user_counts(data: Snapshot, counted: np.ndarray, group: ProcessGroup) -> np.
     return group.sum(np.bincount(pairs.indices, minlength=data.n_items)).astype(np.float32)
 
 
-class _Popularity(Ranker[SettingsT]):
+class PopularityRanker(Ranker[SettingsT]):
     serves_new_users = True
     trains_distributed = True
     counts: np.ndarray
@@ -66,7 +66,7 @@ class _Popularity(Ranker[SettingsT]):
         self._order = None  # sorted when first needed
 
 
-class Pop(_Popularity[NoSettings]):
+class Pop(PopularityRanker[NoSettings]):
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
     ) -> None:
@@ -83,7 +83,7 @@ class TimePopSettings:
             raise ValueError("intervals must be at least 1")
 
 
-class TimePop(_Popularity[TimePopSettings]):
+class TimePop(PopularityRanker[TimePopSettings]):
     settings_type = TimePopSettings
     search_space = {"intervals": (1, 2, 4, 8, 26), "count_launch_day": (True, False)}
     needs = frozenset({"time"})
@@ -107,7 +107,7 @@ def fallback_scores(data: Snapshot, group: ProcessGroup = SINGLE_PROCESS) -> np.
     )
 
 
-class Fallback(_Popularity[NoSettings]):
+class Fallback(PopularityRanker[NoSettings]):
     """The fallback as a ranker of its own, which validation compares with."""
 
     def fit(

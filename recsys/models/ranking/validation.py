@@ -1,15 +1,21 @@
 """Measure a fitted ranker against what users chose next."""
 
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from itertools import pairwise
+
 import numpy as np
 from scipy import sparse
 
 from recsys.data.filters import NO_ITEM, ItemFilter, ItemOrder
-from recsys.data.holdout import Holdout
-from recsys.data.snapshot import Users
+from recsys.data.holdout import MAX_USERS, Holdout, choices_after
+from recsys.data.snapshot import Snapshot, Users
 from recsys.metrics import accuracy
 from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.dense import DenseRanker, dense_blocks
 from recsys.models.ranking.lists import ListMaker
+from recsys.models.ranking.popularity import fallback_scores
 
 EXACT_ITEMS = 1000
 SAMPLED_ITEMS = 200
@@ -21,7 +27,10 @@ def holdout_ndcg(ranker: Ranker, holdout: Holdout, n: int = 10, as_new: bool = F
 
     With `as_new` the ranker sees only their source side; what they had stays out of the lists.
     """
-    maker = ListMaker.at(holdout.past, ranker)
+    return lists_ndcg(ListMaker.at(holdout.past, ranker), holdout, n, as_new)
+
+
+def lists_ndcg(maker: ListMaker, holdout: Holdout, n: int, as_new: bool = False) -> np.ndarray:
     values = [np.zeros(0)]
     for block in maker.blocks(len(holdout.rows)):
         users = holdout.past.users.select(holdout.rows[block])
@@ -29,6 +38,38 @@ def holdout_ndcg(ranker: Ranker, holdout: Holdout, n: int = 10, as_new: bool = F
         truth = holdout.truth[block]
         values.append(accuracy.ndcg(accuracy.hits_in(top.items, truth), truth.sum(axis=1)))
     return np.concatenate(values)
+
+
+def best_of(rankers: Sequence[Ranker], data: Snapshot, days: Sequence[float], n: int) -> int:
+    """The place of the ranker with the best NDCG@n in windows that end at the snapshot's date.
+
+    Args:
+        rankers: They read nothing but target events. The first wins a tie.
+        data: All that may be seen.
+        days: Where the windows start, in rising order. Each ends where the next starts.
+        n: The length of a list.
+    """
+    runtime, totals = rankers[0].runtime, np.zeros(len(rankers))
+    events, group, random = data.users.events, runtime.group, np.random.default_rng(runtime.seed)
+    for start, end in pairwise([*days, data.timeline.as_of]):
+        shifted = data.timeline.cutoffs - (data.timeline.as_of - start)
+        past = replace(
+            data,
+            timeline=replace(data.timeline, cutoffs=shifted),
+            catalogue=data.catalogue.before(start),
+            users=replace(data.users, events=events.before(start)),
+            neighbours=None,
+        )
+        truth = choices_after(data, past, (start <= events.time) & (events.time < end))
+        rows = np.flatnonzero(past.users.has_history & (np.diff(truth.indptr) > 0))
+        rows = np.sort(random.permutation(rows)[: group.share_of(MAX_USERS)])
+        holdout, fallback = Holdout(past, rows, truth[rows]), fallback_scores(past, group)
+        for place, ranker in enumerate(rankers):
+            fitted = copy(ranker)
+            fitted.fit(past)
+            maker = ListMaker(fitted, holdout.available, fallback)
+            totals[place] += lists_ndcg(maker, holdout, n).sum()
+    return int(group.agree(group.sum(totals)).argmax())
 
 
 class AreaUnderCurve:

@@ -17,8 +17,8 @@ from recsys.models.ranking.lists import ListMaker
 from recsys.models.ranking.validation import holdout_ndcg
 from tests.models.ranking.planted import group_of, large, lists_for, planted, share_in_own_group
 
-IMPERSONAL = {"pop", "timepop"}
-PERSONAL = [name for name in RANKERS if name not in IMPERSONAL]
+KNOW_NO_TASTE = {"pop", "timepop", "trending", "buy-again"}
+PERSONAL = [name for name in RANKERS if name not in KNOW_NO_TASTE]
 READ_SOURCES = ["unified", "unified-paper", "yan-unified", "tdcn", "source-knn"]
 
 DATA = large()
@@ -243,7 +243,7 @@ def test_runs_without_what_it_does_not_say_it_needs(name, lacking):
 @every_ranker
 def test_both_ends_of_the_search_space_are_valid_settings(name):
     kind = ranker_type(name)
-    assert kind.needs <= {"time", "sources", "topics"}
+    assert kind.needs <= {"time", "sources", "topics", "repeats"}
     assert set(kind.search_space) <= {field.name for field in fields(kind.settings_type)}
     for setting, space in kind.search_space.items():
         for value in (space.low, space.high) if isinstance(space, Range) else space:

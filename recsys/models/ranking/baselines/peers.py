@@ -11,6 +11,7 @@ from recsys.data.snapshot import Snapshot, Users
 from recsys.models.base import Range, SettingsT, Start, require_positive
 from recsys.models.ranking.base import Basis
 from recsys.models.ranking.baselines.adoptions import chosen_items, decayed_adoptions, is_adoption
+from recsys.models.ranking.baselines.base import SavedAttributes
 from recsys.models.ranking.dense import DenseRanker
 
 MAX_CELLS = 1 << 22
@@ -121,7 +122,7 @@ class SourceKNNSettings:
         require_positive(self, "neighbours", "half_life_days")
 
 
-class SourceKNN(PeerRanker[SourceKNNSettings]):
+class SourceKNN(SavedAttributes, PeerRanker[SourceKNNSettings]):
     """What the existing users who write most like this one adopted lately.
 
     Similarity is the cosine of TF-IDF vectors less the peers' mean vector. Without the centring,
@@ -136,6 +137,10 @@ class SourceKNN(PeerRanker[SourceKNNSettings]):
     }
     serves_new_users = True
     needs = frozenset({"sources"})
+    saved = (
+        *("peers", "adoptions", "popularity", "rarity"),
+        *("term_peers", "centre", "peer_offsets", "peer_lengths"),
+    )
 
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
@@ -196,7 +201,7 @@ class TrendCFSettings:
         require_positive(self, "regularization", "half_life_days", "rank")
 
 
-class TrendCF(PeerRanker[TrendCFSettings]):
+class TrendCF(SavedAttributes, PeerRanker[TrendCFSettings]):
     """Ridge regression of each item's recent adoptions on users' whole histories.
 
     A user with history x scores x (XᵀX + λ)⁻¹ Xᵀ Y, for histories X and decayed adoptions Y.
@@ -215,6 +220,7 @@ class TrendCF(PeerRanker[TrendCFSettings]):
         "half_life_days": Range(3.0, 1000.0),
         "count_launch_day": (True, False),
     }
+    saved = ("peers", "adoptions", "item_peers", "directions", "plain_share", "peer_factors")
 
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
@@ -223,8 +229,6 @@ class TrendCF(PeerRanker[TrendCFSettings]):
         adoptions = decayed_adoptions(data, settings.half_life_days, settings.count_launch_day)
         self.peers = np.flatnonzero(np.diff(adoptions.indptr))
         self.adoptions = adoptions[self.peers]
-        if not len(self.peers):
-            return
         histories = chosen_items(data.users, data.n_items)
         self.item_peers = histories[self.peers].T.tocsr()
 
@@ -232,7 +236,7 @@ class TrendCF(PeerRanker[TrendCFSettings]):
         values, self.directions = _leading_eigenvectors(active, settings.rank, self.runtime.seed)
         left_out = min(active.shape) - len(values)
         mean_of_rest = max(active.nnz - values.sum(), 0) / left_out if left_out else 0
-        self.plain_share = np.float32(1 / (mean_of_rest + settings.regularization))
+        self.plain_share = np.array([1 / (mean_of_rest + settings.regularization)], np.float32)
         correction = 1 / (values + settings.regularization) - self.plain_share
         self.peer_factors = (self.item_peers.T @ self.directions * correction).astype(np.float32)
 

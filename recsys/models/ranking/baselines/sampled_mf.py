@@ -13,6 +13,7 @@ from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
 from recsys.models.base import Range, Start, require_positive
 from recsys.models.ranking.baselines.adoptions import chosen_items
+from recsys.models.ranking.baselines.base import SavedAttributes
 from recsys.models.ranking.dense import DenseRanker
 from recsys.models.ranking.listwise_mf.least_squares import dot
 
@@ -45,8 +46,9 @@ class PointwiseSettings(BprSettings):
 SampledSettingsT = TypeVar("SampledSettingsT", bound=BprSettings)
 
 
-class _SampledMF(DenseRanker[SampledSettingsT]):
+class _SampledMF(SavedAttributes, DenseRanker[SampledSettingsT]):
     pairwise: ClassVar[bool]
+    saved = ("user_factors", "item_factors")
     search_space = {
         "dimensions": (16, 32, 64, 128),
         "learning_rate": Range(0.01, 0.2),

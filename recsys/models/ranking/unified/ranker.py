@@ -129,14 +129,18 @@ class Unified(Ranker[UnifiedSettings]):
 
     def recommend(self, users: Users, k: int, allowed: ItemFilter) -> TopK:
         users = self.encode(users)
-        n, top = min(max(self.settings.candidates, k), allowed.n_items), TopK.empty(len(users), k)
-        items = self.signals.candidates(users, allowed, n)
+        items = self.candidates(users, k, allowed)
+        n, top = items.shape[1], TopK.empty(len(users), k)
         scores = np.where(items == NO_ITEM, np.float32(-np.inf), self.score(users, items))
         # A score that is not a number comes first, so that it is noticed.
         best = torch.from_numpy(scores).topk(min(k, n)).indices.numpy()
         for part, values in zip(top, (items, scores), strict=True):
             part[:, :n] = np.take_along_axis(values, best, axis=1)
         return top
+
+    def candidates(self, users: Users, k: int, allowed: ItemFilter) -> np.ndarray:
+        n = min(max(self.settings.candidates, k), allowed.n_items)
+        return self.signals.candidates(self.encode(users), allowed, n)
 
     def score(self, users: Users, items: np.ndarray) -> np.ndarray:
         return Scorer(self.signals, self.rerankers).scores(self.encode(users), _padded(items))
