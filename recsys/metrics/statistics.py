@@ -4,6 +4,7 @@ Users are resampled whole, because one user's lists on several dates are not ind
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -44,11 +45,18 @@ def compare(
 def _resampled_means(values: np.ndarray, user: np.ndarray, root: bool) -> np.ndarray:
     """The sample's own mean, then one per resample."""
     _, group = np.unique(user, return_inverse=True)
-    sums, counts = np.bincount(group, values), np.bincount(group)
-    random = np.random.default_rng(0)
-    draws = (random.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
-    means = np.array([sums.sum() / len(values), *(sums[d].sum() / counts[d].sum() for d in draws)])
+    by_user = np.stack([np.bincount(group, values), np.bincount(group)])
+    resampled = (by_user @ times.astype(np.float64) for times in _times_drawn(by_user.shape[1]))
+    means = np.array([total / count for total, count in (by_user.sum(axis=1), *resampled)])
     return np.sqrt(means) if root else means
+
+
+@lru_cache(maxsize=1)
+def _times_drawn(n_users: int) -> list[np.ndarray]:
+    """Per resample, (users,). An evaluation asks for the same ones for every model and metric."""
+    random = np.random.default_rng(0)
+    draws = (random.integers(n_users, size=n_users) for _ in range(RESAMPLES))
+    return [np.bincount(each, minlength=n_users).astype(np.uint8) for each in draws]
 
 
 def _summary(means: np.ndarray) -> Estimate:
