@@ -29,12 +29,22 @@ def evaluate(
 
 
 def print_findings(result: "Evaluated") -> None:
-    from recsys.publish.report.comparison import as_text
+    from recsys.publish.report.comparison import as_text, parts, parts_as_text
 
-    for section in result.findings.sections:
-        show_table(section.title, as_text(section, result.findings.names))
+    findings, names = result.findings, result.findings.names
+    for section in findings.sections:
+        show_table(section.title, as_text(section, names))
         if section.note:
             say(section.note)
+    for section in findings.sections:
+        if len(rows := parts(section, findings.breakdown)):
+            title = f"{names['ndcg']} of existing users, in parts"
+            show_table(title, parts_as_text(section, rows, names))
+    for remark in findings.remarks:
+        say(remark)
+    if findings.advice:
+        say(findings.advice)
+        typer.echo(findings.advice.lines, nl=False)
     say(f"Report: {result.report}")
 
 

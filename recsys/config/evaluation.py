@@ -46,6 +46,7 @@ class Evaluation(Section):
     min_interactions: int = Field(0, ge=0)
     cohorts_at: date | None = None
     max_users: int = Field(20_000, ge=1)
+    auc: bool = True
     seeds: int = Field(1, ge=1, le=20)
     models: list[str] = []
     variants: dict[str, Variant] = {}

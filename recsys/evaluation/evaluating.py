@@ -13,12 +13,23 @@ from recsys.data.index import Index
 from recsys.errors import ConfigError, InputError
 from recsys.evaluation.evaluator import open_evaluator
 from recsys.evaluation.given_lists import GivenLists
-from recsys.evaluation.measuring import COHORT, NEW
+from recsys.evaluation.measuring import COHORT, EXISTING, NEW
 from recsys.evaluation.model_specs import ModelSpec
 from recsys.evaluation.splits import Window, testing_splits
-from recsys.evaluation.summary import MODEL, SEED, SPLIT, by_split, summarise
+from recsys.evaluation.summary import (
+    ACCURACY_METRICS,
+    MODEL,
+    SEED,
+    SPLIT,
+    against,
+    breakdown,
+    by_split,
+    summarise,
+)
+from recsys.evaluation.tuning import as_yaml
 from recsys.pipeline import Monitor
 from recsys.publish.registry.tracker import Tracker
+from recsys.publish.report.comparison import Advice
 from recsys.publish.report.pages import Findings, Sample, write_evaluation_report
 from recsys.storage import Place, make_folder
 
@@ -53,6 +64,9 @@ def evaluate(
             )
         for fold in evaluator.folds(splits, specs):
             specs = [each for each in specs if each.label not in fold.workers.left_out]
+            if fold.split == splits[0]:
+                stated, specs = specs, [evaluator.tuned(each, fold) for each in specs]
+                tuned = {each.label: dict(each.settings) for each in specs if each not in stated}
             place = {SPLIT: str(fold.split), SEED: config.seed}
             if given:
                 parts.append(
@@ -72,17 +86,46 @@ def evaluate(
             [given.label] if given else []
         )
         findings = Findings(
-            summarise(rows, baselines),
-            by_split(rows),
-            _not_serving(rows, specs),
-            config.top_n,
-            curves,
-            topics,
-            samples,
-            {name: vars(counts) for name, counts in evaluator.inputs.counts.items()},
+            summary=summarise(rows, baselines),
+            by_split=by_split(rows),
+            breakdown=breakdown(rows, baselines),
+            against_lists=_against_lists(rows, specs, given) if given else None,
+            tuned=tuned,
+            advice=_advice(rows, specs, config),
+            not_serving_new_users=_not_serving(rows, specs),
+            top_n=config.top_n,
+            curves=curves,
+            topics=topics,
+            samples=samples,
+            input_rows={name: vars(counts) for name, counts in evaluator.inputs.counts.items()},
         )
         report = _save(config, specs, findings, tracker, fold.workers.count)
         return Evaluated(findings, report, fold.workers.left_out)
+
+
+def _against_lists(
+    rows: pd.DataFrame, specs: Sequence[ModelSpec], given: GivenLists
+) -> pd.DataFrame:
+    """Our rankers, or the baselines if there is none of ours."""
+    rankers = [each for each in specs if each.ranks]
+    ours = [each for each in rankers if not each.baseline] or rankers
+    return against(rows, [each.label for each in ours], given.label, ACCURACY_METRICS)
+
+
+def _advice(rows: pd.DataFrame, specs: Sequence[ModelSpec], config: Config) -> Advice | None:
+    """For the best ranker that can run nightly, if it is ahead of the one that does."""
+    rivals = {each.label: each for each in specs if each.nightly_name}
+    nightly = rivals.pop(str(config.ranker), None)
+    if nightly is None:
+        return None
+    gaps = against(rows, rivals, nightly.label, ["ndcg"])
+    ahead = gaps[(gaps[COHORT] == EXISTING) & (gaps["difference"] > 0)]
+    if not len(ahead):
+        return None
+    row = ahead.sort_values("difference", ascending=False, kind="stable").iloc[0]
+    best = rivals[row[MODEL]]
+    lines = as_yaml({"ranking": {"model": best.nightly_name, "settings": dict(best.settings)}})
+    return Advice(row, lines, loses_new_users=_not_serving(rows, [nightly, best]) == [best.label])
 
 
 def _sample_lists(label: str, rows: pd.DataFrame, index: Index) -> list[Sample]:
@@ -120,14 +163,20 @@ def _save(
     for file_name, table in {
         "results.csv": findings.summary,
         "by_split.csv": findings.by_split,
+        "breakdown.csv": findings.breakdown,
+        "against_lists.csv": findings.against_lists,
     }.items():
-        (folder / file_name).write_text(table.to_csv(index=False), encoding="utf-8")
+        if table is not None:
+            (folder / file_name).write_text(table.to_csv(index=False), encoding="utf-8")
+    if findings.advice:
+        (folder / "ranking.yaml").write_text(findings.advice.lines, encoding="utf-8")
     write_evaluation_report(folder / "report.html", config.name, findings)
     settings = config.evaluation.model_dump(mode="json", exclude={"variants"})
     settings |= {each.label: dict(each.settings) for each in specs} | {"workers": workers}
     metrics = {
         f"{row[MODEL]}.{row[COHORT]}.{row['metric']}": row["mean"]
-        for row in findings.summary.to_dict("records")
+        for table in (findings.summary, findings.breakdown)
+        for row in table.to_dict("records")
     }
     with tracker.run(f"evaluation {name}", "evaluation") as run:
         tracker.log(run, settings, metrics)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from recsys.columns import USER
 from recsys.config.job import Config
+from recsys.config.period import day_number
 from recsys.config.section import digest
 from recsys.etl.cutoff import day_after_newest
 from recsys.etl.feedback import check_event_types
@@ -20,10 +21,11 @@ from recsys.evaluation.folds import Fold, FoldData
 from recsys.evaluation.given_lists import GivenLists, GivenRanker
 from recsys.evaluation.measuring import measure_given_lists, measure_ranker, measure_rater
 from recsys.evaluation.model_specs import ModelSpec
-from recsys.evaluation.splits import Split, active_enough, hidden_users
+from recsys.evaluation.splits import Split, Window, active_enough, hidden_users
 from recsys.ingest import Inputs, open_inputs, read_inputs
 from recsys.ingest.saved import COUNTS_FILE
 from recsys.models.base import Runtime
+from recsys.models.ranking.validation import best_of
 from recsys.pipeline import Monitor
 from recsys.pipeline.fingerprint import code_version, data_fingerprint
 from recsys.spark import start_spark
@@ -38,6 +40,7 @@ from recsys.workspace.layout import EVALUATION_CACHE
 _FEATURE_SETTINGS = {"interval", "history", "seed", "feedback", "topics", "neighbourhoods", "rules"}
 # Working on a model should not cost the Spark stages again.
 _NOT_IN_FEATURES = ("ranking", "rating", "report", "cli")
+Work = Callable[[FoldData, Runtime], pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,9 @@ class Evaluator:
     def measure(self, spec: ModelSpec, fold: Fold, seed: int) -> tuple[pd.DataFrame, dict]:
         """The measured rows, and the training curves."""
         fold = fold.for_model(spec.kind)
-        workers = fold.workers.count if spec.kind.trains_distributed else 1
+        workers, evaluation = fold.workers_for(spec), self.config.evaluation
         settings = asdict(spec.make(self.runtime).settings)
-        limits = self.config.top_n, self.config.evaluation.max_users
+        limits = self.config.top_n, evaluation.max_users, evaluation.auc
         key = digest(spec.kind.__name__, settings, seed, workers, limits, code_version())
         file = fold.folder / "measured" / f"{key}.parquet"
         if not file.exists():
@@ -88,6 +91,27 @@ class Evaluator:
         curves, rows.attrs = rows.attrs, {}
         return rows, curves
 
+    def tuned(self, spec: ModelSpec, fold: Fold) -> ModelSpec:
+        """With the best of its grid on `tuning.windows` windows like the fold's, just before it.
+
+        They are cut from the fold's own training rows, so they cost no Spark stage. The nightly
+        ranker stays as it would run.
+        """
+        split, grid, config = fold.split, spec.grid(), self.config
+        if len(grid) == 1 or spec.label == config.ranker or not isinstance(split, Window):
+            return spec
+        today, end = day_number(split.as_of), day_number(split.end)
+        days = [today - back * (end - today) for back in range(config.tuning.windows, 0, -1)]
+
+        def search(data: FoldData, runtime: Runtime) -> pd.DataFrame:
+            rankers = [each.make(runtime) for each in grid]
+            return pd.DataFrame({"best": [best_of(rankers, data.snapshot(), days, config.top_n)]})
+
+        fold.prepare(spec.kind)
+        with self.monitor.stage(f"Before {split.as_of}: tune {spec.label}"):
+            parts = self._on_workers(search, fold, fold.workers_for(spec), config.seed)
+        return grid[parts[0].at[0, "best"]]
+
     def measure_lists(self, lists: GivenLists, fold: Fold) -> pd.DataFrame:
         """Another system's lists, in the rows of `measure`."""
         fold.prepare(GivenRanker)
@@ -96,25 +120,26 @@ class Evaluator:
             lambda data, _: measure_given_lists(lists, data), fold, workers, seed
         )
 
-    def _shared_out(
-        self, work: Callable[[FoldData, Runtime], pd.DataFrame], fold: Fold, workers: int, seed: int
-    ) -> pd.DataFrame:
+    def _shared_out(self, work: Work, fold: Fold, workers: int, seed: int) -> pd.DataFrame:
         """Each of several workers tests its own users, and only those rows reach the driver."""
+        parts = self._on_workers(work, fold, workers, seed)
+        if workers == 1 or not any(len(part) for part in parts):
+            return parts[0]
+        rows = pd.concat([part for part in parts if len(part)])
+        rows = rows.sort_values(USER, kind="stable", ignore_index=True)
+        rows.attrs = parts[0].attrs
+        return rows
+
+    def _on_workers(self, work: Work, fold: Fold, workers: int, seed: int) -> list[pd.DataFrame]:
         if workers == 1:
-            return work(fold.data, replace(self.runtime, seed=seed))
+            return [work(fold.data, replace(self.runtime, seed=seed))]
         config, folder = self.config, fold.folder
 
         def on_a_share(runtime: Runtime) -> pd.DataFrame:
             return work(FoldData(config, folder, runtime.group), runtime)
 
         with explaining_failures(self.workspace.spark_log):  # tuning goes on after a TrainingError
-            parts = run_on_workers(fold.spark, workers, config.training, seed, on_a_share)
-        if not any(len(part) for part in parts):
-            return parts[0]
-        rows = pd.concat([part for part in parts if len(part)])
-        rows = rows.sort_values(USER, kind="stable", ignore_index=True)
-        rows.attrs = parts[0].attrs
-        return rows
+            return run_on_workers(fold.spark, workers, config.training, seed, on_a_share)
 
 
 def _fit_and_measure(spec: ModelSpec, data: FoldData, runtime: Runtime) -> pd.DataFrame:

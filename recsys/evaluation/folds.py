@@ -165,6 +165,9 @@ class Fold:
         new_items = [NEW_ITEMS] if self.config.evaluation.new_items else []
         self._build("index", "topics", "intervals", *table, CHOICES, *new_items)
 
+    def workers_for(self, spec: ModelSpec) -> int:
+        return self.workers.count if spec.kind.trains_distributed else 1
+
     def choose_workers(self, specs: Sequence[ModelSpec]) -> Workers:
         self._build("index")
         index, kept = self.data.store.index, {k: v.kept for k, v in self.inputs.counts.items()}

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from recsys.columns import ITEM, RATING, USER
 from recsys.data.filters import had_pairs, pairs_matrix
-from recsys.data.snapshot import Snapshot
+from recsys.data.snapshot import Events, Snapshot
 from recsys.evaluation.folds import FoldData
 from recsys.evaluation.given_lists import GivenLists, GivenRanker
 from recsys.metrics import accuracy, variety
@@ -21,12 +21,14 @@ from recsys.training.rating import train_rater
 
 COHORT = "cohort"
 EXISTING, NEW = "existing", "new"
+LIGHT, HEAVY, REPEATS, FIRST = "ndcg_light", "ndcg_heavy", "ndcg_repeats", "ndcg_first"
+REPEAT_SHARE, CANDIDATE_RECALL = "repeat_share", "candidate_recall"
 
 
 def measure_ranker(ranker: Ranker, fold: FoldData) -> pd.DataFrame:
     """Without rows for new users if the ranker cannot serve them."""
     train_ranker(ranker, fold.snapshot(ranker.samples_sources), validate=False)
-    return _measure_lists(ranker, fold, with_auc=True)
+    return _measure_lists(ranker, fold, with_auc=fold.config.evaluation.auc)
 
 
 def measure_given_lists(lists: GivenLists, fold: FoldData) -> pd.DataFrame:
@@ -59,6 +61,8 @@ def _measure_lists(ranker: Ranker, fold: FoldData, with_auc: bool) -> pd.DataFra
     # An item that nobody had counts as had by one user, or its novelty would be infinite.
     had_by = group.sum(np.bincount(ever.indices, minlength=data.n_items))
     shares = had_by.clip(1) / group.count(is_existing.sum())
+    n_events = np.bincount(data.users.events.user, minlength=data.n_users)
+    is_heavy = n_events > _median(group.gather(n_events[tested[is_existing[tested]]]))
     whole, parts = fold.whole_users(data, tested), []
     for block in maker.blocks(len(tested)):
         rows = tested[block]
@@ -81,6 +85,12 @@ def _measure_lists(ranker: Ranker, fold: FoldData, with_auc: bool) -> pd.DataFra
             "novelty": variety.novelty(top, shares),
             "diversity": variety.diversity(top, data.catalogue.topics),
         }
+        for name, members in {LIGHT: ~is_heavy, HEAVY: is_heavy}.items():
+            measures[name] = np.where((members & is_existing)[rows], measures["ndcg"], np.nan)
+        measures |= _repeats_apart(top, chosen, users.events)
+        if (candidates := ranker.candidates(users, top_n, allowed)) is not None:
+            found = accuracy.hits_in(candidates, chosen)
+            measures[CANDIDATE_RECALL] = accuracy.recall(found, n_chosen)
         who = {
             USER: fold.store.index.users[USER].take(data.users.index[rows]).to_pylist(),
             COHORT: np.where(is_existing[rows], EXISTING, NEW),
@@ -95,6 +105,24 @@ def _measure_lists(ranker: Ranker, fold: FoldData, with_auc: bool) -> pd.DataFra
         if len(lists := group.gather(np.array(own, np.int32).reshape(-1, top_n))):
             coverage[cohort] = variety.coverage(lists, maker.available.sum())
     return measured.assign(coverage=measured[COHORT].map(coverage))
+
+
+def _median(counts: np.ndarray) -> float:
+    return float(np.median(counts)) if len(counts) else 0.0
+
+
+def _repeats_apart(
+    top: np.ndarray, chosen: sparse.csr_array, events: Events
+) -> dict[str, np.ndarray]:
+    """The same lists against each part of `chosen`. NaN for a user who chose none of that part."""
+    earlier = pairs_matrix(events.user[events.goal], events.item[events.goal], chosen.shape)
+    first = sparse.csr_array(chosen > earlier)
+    measures = {REPEAT_SHARE: accuracy.hits_in(top, earlier).mean(axis=1)}
+    for name, part in {REPEATS: sparse.csr_array(chosen > first), FIRST: first}.items():
+        sizes = part.sum(axis=1)
+        ndcg = accuracy.ndcg(accuracy.hits_in(top, part), sizes)
+        measures[name] = np.where(sizes > 0, ndcg, np.nan)
+    return measures
 
 
 def _truth(

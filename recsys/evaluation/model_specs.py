@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 from recsys.config.evaluation import Variant
@@ -9,7 +10,7 @@ from recsys.config.job import Config
 from recsys.errors import ConfigError
 from recsys.evaluation.spark_als import SparkALS
 from recsys.models.base import Model, Runtime
-from recsys.models.ranking import RANKERS, ranker_type
+from recsys.models.ranking import NIGHTLY_RANKERS, RANKERS, ranker_type
 from recsys.models.ranking.base import Ranker
 from recsys.models.rating import RATERS, rater_type
 from recsys.serving.choice import check_name, make_model
@@ -17,7 +18,10 @@ from recsys.training.setup import missing_for
 
 SPARK_ALS = "spark-als"
 OUR_MODELS = {"unified", "unified-paper", "rlt", "rlt-paper"}
-USUAL_RANKERS = ["pop", "timepop", "listwise-mf", "trend-cf", "source-knn", SPARK_ALS]
+USUAL_RANKERS = [
+    *("pop", "timepop", "trending", "buy-again", "item-knn", "ease"),
+    *("listwise-mf", "trend-cf", "source-knn", SPARK_ALS),
+]
 USUAL_RATERS = ["svdpp", "icf"]
 
 
@@ -34,6 +38,22 @@ class ModelSpec:
     @property
     def ranks(self) -> bool:
         return issubclass(self.kind, Ranker)
+
+    @property
+    def nightly_name(self) -> str | None:
+        """What `ranking.model` calls it, if it can run there."""
+        name = f"{self.kind.__module__}:{self.kind.__name__}"
+        return next((key for key, path in NIGHTLY_RANKERS.items() if name.endswith(path)), None)
+
+    def grid(self) -> list["ModelSpec"]:
+        """With the defaults, and then with all of the ranker's `grid`. What is stated stays."""
+        grid = self.kind.grid if issubclass(self.kind, Ranker) else {}
+        free = {name: values for name, values in grid.items() if name not in self.settings}
+        defaults = tuple(getattr(self.kind.settings_type, name) for name in free)
+        return [
+            replace(self, settings={**self.settings, **dict(zip(free, values, strict=True))})
+            for values in dict.fromkeys([defaults, *product(*free.values())])
+        ]
 
     def make(self, runtime: Runtime) -> Any:
         return make_model(self.kind, self.settings, runtime, f"the settings of {self.label}")

@@ -1,17 +1,19 @@
 """From measured rows to a table of means, intervals and comparisons with the best baseline."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from recsys.columns import USER
+from recsys.evaluation import measuring
 from recsys.evaluation.measuring import COHORT, EXISTING, NEW
 from recsys.metrics.statistics import compare, estimate
 
 MODEL, SPLIT, SEED = "model", "split", "seed"
-LIST_METRICS = ["ndcg", "hr", "recall", "mrr", "auc", "novelty", "diversity", "coverage"]
+ACCURACY_METRICS = ["ndcg", "hr", "recall", "mrr"]
+LIST_METRICS = [*ACCURACY_METRICS, "auc", "novelty", "diversity", "coverage"]
 RATING_METRICS = ["rmse", "mae"]
 COLUMNS = [
     *(COHORT, MODEL, "metric", "mean", "low", "high", "users", "cases"),
@@ -19,12 +21,16 @@ COLUMNS = [
 ]
 
 
-def summarise(rows: pd.DataFrame, baselines: Collection[str]) -> pd.DataFrame:
+def summarise(
+    rows: pd.DataFrame,
+    baselines: Collection[str],
+    metrics: Sequence[str] = (*LIST_METRICS, *RATING_METRICS),
+) -> pd.DataFrame:
     """A row of COLUMNS per cohort, metric and model. A case is one tested list or rating.
 
     Seeds are averaged per case first. `rmse` comes in as squared errors.
     """
-    metrics = [name for name in LIST_METRICS + RATING_METRICS if name in rows]
+    metrics = [name for name in metrics if name in rows]
     keys = [COHORT, MODEL, SPLIT, USER, "case"]
     numbered = rows.assign(case=rows.groupby([MODEL, SPLIT, SEED, USER]).cumcount())
     cases = numbered.groupby(keys, sort=False)[metrics].mean()
@@ -36,6 +42,22 @@ def summarise(rows: pd.DataFrame, baselines: Collection[str]) -> pd.DataFrame:
         for row in _by_model(cases[metric].xs(cohort, level=COHORT).dropna(), metric, baselines)
     ]
     return pd.DataFrame(summary, columns=COLUMNS)
+
+
+def breakdown(rows: pd.DataFrame, baselines: Collection[str]) -> pd.DataFrame:
+    """As `summarise`, for parts of the users and of the hits. Repeats only if any was chosen."""
+    has_repeats = measuring.REPEATS in rows and rows[measuring.REPEATS].notna().any()
+    repeats = [measuring.REPEATS, measuring.FIRST, measuring.REPEAT_SHARE] if has_repeats else []
+    metrics = [measuring.LIGHT, measuring.HEAVY, *repeats, measuring.CANDIDATE_RECALL]
+    return summarise(rows, baselines, metrics)
+
+
+def against(
+    rows: pd.DataFrame, models: Collection[str], other: str, metrics: Sequence[str]
+) -> pd.DataFrame:
+    """As `summarise`, with each of the `models` paired with `other`."""
+    found = summarise(rows[rows[MODEL].isin([*models, other])], [other], metrics)
+    return found[found["best_baseline"] == other].reset_index(drop=True)
 
 
 def by_split(rows: pd.DataFrame) -> pd.DataFrame:

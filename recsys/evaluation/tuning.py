@@ -34,6 +34,8 @@ class Tuned:
 
 def tune(config: Config, specs: Sequence[ModelSpec], monitor: Monitor | None = None) -> list[Tuned]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    without_auc = config.evaluation.model_copy(update={"auc": False})
+    config = config.model_copy(update={"evaluation": without_auc})
     with open_evaluator(config, monitor or Monitor()) as evaluator:
         tracker = Tracker(config, confirm=evaluator.workspace.confirm)
         folds = list(evaluator.folds(validation_splits(evaluator.inputs, config), specs))
@@ -51,7 +53,11 @@ def settings_to_paste(config: Config, results: Sequence[Tuned]) -> str:
             variant = known.model_dump(exclude_defaults=True) if known else {}
             variants = sections.setdefault("evaluation", {"variants": {}})["variants"]
             variants[label] = variant | {"settings": settings}
-    return yaml.safe_dump(sections, sort_keys=False, default_flow_style=None) if sections else ""
+    return as_yaml(sections) if sections else ""
+
+
+def as_yaml(sections: dict[str, Any]) -> str:
+    return yaml.safe_dump(sections, sort_keys=False, default_flow_style=None)
 
 
 def _search(spec: ModelSpec, folds: list[Fold], evaluator: Evaluator, tracker: Tracker) -> Tuned:

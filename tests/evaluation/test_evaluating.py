@@ -64,6 +64,10 @@ def test_a_backtest_makes_the_nightly_lists_and_scores_them_as_pandas_does(shop,
     assert found.loc["unified", "ndcg"] == pytest.approx((hits @ gains / ideal).mean())
     assert found.loc["unified", "hr"] == pytest.approx(hits.any(axis=1).mean())
     assert result.findings.summary.query("cohort == 'existing'")["users"].max() == len(truth)
+    apart = result.findings.breakdown.query("cohort == 'existing'").set_index(["model", "metric"])
+    assert apart.loc[("unified", "candidate_recall"), "mean"] == 1  # the catalogue is that small
+    assert set(apart.loc["lists in ours.csv"].index) == {"ndcg_light", "ndcg_heavy"}
+    assert result.findings.advice is None
 
 
 def test_a_fold_has_the_nightly_topics_and_vocabulary(shop):

@@ -78,12 +78,12 @@ def test_usual_baselines_that_cannot_fit_are_left_out(spark, tmp_path, monkeypat
     notes, monitor = [], Monitor()
     monitor.note = notes.append
     result = evaluate(config, choose_models(config), monitor=monitor)
-    assert set(result.findings.summary["model"]) == {"pop", "timepop"}
-    assert result.left_out == ("listwise-mf", "trend-cf", "spark-als")
+    assert set(result.findings.summary["model"]) == {"pop", "timepop", "trending"}
+    assert result.left_out == ("item-knn", "ease", "listwise-mf", "trend-cf", "spark-als")
     assert "listwise-mf, trend-cf, spark-als" in notes[0]
     named = shop.config("ranking.model=listwise-mf", "evaluation.variants={trend-cf: {}}")
     optional = [each.label for each in choose_models(named) if each.optional]
-    assert optional == ["pop", "timepop", "spark-als"]
+    assert optional == ["pop", "timepop", "trending", "item-knn", "ease", "spark-als"]
 
 
 def test_a_ranker_learns_from_sampled_sources_and_is_tested_on_whole_ones(
