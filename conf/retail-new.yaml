@@ -1,0 +1,15 @@
+# Online Retail, a gift wholesaler: what a customer buys for the first time.
+# docs/datasets.md describes the files.
+name: retail-new
+workspace: ../work/retail-new # relative paths start at this file's folder
+inputs:
+  interactions:
+    path: ../data/retail/events.parquet
+    columns: { user: user, item: item, time: time }
+  items:
+    path: ../data/retail/items.parquet
+    columns: { item: item, title: title, text: title, available_from: first_seen }
+evaluation:
+  dates: [2011-08-20, 2011-09-17, 2011-10-15]
+  window: 28d
+tuning: { trials: 12, windows: 1 }
