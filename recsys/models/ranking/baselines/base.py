@@ -23,7 +23,7 @@ class SavedAttributes:
     saved: ClassVar[tuple[str, ...]] = ()
 
     def state_dict(self) -> Arrays:
-        arrays = {}
+        arrays: Arrays = {}
         for name in self.saved:
             if sparse.issparse(value := getattr(self, name)):
                 arrays |= {f"{name}.{at}": np.asarray(getattr(value, at)) for at in _CSR_PARTS}
