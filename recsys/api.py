@@ -15,6 +15,7 @@ from recsys import columns as c
 from recsys.config.inputs import InteractionColumns, ItemColumns, SourceColumns, UserColumns
 from recsys.config.job import Config
 from recsys.config.loading import load_config, make_config
+from recsys.config.section import unknown_name
 from recsys.data.ids import Id, as_ids, is_missing, listed
 from recsys.errors import BusyError, ConfigError, InputError
 from recsys.evaluation.evaluating import Evaluated, evaluate
@@ -80,6 +81,8 @@ class Crossloop:
         items: Frame | None = None,
         users: Frame | None = None,
         sources: Mapping[str, Frame] | None = None,
+        item_attributes: Mapping[str, Any] | None = None,
+        user_attributes: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> Self:
         """A recommender for pandas or Spark DataFrames.
@@ -95,6 +98,9 @@ class Crossloop:
                 `available_until`.
             users: One row per `user`, for those who should get a list without any activity.
             sources: By name, what users did elsewhere: `user`, `time`, and `text` or `item`.
+            item_attributes: More columns of `items`, as under `columns.attributes` in a config:
+                `{"brand": "brand", "stock": {"column": "units", "learn": False}}`.
+            user_attributes: Likewise for `users`. Only those with `"learn": True` teach.
             settings: The config's other keys, such as `top_n=20` or `ranking={"model": "pop"}`.
 
         Raises:
@@ -105,18 +111,21 @@ class Crossloop:
         home = Path(workspace).resolve()
         folder, frames = next_copy(home), dict[str, Frame]()
 
-        def planned(name: str, frame: Frame | None, columns: Any) -> dict[str, Any] | None:
+        def planned(
+            name: str, frame: Frame | None, kind: Any, attributes: Mapping[str, Any] | None = None
+        ) -> dict[str, Any] | None:
             if frame is None:
+                if attributes:
+                    raise ConfigError(f"from_frames: attributes of {name} need the frame `{name}`.")
                 return None
-            frames[name] = _mapped(frame, columns)
+            frames[name], columns = _mapped(frame, kind, attributes or {})
             # A frame's ids are values already, whatever they look like.
-            columns = {key: key for key in frames[name].columns}
             return {"path": folder / name, "columns": columns, "formulas": "text"}
 
         inputs = {
             "interactions": planned("interactions", interactions, InteractionColumns),
-            "items": planned("items", items, ItemColumns),
-            "users": planned("users", users, UserColumns),
+            "items": planned("items", items, ItemColumns, item_attributes),
+            "users": planned("users", users, UserColumns, user_attributes),
             "sources": {
                 name: planned(f"source-{number}", posts, SourceColumns)
                 for number, (name, posts) in enumerate((sources or {}).items())
@@ -247,9 +256,16 @@ class Crossloop:
         return Workspace(self.config).require_live()
 
 
-def _mapped(frame: Frame, columns: Any) -> Frame:
-    """With only the columns that the config has a key for."""
-    return frame[[name for name in frame.columns if name in columns.model_fields]]
+def _mapped(frame: Frame, kind: Any, attributes: Mapping[str, Any]) -> tuple[Frame, dict[str, Any]]:
+    """The frame with only its attributes and the columns that `kind` has a key for; its mapping."""
+    columns: dict[str, Any] = {name: name for name in frame.columns if name in kind.model_fields}
+    more = [each.get("column") if isinstance(each, dict) else each for each in attributes.values()]
+    for name in more:
+        if name not in list(frame.columns):
+            problem = unknown_name("column", name, list(map(str, frame.columns)))
+            raise ConfigError(f"from_frames: attributes: {problem}")
+    kept = frame[[name for name in frame.columns if name in columns or name in more]]
+    return kept, columns | ({"attributes": dict(attributes)} if attributes else {})
 
 
 def _cells(column: pd.Series) -> pa.Array:

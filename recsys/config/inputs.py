@@ -39,6 +39,8 @@ class Attribute(Section):
     column: Column
     separator: str | None = Field(default=None, min_length=1)
     """Splits a cell into several values, as | does in Comedy|Drama."""
+    learn: bool | None = None
+    """Whether models learn from it, or rules alone read it. By default only an item's teaches."""
 
 
 def _column_alone(value: Any) -> Any:
@@ -91,10 +93,20 @@ class ItemColumns(Columns):
     available_until: Column | None = None
     attributes: Attributes = {}
 
+    @property
+    def learned(self) -> dict[str, Attribute]:
+        """The attributes that models learn from, in the order of their names."""
+        return {name: a for name, a in sorted(self.attributes.items()) if a.learn is not False}
+
 
 class UserColumns(Columns):
     user: Column
     attributes: Attributes = {}
+
+    @property
+    def learned(self) -> dict[str, Attribute]:
+        """As for items, but only those that say so, since a user's may be sensitive."""
+        return {name: a for name, a in sorted(self.attributes.items()) if a.learn}
 
 
 class SourceColumns(Columns):

@@ -55,13 +55,13 @@ def hold_out(data: Snapshot, seed: int, group: ProcessGroup = SINGLE_PROCESS) ->
 
 
 def with_new_users(holdout: Holdout, seed: int, group: ProcessGroup = SINGLE_PROCESS) -> Holdout:
-    """Some of its users who have a source side lose their target side, in all that is fitted.
+    """Some of its users who have side information lose their target side, in all that is fitted.
 
     Hiding it only when they are scored would leave them among their own items' adopters.
     """
     past, rows = holdout.past, holdout.rows
     random = group.own_random(np.random.default_rng(seed + 1))
-    on_both_sides = rows[(past.users.has_history & past.users.has_source)[rows]]
+    on_both_sides = rows[(past.users.has_history & past.users.has_side_information)[rows]]
     chosen = random.permutation(on_both_sides)[: int(NEW_SHARE * len(on_both_sides))]
     hidden = np.isin(past.users.events.user, chosen)
     return Holdout(
@@ -87,7 +87,7 @@ def choices_after(data: Snapshot, past: Snapshot, later: np.ndarray) -> sparse.c
 def next_choices(data: Snapshot, past: Snapshot, later: np.ndarray) -> Holdout:
     """For the users who were known at `past`."""
     truth = choices_after(data, past, later)
-    known = past.users.has_history | past.users.has_source
+    known = past.users.has_history | past.users.has_side_information
     rows = np.flatnonzero(known & (np.diff(truth.indptr) > 0))
     return Holdout(past, rows, truth[rows])
 

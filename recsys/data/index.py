@@ -1,8 +1,8 @@
 """The numbering of users, items, domains and intervals at one date."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from datetime import date
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.columns import ITEM, USER
-from recsys.data.snapshot import STRANGER, Timeline
+from recsys.data.attribute_values import Cells, Segmentation, rows_of_values
+from recsys.data.snapshot import STRANGER, Segments, Timeline
 from recsys.storage import Place, make_folder, read_table, write_table
 
 USERS_FILE = "users.parquet"
@@ -30,6 +31,10 @@ def attribute_column(name: str) -> str:
     return f"attribute {name}"
 
 
+def segments_column(place: int) -> str:
+    return f"segments {place}"
+
+
 class RuleCounts(NamedTuple):
     """Of an allow or deny list: its ids, those that are items, and its rows if it is a file."""
 
@@ -42,13 +47,16 @@ class RuleCounts(NamedTuple):
 class Index:
     """Users and items are numbered in the order of their ids' UTF-8 bytes.
 
-    users     number, user, and the attributes that rules use
-    items     number, item, title, available_from, available_until, launch, and such attributes;
+    users     number, user, the attributes that rules use, and each of the `segmentations`
+    items     number, item, title, available_from, available_until, launch, and rules' attributes;
               listable says whether the item may be in a list at this date
     matches   pairs of a user's and an item's attribute that must share a value
     caps      for an item attribute, the most items of one value in a list
     id_rules  what allow and deny met
     interval  the step of the timeline, such as 14d
+
+    `segmentations` divide the users by the `learned_user_attributes`. One of those whose values too
+    few users share has none, and a request may still name it.
     """
 
     as_of: date
@@ -61,6 +69,8 @@ class Index:
     caps: dict[str, int]
     id_rules: dict[str, RuleCounts] = field(default_factory=dict)
     interval: str | None = None
+    segmentations: list[Segmentation] = field(default_factory=list)
+    learned_user_attributes: list[str] = field(default_factory=list)
 
     @property
     def n_buckets(self) -> int:
@@ -82,6 +92,26 @@ class Index:
         """As `user_numbers`."""
         return _numbers(ids, self.items[ITEM])
 
+    def segments(
+        self, numbers: np.ndarray, given: Sequence[Mapping[str, Sequence[str]]] = ()
+    ) -> Segments:
+        """Of these users, renumbered 0, 1, ... A stranger has none but those that are `given`.
+
+        `given` has attributes per user, which replace the stored ones.
+        """
+        parts = [np.zeros((3, 0), np.int32)]
+        for place, each in enumerate(self.segmentations):
+            stored = self.users[segments_column(place)].take(pa.array(numbers, mask=numbers < 0))
+            lists = stored.combine_chunks()
+            if any(each.name in own for own in given):
+                new = pa.array([own.get(each.name) for own in given], pa.list_(pa.string()))
+                fresh = each.segments(Cells.of(new)).cast(lists.type)
+                lists = pc.if_else(new.is_valid(), fresh, lists)
+            user, value = rows_of_values(lists), np.asarray(pc.list_flatten(lists))
+            parts.append(np.array([user, np.full(len(user), place), value], np.int32))
+        rows = np.hstack(parts)
+        return Segments(*rows.take(np.argsort(rows[0], kind="stable"), axis=1))
+
     def save(self, folder: Place) -> None:
         make_folder(folder)
         write_table(self.users, folder / USERS_FILE)
@@ -96,6 +126,8 @@ class Index:
             "caps": self.caps,
             "id_rules": self.id_rules,
             "interval": self.interval,
+            "segmentations": [asdict(each) for each in self.segmentations],
+            "learned_user_attributes": self.learned_user_attributes,
         }
         (folder / "index.json").write_text(json.dumps(facts))
 
@@ -113,6 +145,8 @@ class Index:
             facts["caps"],
             {name: RuleCounts(*each) for name, each in facts.get("id_rules", {}).items()},
             facts.get("interval"),
+            [Segmentation(**each) for each in facts.get("segmentations", [])],
+            facts.get("learned_user_attributes", []),
         )
 
 

@@ -5,7 +5,7 @@ fraction. Domain 0 is the target; sources are numbered from 1.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Self
@@ -173,18 +173,35 @@ class Counts(UserRows):
 
 
 @dataclass(frozen=True)
+class Segments(UserRows):
+    """The user attributes that models learn from: a row per user, attribute and value, all int32.
+
+    A value is a label, or a range of numbers, that many users share. An attribute numbers its own.
+    """
+
+    attribute: np.ndarray
+    value: np.ndarray
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(*np.zeros((3, 0), np.int32))
+
+
+@dataclass(frozen=True)
 class Users:
     """Some users and all they did. The `user` column of each table is a position in `index`.
 
     index     each user's number in training, or STRANGER
     topics    summed topic shares of their posts; a post adds up to 1
     terms     counts of words, or of another catalogue's items for a source without text
+    segments  who they are, by the users file
     """
 
     index: np.ndarray
     events: Events
     topics: Counts
     terms: Counts
+    segments: Segments = field(default_factory=Segments.empty, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -195,12 +212,14 @@ class Users:
             self.events.of_users(rows),
             self.topics.of_users(rows),
             self.terms.of_users(rows),
+            segments=self.segments.of_users(rows),
         )
 
     def as_new(self) -> "Users":
         """The same people as strangers with their whole target side hidden."""
         nothing = self.events.where(np.zeros(0, np.int64))
-        return Users(np.full_like(self.index, STRANGER), nothing, self.topics, self.terms)
+        strangers = np.full_like(self.index, STRANGER)
+        return Users(strangers, nothing, self.topics, self.terms, segments=self.segments)
 
     @cached_property
     def has_history(self) -> np.ndarray:
@@ -209,6 +228,15 @@ class Users:
     @cached_property
     def has_source(self) -> np.ndarray:
         return np.bincount(self.terms.user, minlength=len(self)) > 0
+
+    @cached_property
+    def has_segments(self) -> np.ndarray:
+        return np.bincount(self.segments.user, minlength=len(self)) > 0
+
+    @property
+    def has_side_information(self) -> np.ndarray:
+        """Whether anything but their target events could make their list personal."""
+        return self.has_source | self.has_segments
 
     def matrix(self, n_items: int, values: np.ndarray | None = None) -> sparse.csr_array:
         """(users, items) float32: `values`, one per event, summed by pair. Default: the weights."""
@@ -300,7 +328,8 @@ class Snapshot:
     There may be no sources, no topics and no terms. `users.index` is 0, 1, ..., unless other
     workers hold some of the users. `neighbours` reads the Jaccard table of exactly these events, so
     a snapshot that hides any of them has none. `sampled` (users,) is given if the source rows of
-    only some users were read; the others are not trained or validated on.
+    only some users were read; the others are not trained or validated on. `n_segments` has the
+    number of values of each user attribute.
     """
 
     timeline: Timeline
@@ -309,6 +338,7 @@ class Snapshot:
     n_sources: int = 0
     neighbours: Callable[[], Neighbours] | None = None
     sampled: np.ndarray | None = None
+    n_segments: tuple[int, ...] = ()
 
     @property
     def n_users(self) -> int:
@@ -338,9 +368,11 @@ class Snapshot:
                 users.events.before(timeline.as_of),
                 users.topics.earlier(intervals),
                 users.terms.earlier(intervals),
+                segments=users.segments,
             ),
             self.n_sources,
             sampled=self.sampled,
+            n_segments=self.n_segments,
         )
 
     def settled(self) -> "Snapshot":

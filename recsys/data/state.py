@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TypeVar
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from recsys.data.manifest import reading
-from recsys.data.snapshot import Counts, Events, Ratings, UserRows, Users, rows_of_users
+from recsys.data.snapshot import Counts, Events, Ratings, Segments, UserRows, Users, rows_of_users
 from recsys.storage import Place, copy_file, file_sizes, make_folder
 
 STATE = "state"
@@ -86,12 +86,13 @@ class UserState:
     """Reads only the row groups that hold the users asked for, and keeps the last few.
 
     `files` are the model's, listed beforehand, so that one that is gone later is an error and
-    not an empty history.
+    not an empty history. `segments` looks users up in the index, which is in memory.
     """
 
     model: Place
     n_buckets: int
     files: Iterable[str]
+    segments: Callable[[np.ndarray], Segments] | None = None
 
     def __post_init__(self) -> None:
         self._files = defaultdict(list)
@@ -107,6 +108,7 @@ class UserState:
             self._rows(Events, EVENTS, numbers),
             self._rows(Counts, TOPIC_COUNTS, numbers),
             self._rows(Counts, TERM_COUNTS, numbers),
+            segments=self.segments(numbers) if self.segments else Segments.empty(),
         )
 
     def ratings(self, numbers: np.ndarray) -> Ratings:

@@ -22,7 +22,7 @@ from recsys.data.index import (
 )
 from recsys.data.snapshot import TARGET, Timeline
 from recsys.errors import InputError
-from recsys.etl import intervals
+from recsys.etl import attributes, intervals
 from recsys.etl.cutoff import IN_HISTORY, Visible
 from recsys.etl.listing import apply_id_rules, is_not_idle
 from recsys.etl.spelling import absent, respelt
@@ -35,9 +35,12 @@ LISTED = -1
 """In place of a domain's number: the user has a row in inputs.users."""
 
 
-def build_index(visible: Visible, config: Config, as_of: date, hides_users: bool = False) -> Index:
-    """Collects one row per user and per item, never one per event.
+def build_index(
+    visible: Visible, config: Config, as_of: date, hides_users: bool = False
+) -> tuple[Index, dict[str, attributes.Encoded]]:
+    """The index, and the item attributes to learn from, which a model's index need not carry.
 
+    Collects one row per user and per item, never one per event.
     With `hides_users`, an evaluation has taken some listed users' events away.
     """
     users, interval = _population(visible, config).toArrow(), config.interval
@@ -60,18 +63,25 @@ def build_index(visible: Visible, config: Config, as_of: date, hides_users: bool
     _check_item_ids(items)
     _check_user_ids(users, config, hides_users)
     items, id_rules = apply_id_rules(visible.items.sparkSession, items, config)
-    return Index(
+    users = _number(users.drop_columns([TIME, "rows", "inputs"]), USER)
+    items = _number(items.drop_columns(["listed", "chosen", IN_HISTORY]), ITEM)
+    users, segmentations = attributes.encode_users(users, config.inputs.users)
+    items, item_attributes = attributes.encode_items(items, config.inputs.items)
+    index = Index(
         split_moment(as_of)[0],
         timeline,
         config.timezone,
         list(config.inputs.sources),
-        _number(users.drop_columns([TIME, "rows", "inputs"]), USER),
-        _number(items.drop_columns(["listed", "chosen", IN_HISTORY]), ITEM),
+        users,
+        items,
         [(match.user, match.item) for match in config.rules.match],
         config.rules.cap,
         id_rules,
         str(interval) if config.timed else None,
+        segmentations,
+        attributes.learned_names(config.inputs.users),
     )
+    return index, item_attributes
 
 
 def with_numbers(rows: DataFrame, index_folder: Place, *columns: str) -> DataFrame:
@@ -111,7 +121,8 @@ def _population(visible: Visible, config: Config) -> DataFrame:
     else:
         users = everyone.groupBy(USER).agg(*facts)
     described = users.join(visible.users.dropna(subset=ATTRIBUTES), USER, "left")
-    return described.select(*users.columns, *_attributes(config.rules.user_attributes))
+    learned = attributes.user_columns(config.inputs.users)
+    return described.select(*users.columns, *_attributes(config.rules.user_attributes), *learned)
 
 
 def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
@@ -140,6 +151,7 @@ def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
         launch.cast("double").alias("launch"),
         (is_active & is_available).alias(LISTABLE),
         *_attributes(config.rules.item_attributes),
+        *attributes.item_columns(config.inputs.items, F.coalesce(stated < today, F.lit(True))),
         "listed",
         first.isNotNull().alias("chosen"),
         IN_HISTORY,
@@ -147,7 +159,7 @@ def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
 
 
 def _check_item_ids(items: pa.Table) -> None:
-    listed, chosen = (items.filter(pc.field(name))[ITEM] for name in ("listed", "chosen"))
+    listed, chosen = (items[ITEM].filter(items[name]) for name in ("listed", "chosen"))
     _check_same_ids("inputs.items", ITEM, listed, chosen, must_meet=True)
 
 

@@ -38,7 +38,7 @@ from recsys.data.state import (
     rows_of,
 )
 from recsys.datasets import count_rows, dataset_batches, open_dataset, read_dataset, write_dataset
-from recsys.etl import topics
+from recsys.etl import attributes, topics
 from recsys.etl.intervals import COUNT_KEYS
 from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES
 from recsys.memory import release_own_memory
@@ -93,6 +93,10 @@ class FeatureStore:
     def bucket(self) -> Column:
         return F.col(USER) % self.index.n_buckets
 
+    def write_index(self, index: Index, item_attributes: dict[str, attributes.Encoded]) -> None:
+        index.save(self.folder)
+        attributes.save_item_attributes(item_attributes, self.folder)
+
     def write(self, name: str, rows: DataFrame, in_buckets: bool = False) -> None:
         """`in_buckets`: the rows are partitioned by `bucket` already, which spares a shuffle."""
         bucket = self.bucket if name in _USER_ORDER else None
@@ -134,10 +138,12 @@ class FeatureStore:
             return replace(found, user=np.searchsorted(own, found.user).astype(np.int32))
 
         counts = (self._user_rows(Counts, name, buckets) for name in (TOPIC_COUNTS, TERM_COUNTS))
-        users = Users(own, renumbered(self._events(group)), *map(renumbered, counts))
+        events, segments = renumbered(self._events(group)), self.index.segments(own)
+        users = Users(own, events, *map(renumbered, counts), segments=segments)
         timeline, n_sources = self.index.timeline, len(self.index.sources)
         neighbours = self.neighbours if (self.folder / RATING_CUT_FILE).exists() else None
-        data = Snapshot(timeline, self._catalogue(), users, n_sources, neighbours, sampled)
+        catalogue, sizes = self._catalogue(), tuple(map(len, self.index.segmentations))
+        data = Snapshot(timeline, catalogue, users, n_sources, neighbours, sampled, sizes)
         release_own_memory()
         return data
 
@@ -176,6 +182,7 @@ class FeatureStore:
             launch=items["launch"].to_numpy(),
             topics=topics,
             terms=sparse.csr_array(cells, (len(items), len(model.terms))),
+            attributes=attributes.load_item_attributes(self.folder, len(items)),
         )
 
     def _events(self, group: ProcessGroup) -> Events:

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys.data.attribute_values import EMPTY_MARKS, MAX_NUMBER
 from recsys.ingest.chunks import LIST_SEPARATOR, MAX_TEXT_LENGTH
 
 MAX_ID_LENGTH = 1_000
-_EMPTY_MARKS = pa.array(["", "null", "na", "n/a", "#n/a", "none", "nat", "\\n"])
+_EMPTY_MARKS = pa.array(EMPTY_MARKS)
 _TOO_LONG = f"is over the limit of {MAX_TEXT_LENGTH:,} characters."
 _NO_TEXT = pa.scalar(None, pa.string())
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}((,\d\d)*|(,\d{3})*),\d{3}(\.\d*)?")
-MAX_NUMBER = 1e15
 _NOT_A_NUMBER = "is not a finite number within ±10^15"
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPING_SPACE = re.compile(r"(?<=\d)[\s'’](?=\d{3}\b)")

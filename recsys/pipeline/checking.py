@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from recsys.columns import ITEM, TIME, USER
 from recsys.config.job import Config
 from recsys.config.period import date_of, local_moment
+from recsys.etl import attributes
 from recsys.etl.cutoff import day_after_newest, visible_at
 from recsys.etl.feedback import check_event_types
 from recsys.etl.ids import build_index
@@ -49,7 +50,7 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
         visible = visible_at(inputs, config, as_of)
         scale = rating_scale(inputs, config, as_of)
         fixed = fixed_interval(config)
-        index = build_index(visible, config.with_interval(fixed), as_of)
+        index, item_attributes = build_index(visible, config.with_interval(fixed), as_of)
         frames = {INTERACTIONS: visible.interactions} | {
             f"sources.{name}": visible.posts.where(F.col("network") == name)
             for name in index.sources
@@ -66,6 +67,7 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
         if counts.skipped or counts.filtered or counts.unmapped
     ]
     notes += [*unmatched_ids(index.id_rules), *([scale.describe()] if scale else [])]
+    notes += attributes.describe(item_attributes, index)
     notes.append(f"In all: {len(index.users):,} users and {len(index.items):,} items.")
     if index.interval:
         origin = "as stated" if config.interval else f"the default of {config.ranker}"

@@ -59,8 +59,8 @@ class FeatureStages:
         """`interval` stands in for one that the config does not state. Else it is derived."""
         config = self.config.with_interval(interval)
         _ = self.scale  # a stray rating stops the run here, before anything is fitted
-        index = ids.build_index(self.visible, config, self.as_of, self.hides_users)
-        index.save(self.store.folder)
+        built = ids.build_index(self.visible, config, self.as_of, self.hides_users)
+        self.store.write_index(*built)
 
     def topics(self, earlier: FeatureStore | None = None) -> None:
         """Fit the vocabulary and topics, or keep an `earlier` run's; count per user and day."""

@@ -59,6 +59,12 @@ def lineage(config: Config) -> str:
         for name, given in mapped.items()
         if given
     ]
+    columns += [
+        (f"{key} {name}", each.model_dump(exclude={"learn"}))
+        for key, given in [("items", inputs.items), ("users", inputs.users)]
+        if given
+        for name, each in given.columns.learned.items()
+    ]
     return digest(config.model_dump(mode="json", include=_LEARNED_BY), columns, code_version())
 
 

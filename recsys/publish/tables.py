@@ -27,6 +27,7 @@ SAMPLES_PER_BASIS = 2
 _WHO = {
     "history": "From their history, for the existing user",
     "source": "From their activity elsewhere, for the new user",
+    "attributes": "From their attributes, for the new user",
     "popular": "What is popular, for the user",
 }
 _WHY_ABSENT = {

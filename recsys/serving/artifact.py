@@ -75,7 +75,7 @@ class Artifact:
         self.top_n, self._files = manifest.top_n, manifest.files
         with reading(folder, "the index of users and items"):
             self.index = Index.load(folder)
-        self.state = UserState(folder, self.index.n_buckets, self._files)
+        self.state = UserState(folder, self.index.n_buckets, self._files, self.index.segments)
         if not manifest.is_listed:
             self._require_state()
 

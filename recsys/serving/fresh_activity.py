@@ -37,7 +37,8 @@ class Request:
         source: Where the posts are from; by default the first source.
         recent_items: Up to 10,000 ids, oldest first. Each counts as a typical event of the log,
             and one that the model does not know is skipped.
-        attributes: Each name's values, for `rules.match`, in place of the stored ones.
+        attributes: Each name's values, in place of the stored ones, for `rules.match` and for
+            the attributes that the model learned from.
 
     Raises:
         InputError: An id is missing, a fraction, or a float too large to be exact.
@@ -96,11 +97,13 @@ def users_of(artifact: Artifact, requests: Sequence[Request]) -> Users:
             encoded = artifact.text_model.encode(domain, texts, items)
             for parts, counts in zip((topics, terms), encoded, strict=True):
                 parts.append(_newest_interval(row, domain, counts))
+    given = [request.attributes for request in requests]
     return Users(
         stored.index,
         _merged_events(events, artifact.index.timeline) if len(events) > 1 else stored.events,
         _merged_counts(topics) if len(topics) > 1 else stored.topics,
         _merged_counts(terms) if len(terms) > 1 else stored.terms,
+        segments=index.segments(stored.index, given) if any(given) else stored.segments,
     )
 
 

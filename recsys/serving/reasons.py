@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from recsys.columns import ITEM, TITLE
 from recsys.models.ranking.base import (
+    LIKE_YOU,
     Basis,
     NearItems,
     Phrase,
@@ -27,6 +28,7 @@ BY_BASIS = {
     Basis.POPULAR: "Popular",
     Basis.SOURCE: "Fits your activity elsewhere",
     Basis.HISTORY: "Fits your history",
+    Basis.ATTRIBUTES: LIKE_YOU.text,
 }
 _FIXED = {
     Repeat: "You showed interest in this before",

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from recsys.config.section import unknown_name
+from recsys.data.attribute_values import rows_of_values
 from recsys.data.attributes import ItemAttributes, Rows
 from recsys.data.filters import NO_ITEM, ItemFilter, pairs_matrix
 from recsys.data.index import Index, attribute_column
@@ -41,8 +42,7 @@ class _Vocabulary:
         return self._matrix(lists, self._values.get_indexer(values))
 
     def _matrix(self, lists: pa.ListArray, numbers: np.ndarray) -> sparse.csr_array:
-        sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
-        rows, known = np.repeat(np.arange(len(lists)), sizes), numbers >= 0
+        rows, known = rows_of_values(lists), numbers >= 0
         return pairs_matrix(rows[known], numbers[known], (len(lists), len(self._values)))
 
 
@@ -62,10 +62,11 @@ class ListRules:
             users: Their numbers, or STRANGER.
             given: Attributes per user, which replace the stored ones.
         """
-        known = [name for name, _ in self._index.matches]
+        learned = self._index.learned_user_attributes
+        known = sorted({*(name for name, _ in self._index.matches), *learned})
         for name in {name for attributes in given for name in attributes} - set(known):
             raise InputError(unknown_name("user attribute", name, known))
-        if not (known or self._index.caps):
+        if not (self._index.matches or self._index.caps):
             return allowed
         own = [
             self._vocabularies[of_item].of_users(self._values_of(users, of_user, given))

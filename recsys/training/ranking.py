@@ -68,7 +68,7 @@ def _validate(ranker: Ranker, holdout: Holdout) -> dict[str, Comparison]:
     results = {}
     if existing := _against_popularity(ranker, holdout, as_new=False):
         results["ndcg_existing"] = existing
-    if holdout.past.n_sources:
+    if holdout.past.n_sources or holdout.past.n_segments:
         hiding = with_new_users(holdout, ranker.runtime.seed, ranker.runtime.group)
         blind = ranker.fitted_copy(hiding.past) if ranker.serves_new_users else ranker
         if new := _against_popularity(blind, hiding, as_new=True):
@@ -77,9 +77,9 @@ def _validate(ranker: Ranker, holdout: Holdout) -> dict[str, Comparison]:
 
 
 def _against_popularity(ranker: Ranker, holdout: Holdout, as_new: bool) -> Comparison | None:
-    """For the users with a history, or else for those with a source side alone."""
+    """For the users with a history, or else for those with side information alone."""
     users, group = holdout.past.users, ranker.runtime.group
-    members = users.has_source & ~users.has_history if as_new else users.has_history
+    members = users.has_side_information & ~users.has_history if as_new else users.has_history
     kept = np.flatnonzero(members[holdout.rows])
     if not group.count(len(kept)):
         return None

@@ -9,12 +9,13 @@ from recsys.data.holdout import hold_out
 from recsys.data.process_group import SINGLE_PROCESS
 from recsys.models.base import Runtime
 from recsys.models.ranking.popularity import fallback_scores
+from recsys.models.ranking.unified.features.user_attributes import SegmentTables
 from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.signals import Signals
 from recsys.training.ranking import train_ranker
 from tests.models.process_groups import Workers
-from tests.models.ranking.planted import lists_for, planted, share_in_own_group
+from tests.models.ranking.planted import lists_for, planted, share_in_own_group, with_segments
 from tests.models.ranking.unified.contexts import context_of
 from tests.models.rating import generated
 
@@ -66,6 +67,19 @@ def test_the_features_are_those_of_one_worker(workers):
     for shared in workers.run(feature_columns):
         for name, columns in alone.items():
             np.testing.assert_allclose(shared[name], columns, atol=0.02, err_msg=name)
+
+
+def segment_tables(group):
+    data = shard(group, with_segments(planted(sources=0, topics=False)))
+    return SegmentTables.fit(context_of(data, group)).tables
+
+
+def test_the_segments_tables_are_those_of_one_worker(workers):
+    alone = segment_tables(SINGLE_PROCESS)
+    for shared in workers.run(segment_tables):
+        for ours, theirs in zip(shared, alone, strict=True):
+            assert len(ours.items) and ours.items.tolist() == theirs.items.tolist()
+            np.testing.assert_allclose(ours.values, theirs.values, atol=1e-5)
 
 
 def fit_unified(group, options):

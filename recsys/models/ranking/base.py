@@ -26,6 +26,7 @@ class Basis(IntEnum):
     POPULAR = 0
     SOURCE = 1
     HISTORY = 2
+    ATTRIBUTES = 3
 
 
 # A night makes millions of these two, and a frozen dataclass is slow to make.
@@ -72,6 +73,7 @@ class Phrase:
 
 
 Reason = NearItems | Repeat | SourceActivity | Rising | Popular | Phrase
+LIKE_YOU = Phrase("Popular with people like you")
 
 
 class TopK(NamedTuple):

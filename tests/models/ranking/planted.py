@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from recsys.data.snapshot import Catalogue, Counts, Events, Snapshot, Timeline, Users
+from recsys.data.snapshot import Catalogue, Counts, Events, Segments, Snapshot, Timeline, Users
 from recsys.models.ranking.lists import ListMaker
 
 GROUPS = 4
@@ -66,6 +66,14 @@ def planted(
         catalogue = replace(catalogue, topics=shares)
         users = replace(users, topics=_activity(random, shape, TOPICS, 4))
     return Snapshot(timeline, catalogue, users, sources)
+
+
+def with_segments(data):
+    """Every user but the last has two attributes: their taste group, and one that tells nothing."""
+    user = np.arange(data.n_users - 1, dtype=np.int32)
+    values = np.column_stack([group_of(user), user // GROUPS % 2]).ravel()
+    segments = Segments(user.repeat(2), np.resize(np.int32([0, 1]), len(values)), values)
+    return replace(data, users=replace(data.users, segments=segments), n_segments=(GROUPS, 2))
 
 
 def large(**options):

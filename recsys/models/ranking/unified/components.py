@@ -86,7 +86,7 @@ class Component:
     """Anything that is fitted at a cut-off. Several others may share it."""
 
     needs: ClassVar[frozenset[str]] = frozenset()
-    """Out of "time", "text", "topics" and "sources". On other data it is left out."""
+    """Out of "time", "text", "topics", "sources" and "user_attributes". Without, it is left out."""
 
     switches: ClassVar[tuple[str, ...]] = ()
     """Settings that turn it off, besides its own name in `without`."""

@@ -81,7 +81,7 @@ def examples_of(
     # An item with neither a date nor an event may not have been listed yet. Among the candidates it
     # would teach that having no events means being about to launch.
     available = past.catalogue.available(past.timeline.as_of) & np.isfinite(past.catalogue.launch)
-    stand_in = everyone.has_source & signals.uses_sources
+    stand_in = (everyone.has_source & signals.uses_sources) | signals.knows_segments(everyone)
     for existing, members in enumerate([stand_in | ~everyone.has_history, everyone.has_history]):
         rows, parts, recall = np.flatnonzero(members), [], []
         # No users still give the right shapes.

@@ -150,9 +150,8 @@ class Unified(Ranker[UnifiedSettings]):
 
     def basis(self, users: Users) -> np.ndarray:
         has_source = users.has_source & self.signals.uses_sources
-        return np.select(
-            [users.has_history, has_source], [Basis.HISTORY, Basis.SOURCE], Basis.POPULAR
-        )
+        known = [users.has_history, has_source, self.signals.knows_segments(users)]
+        return np.select(known, [Basis.HISTORY, Basis.SOURCE, Basis.ATTRIBUTES], Basis.POPULAR)
 
     @property
     def item_topics(self) -> np.ndarray:

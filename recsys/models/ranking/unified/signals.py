@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from recsys.data.filters import ItemFilter, ItemOrder
+from recsys.data.snapshot import Users
 from recsys.errors import InputError
 from recsys.models.base import Arrays
 from recsys.models.ranking.unified import candidates, features
@@ -51,6 +52,7 @@ class Signals:
             "text": data.catalogue.terms.nnz,
             "topics": data.n_topics,
             "sources": data.n_sources and settings.sources,
+            "user_attributes": data.n_segments,
         }
         generators, groups = (
             {
@@ -108,6 +110,11 @@ class Signals:
     @property
     def uses_sources(self) -> bool:
         return any("sources" in group.needs for group in self.features.values())
+
+    def knows_segments(self, users: Users) -> np.ndarray:
+        """(users,) bool: they have attributes, and a feature group reads those."""
+        reads = any("user_attributes" in group.needs for group in self.features.values())
+        return users.has_segments & reads
 
     def candidates(self, users: UserFeatures, allowed: ItemFilter, n: int) -> np.ndarray:
         """(users, n) by reciprocal rank fusion, best first. NO_ITEM only if no more are allowed."""

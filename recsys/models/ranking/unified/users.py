@@ -68,7 +68,8 @@ class UserEncoder:
     def encode(self, users: Users) -> "UserFeatures":
         if isinstance(users, UserFeatures) and users.encoder is self:
             return users
-        return UserFeatures(users.index, users.events, users.topics, users.terms, self)
+        rows = (users.events, users.topics, users.terms)
+        return UserFeatures(users.index, *rows, self, segments=users.segments)
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,10 @@ from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.saving import flatten, unflatten
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.signals import Signals
-from tests.models.ranking.planted import planted
+from tests.models.ranking.planted import planted, with_segments
 from tests.models.ranking.unified.contexts import context_of
 
-DATA = planted(n_users=200, n_items=1000, sources=2)
+DATA = with_segments(planted(n_users=200, n_items=1000, sources=2))
 ITEMS = np.random.default_rng(0).integers(DATA.n_items, size=(DATA.n_users, 30), dtype=np.int32)
 ITEMS[DATA.users.events.user, 0] = DATA.users.events.item
 SOME = np.array([DATA.n_users - 1, 7, DATA.n_users - 2, 3])

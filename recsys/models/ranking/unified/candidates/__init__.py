@@ -6,6 +6,7 @@ GENERATORS = {
     "jaccard": "item_to_item:JaccardNeighbours",
     "follows": "item_to_item:Followers",
     "profiles": "vectors:NearTaste",
+    "user_attributes": "user_attributes:SegmentFavourites",
     "bridge": "vectors:NearBridgedTaste",
     "text": "text:MatchingText",
 }

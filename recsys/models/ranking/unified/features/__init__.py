@@ -8,6 +8,7 @@ FEATURES = {
     "latest": "profiles:LatestMatch",
     "text": "text:HistoryText",
     "towers": "towers:TopicTowers",
+    "user_attributes": "user_attributes:SegmentChoices",
     "bridge": "profiles:BridgeMatch",
     "source_profiles": "profiles:SourceMatch",
     "source_text": "text:SourceText",
