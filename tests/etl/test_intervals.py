@@ -80,6 +80,6 @@ def test_the_interval_comes_from_returning_users_and_the_visible_bulk_of_the_log
     assert derived(AS_OF, "history=40d") == "4d"
     assert derived(date(2023, 4, 25)) == "7d"  # a tenth of the 70 days that it then spans
     assert derived(AS_OF, "history=5d") == "1d"  # nobody returns
-    index = build_index(visible_at(inputs, shop.config(), AS_OF), shop.config(), AS_OF)
+    index, _ = build_index(visible_at(inputs, shop.config(), AS_OF), shop.config(), AS_OF)
     assert (index.interval, len(index.users)) == ("14d", 24)
     assert set(np.diff(index.timeline.cutoffs)) == {-14}
