@@ -118,7 +118,9 @@ def hidden_users(inputs: Inputs, config: Config, as_of: date) -> list[str]:
     if choice.less_active_half:
         counts = _counts(visible_at(inputs, config, as_of).interactions).toArrow().to_pandas()
         return sorted(counts.sort_values(["count", USER])[USER][: len(counts) // 2])
-    default = DEFAULT_NEW_SHARE if config.inputs.sources else 0.0
+    users = config.inputs.users
+    has_side_information = config.inputs.sources or (users and users.columns.learned)
+    default = DEFAULT_NEW_SHARE if has_side_information else 0.0
     share = default if choice.share is None else choice.share
     chosen = inputs.interactions.where(draw(config.seed + 1, USER) < share)
     return _ids(chosen)

@@ -10,6 +10,7 @@ import pytest
 from recsys.api import Crossloop, Request
 from recsys.errors import ConfigError, InputError
 from recsys.etl.store import FeatureStore
+from recsys.evaluation.splits import hidden_users
 from recsys.ingest import read_inputs
 from recsys.models.base import Runtime
 from recsys.pipeline.checking import check_inputs
@@ -97,6 +98,12 @@ def test_a_change_in_what_is_learned_from_causes_a_refit(clubs):
         assert lineage(clubs.config(other)) != own
 
 
+def test_an_evaluation_hides_some_users_if_attributes_could_serve_them(spark, clubs, tmp_path):
+    inputs = read_inputs(spark, clubs.config().inputs, "UTC", tmp_path / "inputs")
+    assert hidden_users(inputs, clubs.config(LEARNED), DAY)
+    assert not hidden_users(inputs, clubs.config(MAPPED), DAY)
+
+
 def test_check_says_how_each_attribute_is_read(spark, clubs):
     notes = check_inputs(clubs.config(LEARNED), DAY).notes
     assert notes[:2] == [
@@ -158,5 +165,7 @@ def test_a_learned_attribute_gives_users_without_events_their_clubs_items(spark,
 
     stranger = Request("?", attributes={"club": last["club"], "age": last["age"]})
     assert loop.recommend(stranger)["item"].tolist() == nightly
+    erased = Request(last["user"], attributes={"club": None, "age": "unknown"})
+    assert set(loop.recommend(erased)["basis"]) == {"popular"} and loop.recommend([]).empty
     with pytest.raises(InputError, match="unknown user attribute 'name'"):
         loop.recommend(Request("?", attributes={"name": "x"}))
