@@ -50,7 +50,8 @@ def test_users_without_events_get_their_groups_items_and_are_validated():
     lists, basis = lists_for(ranker, DATA, users)
     assert share_in_own_group(lists, NEW) > 0.9 and set(basis) == {Basis.ATTRIBUTES}
     assert np.mean(np.array(ranker.explain(users, lists)) == LIKE_YOU) > 0.8
-    assert validation["ndcg_new"].model > validation["ndcg_new"].baseline
+    assert validation["ndcg_new"].difference.low > 0
+    assert "retrieval_recall_new" in ranker.curves, "users with events stood in for new ones"
     assert ranker.basis(DATA.users.select(np.array([DATA.n_users - 1]))) == Basis.POPULAR
 
 
