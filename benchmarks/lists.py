@@ -30,8 +30,8 @@ ROOT = Path(__file__).parents[1]
 LOGS = ["retail", "retail-new", "grocery", "beauty", "news", "ml-1m", "congress"]
 OURS = "unified"
 SEARCHED = ["item-knn", "ease", "listwise-mf"]
-# No peer reads topics, so the tuning windows need no good ones.
-QUICK_TUNING = ["topics.sweeps=1", "topics.sample=100", "evaluation.max_users=2000"]
+# None of them reads sources or topics.
+QUICK_TUNING = ["inputs.sources={}", "topics.sweeps=1", "evaluation.max_users=2000"]
 
 
 def config_of(log: str, arguments: argparse.Namespace, *overrides: str) -> Config:

@@ -3,3 +3,18 @@ retail-new:
   ease: {regularization: 643.0, half_life_days: 30.6}
   listwise-mf: {dimensions: 128, regularization: 0.687, negative_weight: 8.15, user_balance: 0.0,
     class_balance: 0.5}
+retail:
+  item-knn: {neighbours: 200, shrinkage: 22.4, popularity_discount: 0.5, half_life_days: 2490.0}
+  ease: {regularization: 12.1, half_life_days: 3000.0}
+  listwise-mf: {dimensions: 128, regularization: 0.929, negative_weight: 28.1, user_balance: 0.75,
+    class_balance: 0.75}
+news:
+  item-knn: {neighbours: 500, shrinkage: 242.0, popularity_discount: 0.15, half_life_days: 0.114}
+  ease: {regularization: 7040.0, half_life_days: 0.113}
+  listwise-mf: {dimensions: 128, regularization: 0.223, negative_weight: 2.75, user_balance: 0.0,
+    class_balance: 0.5}
+beauty:
+  item-knn: {neighbours: 50, shrinkage: 17.5, popularity_discount: 0.0, half_life_days: 2930.0}
+  ease: {regularization: 205.0, half_life_days: 1170.0}
+  listwise-mf: {dimensions: 128, regularization: 0.687, negative_weight: 8.15, user_balance: 0.0,
+    class_balance: 0.5}

@@ -22,6 +22,7 @@ from recsys.datasets import dataset_batches
 from recsys.etl import feedback
 from recsys.etl.cutoff import visible_at
 from recsys.etl.ids import with_numbers
+from recsys.etl.intervals import timeline_back_from
 from recsys.etl.store import DAILY_COUNTS, FeatureStore
 from recsys.evaluation.model_specs import ModelSpec
 from recsys.evaluation.splits import Split, Window, draw
@@ -62,6 +63,15 @@ class FoldData:
         has_table = _marker(self.folder, "neighbourhoods").exists()
         neighbours = self.store.neighbours if has_table else None
         return replace(self._read[samples_sources], neighbours=neighbours)
+
+    def snapshot_for(self, ranker: Ranker) -> Snapshot:
+        """Events do not depend on the interval, so the papers' one takes only other cut-offs."""
+        data = self.snapshot(ranker.samples_sources)
+        if not (ranker.keeps_papers_interval and self.config.derives_interval):
+            return data
+        first = self.group.min(np.array([data.users.events.time.min(initial=np.inf)]))[0]
+        timeline = timeline_back_from(self.store.index.as_of, PAPERS_INTERVAL, first)
+        return replace(data, timeline=timeline)
 
     def whole_users(self, data: Snapshot, rows: np.ndarray) -> Users:
         """The snapshot's users, of whom those at `rows` are sure to have their source rows."""
@@ -147,8 +157,10 @@ class Fold:
         return FoldData(self.config, self.folder)
 
     def for_model(self, kind: type[Model]) -> "Fold":
-        """The papers' models get features of their own where the others' interval is derived."""
-        is_papers = issubclass(kind, Ranker) and kind.keeps_papers_interval
+        """Counts of topics by the papers' interval need features of their own, if ours differs."""
+        is_papers = (
+            issubclass(kind, Ranker) and kind.keeps_papers_interval and "topics" in kind.needs
+        )
         return self._with_papers_interval if is_papers and self.config.derives_interval else self
 
     @cached_property

@@ -27,7 +27,7 @@ REPEAT_SHARE, CANDIDATE_RECALL = "repeat_share", "candidate_recall"
 
 def measure_ranker(ranker: Ranker, fold: FoldData) -> pd.DataFrame:
     """Without rows for new users if the ranker cannot serve them."""
-    train_ranker(ranker, fold.snapshot(ranker.samples_sources), validate=False)
+    train_ranker(ranker, fold.snapshot_for(ranker), validate=False)
     return _measure_lists(ranker, fold, with_auc=fold.config.evaluation.auc)
 
 
@@ -47,7 +47,7 @@ def measure_rater(rater: Rater, fold: FoldData) -> pd.DataFrame:
 
 
 def _measure_lists(ranker: Ranker, fold: FoldData, with_auc: bool) -> pd.DataFrame:
-    data, top_n, group = fold.snapshot(ranker.samples_sources), fold.config.top_n, fold.group
+    data, top_n, group = fold.snapshot_for(ranker), fold.config.top_n, fold.group
     maker = ListMaker(ranker, fold.candidates, fallback_scores(data, group))
     auc = AreaUnderCurve(maker, fold.config.seed)
     truth, had_unseen = _truth(data, fold.choices(data), maker.available)

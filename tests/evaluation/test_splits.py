@@ -3,12 +3,14 @@ from datetime import date
 import pandas as pd
 import pytest
 
+from recsys.config.period import PAPERS_INTERVAL
 from recsys.errors import InputError
 from recsys.evaluation import splits
 from recsys.evaluation.evaluator import open_evaluator
 from recsys.evaluation.model_specs import choose_models
 from recsys.evaluation.splits import Window, active_enough, hidden_users
 from recsys.ingest import read_inputs
+from recsys.models.ranking import ranker_type
 from recsys.pipeline import Monitor
 from tests.shop import tiny_shop
 
@@ -75,5 +77,7 @@ def test_the_papers_models_keep_14_days_beside_a_derived_interval(spark, tmp_pat
         (fold,) = evaluator.folds([Window(date(2025, 1, 29), date(2025, 1, 31))])
         pop, timepop = choose_models(config, ["pop", "timepop"])
         evaluator.measure(timepop, fold, 0)
-        steps = [fold.for_model(each.kind).data.store.index.interval for each in (pop, timepop)]
-    assert steps == ["2d", "14d"]
+        seen = [fold.data.snapshot_for(each.make(evaluator.runtime)) for each in (pop, timepop)]
+        assert fold.for_model(timepop.kind) is fold
+        assert fold.for_model(ranker_type("tdcn")).config.interval == PAPERS_INTERVAL
+    assert [each.timeline.as_of - each.timeline.cutoffs[1] for each in seen] == [2, 14]
