@@ -194,7 +194,10 @@ def test_saved_arrays_give_back_the_same_lists(name):
     arrays = fitted(name).state_dict()
     assert all(array.dtype.kind in "biuf" for array in arrays.values())
     restored = ranker_type(name)(fitted(name).settings)
-    restored.load_state_dict({key: array.copy() for key, array in arrays.items()})
+    copies = {key: array.copy() for key, array in arrays.items()}
+    for array in copies.values():
+        array.flags.writeable = False  # as when executors map the model's files
+    restored.load_state_dict(copies)
     np.testing.assert_equal(*(top_of(each, DATA, DATA.users) for each in (restored, fitted(name))))
 
 
