@@ -9,8 +9,8 @@ retail:
   listwise-mf: {dimensions: 128, regularization: 0.929, negative_weight: 28.1, user_balance: 0.75,
     class_balance: 0.75}
 news:
-  item-knn: {neighbours: 500, shrinkage: 242.0, popularity_discount: 0.15, half_life_days: 0.114}
-  ease: {regularization: 7040.0, half_life_days: 0.113}
+  item-knn: {neighbours: 50, shrinkage: 9.96, popularity_discount: 0.15, half_life_days: 0.0102}
+  ease: {regularization: 7220.0, half_life_days: 0.0129}
   listwise-mf: {dimensions: 128, regularization: 0.223, negative_weight: 2.75, user_balance: 0.0,
     class_balance: 0.5}
 beauty:

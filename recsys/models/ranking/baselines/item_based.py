@@ -21,7 +21,7 @@ PAIRS_AT_ONCE = 1 << 24
 MAX_EASE_ITEMS = 30_000
 # BLAS does about this many steps of a dense product in the time of one of a sparse product.
 DENSE_SPEED_UP = 200
-HALF_LIVES = Range(0.1, 3650.0)
+HALF_LIVES = Range(0.01, 3650.0)
 
 
 def training_matrix(data: Snapshot, half_life_days: float) -> sparse.csr_array:
