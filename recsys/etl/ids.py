@@ -44,14 +44,15 @@ def build_index(
     With `hides_users`, an evaluation has taken some listed users' events away.
     """
     users, interval = _population(visible, config).toArrow(), config.interval
+    items = _catalogue(visible, config, as_of).toArrow()
     if config.derives_interval:
-        users, interval = intervals.only_users(users), intervals.derived_interval(users, as_of)
+        interval = intervals.derived_interval(users, items, as_of)
+        users = intervals.only_users(users)
     for row in users.filter(pc.field("rows") > MAX_ROWS_PER_USER).slice(0, 1).to_pylist():
         raise InputError(
             f"The user '{row[USER]}' has {row['rows']:,} rows, over the limit of "
             f"{MAX_ROWS_PER_USER:,}. If it is a bot or all guests, leave it out with `where`."
         )
-    items = _catalogue(visible, config, as_of).toArrow()
     if not pc.any(items[IN_HISTORY]).as_py():
         raise InputError(
             f"inputs.interactions has no row before {as_of}"
@@ -64,7 +65,8 @@ def build_index(
     _check_user_ids(users, config, hides_users)
     items, id_rules = apply_id_rules(visible.items.sparkSession, items, config)
     users = _number(users.drop_columns([TIME, "rows", "inputs"]), USER)
-    items = _number(items.drop_columns(["listed", "chosen", IN_HISTORY]), ITEM)
+    spent = ["listed", "chosen", IN_HISTORY, intervals.LIFE, intervals.ITEM_ROWS]
+    items = _number(items.drop_columns(spent), ITEM)
     users, segmentations = attributes.encode_users(users, config.inputs.users)
     items, item_attributes = attributes.encode_items(items, config.inputs.items)
     index = Index(
@@ -131,6 +133,7 @@ def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
         visible.day_of(F.min(TIME)).alias("first"),
         F.max(TIME).alias("last"),
         F.bool_or(IN_HISTORY).alias(IN_HISTORY),
+        *intervals.item_lives(),
     )
     items = visible.items.withColumn("listed", F.lit(True)).join(events, ITEM, "full")
     start = F.coalesce(stated, F.when(F.col("listed"), -inf), first)
@@ -155,6 +158,8 @@ def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
         "listed",
         first.isNotNull().alias("chosen"),
         IN_HISTORY,
+        intervals.LIFE,
+        intervals.ITEM_ROWS,
     )
 
 

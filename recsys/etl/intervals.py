@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from recsys.columns import TIME, USER
+from recsys.columns import ITEM, TIME, USER
 from recsys.config.period import Period, day_number, split_moment
 from recsys.data.snapshot import Timeline
 from recsys.etl.cutoff import IN_HISTORY, Visible
@@ -18,19 +18,21 @@ from recsys.serving.text_model import COUNT_UNIT
 
 MAX_INTERVALS = 10_000
 COUNT_KEYS = [USER, "network", "interval", "feature"]
-LADDER_DAYS = np.array([1, 2, 4, 7, 14, 28, 56, 91])
+LADDER_DAYS = np.array([1, 2, 4, 7, 14, 28, 56])
 STRAY_OLD_SHARE = 0.05
 ACTIVE_DAY, GAP, DAY_ROWS = "active_day", "gap", "day_rows"
+LIFE, ITEM_ROWS = "life", "item_rows"
 
 
-def choose_interval(gap: float, span: float) -> Period:
-    """Long enough for a returning user to be back, and short enough for the log to hold many.
+def choose_interval(gap: float, span: float, life: float) -> Period:
+    """Short enough for the log to hold twenty, and for users and items to outlast one.
 
     Args:
         gap: The median returning user's mean days between active days; inf if nobody returns.
         span: The days that the log covers, without its oldest few rows.
+        life: For the median interaction, the mean age in days at which its item was chosen.
     """
-    days = max(min(2 * gap, span / 10), 1)
+    days = max(min(span / 20, 4 * gap, 2 * life), 1)
     return Period(int(LADDER_DAYS[np.abs(np.log(LADDER_DAYS / days)).argmin()]), "d")
 
 
@@ -47,15 +49,26 @@ def by_user_and_by_day(rows: DataFrame, *facts: Column) -> DataFrame:
     return groups.agg(gap.alias(GAP), F.count(day).alias(DAY_ROWS), *facts)
 
 
-def derived_interval(totals: pa.Table, as_of: date) -> Period:
-    """From the collected rows of `by_user_and_by_day`. Exact, so partitioning changes nothing."""
+def item_lives() -> list[Column]:
+    """For an aggregate of the interactions by item. In whole days, so that the sums are exact."""
+    day = F.when(F.col(IN_HISTORY), F.floor(TIME))
+    return [(F.avg(day) - F.min(day)).alias(LIFE), F.count(day).alias(ITEM_ROWS)]
+
+
+def derived_interval(totals: pa.Table, items: pa.Table, as_of: date) -> Period:
+    """From the rows of `by_user_and_by_day` and of `item_lives`. Partitioning changes nothing."""
     gaps = totals[GAP].drop_null().to_numpy()
-    days = totals.select([ACTIVE_DAY, DAY_ROWS]).drop_null().sort_by(ACTIVE_DAY)
-    so_far, span = np.cumsum(days[DAY_ROWS].to_numpy()), 0.0
-    if len(days):
-        first = np.searchsorted(so_far, STRAY_OLD_SHARE * so_far[-1], side="right")
-        span = day_number(as_of) - days[ACTIVE_DAY].to_numpy()[first]
-    return choose_interval(float(np.median(gaps)) if len(gaps) else np.inf, span)
+    span = day_number(as_of) - _quantile(totals, ACTIVE_DAY, DAY_ROWS, STRAY_OLD_SHARE)
+    gap = float(np.median(gaps)) if len(gaps) else np.inf
+    return choose_interval(gap, span, _quantile(items, LIFE, ITEM_ROWS, 0.5))
+
+
+def _quantile(table: pa.Table, column: str, weight: str, share: float) -> float:
+    """Infinite if there are no rows."""
+    rows = table.select([column, weight]).drop_null().sort_by(column)
+    so_far = np.cumsum(rows[weight].to_numpy())
+    place = np.searchsorted(so_far, share * so_far[-1:].sum(), side="right")
+    return float(np.append(rows[column].to_numpy(), np.inf)[place])
 
 
 def only_users(totals: pa.Table) -> pa.Table:
@@ -64,9 +77,10 @@ def only_users(totals: pa.Table) -> pa.Table:
 
 
 def interval_of_log(visible: Visible, as_of: date) -> Period:
-    """What a refit at that moment would derive, in a Spark job of its own."""
+    """What a refit at that moment would derive, in Spark jobs of its own."""
     totals = by_user_and_by_day(visible.interactions.select(USER, active_day()))
-    return derived_interval(totals.toArrow(), as_of)
+    items = visible.interactions.groupBy(ITEM).agg(*item_lives()).drop(ITEM)
+    return derived_interval(totals.toArrow(), items.toArrow(), as_of)
 
 
 def timeline_back_from(as_of: date, interval: Period, first_time: float) -> Timeline:

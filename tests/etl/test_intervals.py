@@ -48,19 +48,20 @@ def test_buckets_match_pandas(spark, period, step):
 
 
 @pytest.mark.parametrize(
-    ("gap", "span", "days"),
+    ("gap", "span", "life", "days"),
     [
-        (1, 0.2, 1),
-        (2, 10, 1),
-        (1, 400, 2),
-        (4.9, 400, 7),
-        (5, 400, 14),
-        (np.inf, 300, 28),
-        (200, 9000, 91),
+        (1, 0.2, 0, 1),
+        (2, 10, 5, 1),
+        (9, 400, 0.4, 1),
+        (1, 400, 200, 4),
+        (2.4, 400, 200, 7),
+        (2.5, 400, 200, 14),
+        (np.inf, 600, 200, 28),
+        (200, 9000, 900, 56),
     ],
 )
-def test_the_interval_is_the_nearest_step_on_a_log_scale(gap, span, days):
-    assert choose_interval(gap, span) == Period(days, "d")
+def test_the_interval_is_the_nearest_step_on_a_log_scale(gap, span, life, days):
+    assert choose_interval(gap, span, life) == Period(days, "d")
 
 
 def test_the_interval_comes_from_returning_users_and_the_visible_bulk_of_the_log(spark, tmp_path):
@@ -77,9 +78,14 @@ def test_the_interval_comes_from_returning_users_and_the_visible_bulk_of_the_log
     def derived(as_of, *overrides):
         return str(interval_of_log(visible_at(inputs, shop.config(*overrides), as_of), as_of))
 
-    assert derived(AS_OF, "history=40d") == "4d"
-    assert derived(date(2023, 4, 25)) == "7d"  # a tenth of the 70 days that it then spans
+    assert derived(AS_OF, "history=40d") == "2d"
+    assert derived(date(2023, 4, 25)) == "4d"  # a twentieth of the 70 days that it then spans
     assert derived(AS_OF, "history=5d") == "1d"  # nobody returns
     index, _ = build_index(visible_at(inputs, shop.config(), AS_OF), shop.config(), AS_OF)
-    assert (index.interval, len(index.users)) == ("14d", 24)
-    assert set(np.diff(index.timeline.cutoffs)) == {-14}
+    assert (index.interval, len(index.users)) == ("28d", 24)
+    assert set(np.diff(index.timeline.cutoffs)) == {-28}
+
+    news = log.assign(item=log["time"], time=pd.to_datetime(log["time"], unit="D"))
+    news.to_csv(tmp_path / "interactions.csv")
+    inputs = read_inputs(spark, shop.config().inputs, "UTC", tmp_path / "news")
+    assert derived(AS_OF) == "1d"  # each item lives for a day
