@@ -1,5 +1,6 @@
 """Find earlier work that still holds: same settings, same input files, same code."""
 
+import math
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -43,6 +44,14 @@ def data_fingerprint(config: Config, spark_log: Path) -> str:
         if given.table
     ]
     return digest(config.inputs.model_dump(mode="json"), config.timezone, files, tables)
+
+
+def input_bytes(config: Config) -> float:
+    """The size of all input files. A table's is not known, and counts as infinite."""
+    inputs = config.all_inputs
+    files = (file for given in inputs if given.path for file in list_files(given.path))
+    has_table = any(given.table for given in inputs)
+    return math.inf if has_table else sum(file.stat().st_size for file in files)
 
 
 def run_key(config: Config, as_of: date | None, spark_log: Path) -> str:

@@ -16,11 +16,11 @@ from recsys.config.period import local_moment
 from recsys.etl.store import FeatureStore
 from recsys.models.base import Runtime
 from recsys.pipeline import Monitor, stages
-from recsys.pipeline.fingerprint import run_key, run_to_resume, run_to_start_from
+from recsys.pipeline.fingerprint import input_bytes, run_key, run_to_resume, run_to_start_from
 from recsys.pipeline.runner import Runner, Signal
 from recsys.publish.pointer import Outcome, Publisher, Result
 from recsys.publish.pruning import prune
-from recsys.spark import start_spark
+from recsys.spark import SMALL_INPUT_BYTES, SMALL_JOB_DEFAULTS, start_spark
 from recsys.spark.failures import explaining_failures
 from recsys.training.setup import check_models, runtime_for
 from recsys.training.sizing import ON_THE_DRIVER
@@ -124,7 +124,8 @@ def _run_stages(
 def _start_spark_and_mlflow(config: Config, publisher: Publisher) -> None:
     """Each takes seconds, one in the JVM and one in Python."""
     log = publisher.workspace.spark_log
+    defaults = SMALL_JOB_DEFAULTS if input_bytes(config) < SMALL_INPUT_BYTES else {}
     with ThreadPoolExecutor(1) as pool, explaining_failures(log):
         connecting = pool.submit(lambda: publisher.followers.tracker)
-        start_spark(log, config.spark_settings)
+        start_spark(log, defaults | config.spark_settings)
         connecting.result()
