@@ -18,6 +18,7 @@ from recsys.models.rating.base import Pairs, Rater
 from recsys.serving.rules import ListRules
 from recsys.training.ranking import train_ranker
 from recsys.training.rating import train_rater
+from recsys.training.setup import blas_threads_for
 
 COHORT = "cohort"
 EXISTING, NEW = "existing", "new"
@@ -27,7 +28,8 @@ REPEAT_SHARE, CANDIDATE_RECALL = "repeat_share", "candidate_recall"
 
 def measure_ranker(ranker: Ranker, fold: FoldData) -> pd.DataFrame:
     """Without rows for new users if the ranker cannot serve them."""
-    train_ranker(ranker, fold.snapshot_for(ranker), validate=False)
+    with blas_threads_for(ranker):
+        train_ranker(ranker, fold.snapshot_for(ranker), validate=False)
     return _measure_lists(ranker, fold, with_auc=fold.config.evaluation.auc)
 
 

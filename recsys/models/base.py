@@ -77,6 +77,7 @@ class Model(Generic[SettingsT]):
         self.settings: SettingsT = self.settings_type() if settings is None else settings
         self.runtime = runtime or Runtime()
         self.curves: dict[str, list[float]] = defaultdict(list)
+        self.notes: list[str] = []  # sentences about the last fit, for the run's report
 
     def record(self, curve: str, value: float) -> None:
         """Add the next point to a training curve."""

@@ -184,6 +184,7 @@ def train(
     release_memory()
     trained = train_and_save(task, runtime, workers.count, spark)
     notes = run.record.notes + ([workers.note] if workers.note else [])
+    notes += [note for own in trained.notes.values() for note in own]
     parameters = {"engine": ENGINE, **trained.parameters}
     return Fitted(trained.validation, trained.curves, parameters, notes)
 

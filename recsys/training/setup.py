@@ -1,6 +1,9 @@
 """Choose the device, and make the models that a config names."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from threadpoolctl import threadpool_limits
 
 from recsys.config.job import Config
 from recsys.config.period import PAPERS_INTERVAL, Period
@@ -34,6 +37,11 @@ def missing_for(kind: type[Ranker], config: Config) -> str | None:
     given = {"time": config.timed, "sources": config.inputs.sources, "topics": config.has_text}
     given["repeats"] = config.feedback.had is not None
     return " and ".join(_HOW_TO_GET[need] for need in sorted(kind.needs) if not given[need]) or None
+
+
+def blas_threads_for(ranker: Ranker) -> AbstractContextManager[object]:
+    """To train in. It is set here because the models may not depend on threadpoolctl."""
+    return threadpool_limits(1 if ranker.fits_in_threads else None, "blas")
 
 
 def fixed_interval(config: Config) -> Period | None:

@@ -24,7 +24,7 @@ from recsys.serving import artifact
 from recsys.storage import Place, remove_tree
 from recsys.training.ranking import Rereadable, train_ranker
 from recsys.training.rating import train_rater
-from recsys.training.setup import nightly_ranker, nightly_rater
+from recsys.training.setup import blas_threads_for, nightly_ranker, nightly_rater
 from recsys.training.workers import run_on_workers
 
 RANKING, RATING = "ranking", "rating"
@@ -35,6 +35,7 @@ class Trained:
     validation: dict[str, Comparison] = field(default_factory=dict)
     parameters: dict[str, Any] = field(default_factory=dict)
     curves: dict[str, list[float]] = field(default_factory=dict)
+    notes: dict[str, list[str]] = field(default_factory=dict)
 
     def update(self, other: "Trained") -> None:
         for name, found in vars(other).items():
@@ -73,7 +74,8 @@ class Task:
             return replace(data, neighbours=partial(_once_written, self.wait_for_table, store))
 
         source, start = Rereadable(read), self._start("ranker", store)
-        validation = train_ranker(ranker, source, self.config.training.validation, start)
+        with blas_threads_for(ranker):
+            validation = train_ranker(ranker, source, self.config.training.validation, start)
         maker = ListMaker.at(source.data, ranker)
         if runtime.group.leads:
             artifact.save_ranker(self.model, name, maker)
@@ -135,4 +137,4 @@ def _described(role: str, name: str, model: Model, validation: dict[str, Compari
     facts: dict[str, Any] = {"model": name, "settings": asdict(model.settings)}
     facts |= {"device": model.runtime.device, "workers": model.runtime.group.size}
     curves = {f"{role}.{curve}": values for curve, values in model.curves.items()}
-    return Trained(validation, {role: facts}, curves)
+    return Trained(validation, {role: facts}, curves, {role: model.notes})

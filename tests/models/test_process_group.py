@@ -15,7 +15,13 @@ from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.signals import Signals
 from recsys.training.ranking import train_ranker
 from tests.models.process_groups import Workers
-from tests.models.ranking.planted import lists_for, planted, share_in_own_group, with_segments
+from tests.models.ranking.planted import (
+    lists_for,
+    planted,
+    share_in_own_group,
+    with_attributes,
+    with_segments,
+)
 from tests.models.ranking.unified.contexts import context_of
 from tests.models.rating import generated
 
@@ -54,7 +60,7 @@ def test_gathers_uneven_rows_of_any_type(workers):
 
 def feature_columns(group):
     """Profiles as wide as the data, so that no random draw matters."""
-    data = planted(n_items=48, n_users=40, n_new=4)
+    data = with_attributes(planted(n_items=48, n_users=40, n_new=4))
     own, items = shard(group, data), np.tile(np.arange(48, dtype=np.int32), (40, 1))
     signals = Signals.fit(context_of(own, group, profile_size=48, source_size=48))
     users = signals.encoder.encode(data.users)
@@ -122,6 +128,22 @@ def test_all_end_with_one_rater_that_is_as_good_and_saw_every_rating(workers, ti
         rater.load_state_dict(arrays)
         errors.append(generated.rmse(generated.predict(rater, data, test), test.rating))
     assert errors[1] == pytest.approx(errors[0], rel=0.03)
+
+
+def fit_with_cold_items(group):
+    data = planted(n_items=200)
+    data = shard(group, data.with_events(data.users.events.item < 190))
+    ranker = Unified(
+        UnifiedSettings(epochs=1, cutoffs=2, profile_size=16, source_size=16), Runtime(group=group)
+    )
+    ranker.fit(data)
+    return ranker.state_dict()
+
+
+def test_all_hide_the_same_items_for_cold_lists(workers):
+    first, *others = workers.run(fit_with_cold_items)
+    for other in others:
+        np.testing.assert_equal(other, first)
 
 
 def validate_unified(group):

@@ -120,6 +120,9 @@ class Ranker(Model[SettingsT], ABC):
     samples_sources: ClassVar[bool] = False
     """Whether the source rows of a large sample of the users will do for training."""
 
+    fits_in_threads: ClassVar[bool] = False
+    """Whether `fit` has threads of its own, beside which those of BLAS would only spin."""
+
     @abstractmethod
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None

@@ -5,7 +5,16 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from recsys.data.snapshot import Catalogue, Counts, Events, Segments, Snapshot, Timeline, Users
+from recsys.data.snapshot import (
+    Attributes,
+    Catalogue,
+    Counts,
+    Events,
+    Segments,
+    Snapshot,
+    Timeline,
+    Users,
+)
 from recsys.models.ranking.lists import ListMaker
 
 GROUPS = 4
@@ -74,6 +83,23 @@ def with_segments(data):
     values = np.column_stack([group_of(user), user // GROUPS % 2]).ravel()
     segments = Segments(user.repeat(2), np.resize(np.int32([0, 1]), len(values)), values)
     return replace(data, users=replace(data.users, segments=segments), n_segments=(GROUPS, 2))
+
+
+def with_attributes(data, labels=True, numbers=True):
+    """Items have a label and a price that follow their taste group, and tags that tell nothing.
+
+    Every tenth item has none of them.
+    """
+    items, random = np.arange(data.n_items), np.random.default_rng(0)
+    category = np.eye(GROUPS, dtype=np.float32)[group_of(items)]
+    tags = (random.random((data.n_items, 6)) < 0.3).astype(np.float32)
+    price = 10.0 ** (group_of(items) + random.random(data.n_items))
+    attributes = Attributes(
+        tuple(map(sparse.csr_array, (category, tags))) if labels else (),
+        price.astype(np.float32)[:, None][:, : int(numbers)],
+    )
+    attributes = attributes.without(items % 10 == 9)
+    return replace(data, catalogue=replace(data.catalogue, attributes=attributes))
 
 
 def large(**options):

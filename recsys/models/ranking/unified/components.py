@@ -7,9 +7,9 @@ dataclasses or tuples of those, and other components. They are saved under their
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, wraps
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast, get_type_hints
 
 import numpy as np
 from torch import nn
@@ -18,6 +18,7 @@ from recsys.data.filters import ItemFilter
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Snapshot
 from recsys.models.ranking.base import Reason
+from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
@@ -53,11 +54,11 @@ class Context:
             self._fitted[kind] = kind.fit(self)
         return cast(ComponentT, self._fitted[kind])
 
-    def at(self, past: Snapshot, asked: np.ndarray) -> Self:
+    def at(self, past: Snapshot, asked: np.ndarray, random: np.random.Generator) -> Self:
         """For an earlier cut-off. The timeless components that are fitted so far carry over."""
         kept = {kind: each for kind, each in self._fitted.items() if each.timeless}
         encoder = replace(self.encoder, cutoffs=past.timeline.cutoffs)
-        return replace(self, data=past, encoder=encoder, asked=asked, _fitted=kept)
+        return replace(self, data=past, encoder=encoder, asked=asked, random=random, _fitted=kept)
 
     def first_time(self) -> float:
         """Rows from before `history` have no weight, like low ratings, and come before this."""
@@ -86,7 +87,7 @@ class Component:
     """Anything that is fitted at a cut-off. Several others may share it."""
 
     needs: ClassVar[frozenset[str]] = frozenset()
-    """Out of "time", "text", "topics", "sources" and "user_attributes". Without, it is left out."""
+    """Names from `Signals.fit`, such as "time" and "text". Data without them leaves it out."""
 
     switches: ClassVar[tuple[str, ...]] = ()
     """Settings that turn it off, besides its own name in `without`."""
@@ -96,15 +97,22 @@ class Component:
 
     @classmethod
     def fit(cls, context: Context) -> Self:
-        """Called for each cut-off of training, and for the night's lists. Default: no fields."""
-        return cls()
+        """Called for each cut-off of training, and for the night's lists.
+
+        The default suits a class whose fields are all components, or that has none.
+        """
+        kinds = get_type_hints(cls)
+        return cls(*(context.fitted(kinds[each.name]) for each in fields(cast(Any, cls))))
 
 
 class CandidateGenerator(Component, ABC):
     """Proposes items for the re-ranker to order."""
 
     weight: ClassVar[float] = 1.0
-    """Its say when the rankings are fused."""
+    """The say of each of its rankings when they are fused."""
+
+    rankings: ClassVar[tuple[str, ...]] = ("",)
+    """A name for each ranking, if there are several."""
 
     @abstractmethod
     def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
@@ -118,6 +126,33 @@ class CandidateGenerator(Component, ABC):
         Returns:
             int32 arrays of (users, at most n) items, best first, padded with NO_ITEM.
         """
+
+    @abstractmethod
+    def score(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
+        """What its rankings are ordered by, for a night on which one of them orders the lists.
+
+        Args:
+            users: a block of users.
+            items: (users, n) int32 item numbers.
+
+        Returns:
+            (users, n, rankings): above 0 for an item that the ranking would propose.
+        """
+
+
+class SparseGenerator(CandidateGenerator):
+    """A generator that has scores for a bounded number of items per user."""
+
+    @abstractmethod
+    def scores(self, users: UserFeatures) -> PairValues:
+        """A column for each ranking."""
+
+    def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
+        found = self.scores(users)
+        return [found.best(scores, -(-n // 2), allowed) for scores in found.values.T]
+
+    def score(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
+        return self.scores(users).at(items)
 
 
 class FeatureGroup(Component, ABC):
@@ -184,19 +219,22 @@ class TrainedFeatureGroup(FeatureGroup):
         """
 
 
-def remember_last(
+def remembered(
     method: Callable[[PartT, ArgumentT], ResultT],
 ) -> Callable[[PartT, ArgumentT], ResultT]:
-    """Keep a method's result while it is called with the very same object, such as a block."""
-    key = f"_last_{method.__name__}"
+    """Keep a method's result for as long as its argument lives, such as a block of users."""
+    name = f"_results_of_{method.__name__}"
 
     @wraps(method)
     def remembering(part: PartT, argument: ArgumentT) -> ResultT:
-        last = vars(part).get(key)
-        if last is None or last[0]() is not argument:
-            # The result goes when its argument does. It may have a row for each of many users.
-            alive = weakref.ref(argument, lambda _: vars(part).pop(key, None))
-            last = vars(part)[key] = (alive, method(part, argument))
-        return last[1]
+        results, key = vars(part).setdefault(name, {}), id(argument)
+        if key not in results:
+            owner = weakref.ref(part)  # no cycle, so that a cut-off's tables go at once
+
+            def forget(_: object) -> None:
+                getattr(owner(), name, {}).pop(key, None)
+
+            results[key] = (weakref.ref(argument, forget), method(part, argument))
+        return cast(ResultT, results[key][1])
 
     return remembering

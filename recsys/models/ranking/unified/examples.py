@@ -1,110 +1,90 @@
 """Training lists: at past cut-offs, a user's candidates and which of them the user then chose."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 
-from recsys.data.filters import NO_ITEM, ItemFilter
-from recsys.data.holdout import Holdout, choices_after
-from recsys.data.process_group import ProcessGroup
-from recsys.data.snapshot import Snapshot
+from recsys.data.filters import NO_ITEM
 from recsys.errors import TrainingError
+from recsys.metrics import accuracy
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.signals import Signals
-from recsys.models.ranking.unified.sparse_rows import row_numbers
+from recsys.models.ranking.unified.splits import Split
 from recsys.models.ranking.unified.users import UserFeatures
 
-MIN_RETURNING = 16
-MAX_EXISTING = 1000
-MAX_NEW = 100
-HELD_OUT_SHARE = 0.2
+LIST_LENGTH = 10
 HITS, FIRST_CANDIDATES, OTHER_CANDIDATES = 16, 40, 48
-USERS_AT_ONCE = 256
 
 Examples = dict[str, np.ndarray]
 """A list per user and cut-off: candidates that the user went on to choose, then others.
 
 items       (lists, places)
 positive    (lists, places), how many chosen candidates the place stands for; negative likewise
+chosen      (lists,), how many items the user chose in all, up to LIST_LENGTH
 columns     (lists, places, columns) float16
 and under its name, each trained group's user inputs
 """
 
 
-def windows(data: Snapshot, group: ProcessGroup) -> Iterator[tuple[int, np.ndarray]]:
-    """Newest first: a cut-off in intervals back, and a mask of the events that follow it.
+@dataclass(frozen=True)
+class Cohort:
+    """What some `splits` give for new users, or for those with a history.
 
-    A window is one interval, widened until it has a few users who were there before it.
+    recall   (users,) the share of each one's choices that were candidates
+    ndcg     (users, rankings) of each generator's ranking on its own
     """
-    events, cutoffs = data.users.events, data.timeline.cutoffs
-    first = np.full(data.n_users, np.inf)
-    np.minimum.at(first, events.user, np.where(events.weight > 0, events.time, np.inf))
-    oldest = group.min(first.min(initial=np.inf, keepdims=True))[0]
-    end, returning = np.inf, np.zeros(data.n_users, bool)
-    for cutoff in range(1, np.count_nonzero(cutoffs > oldest)):
-        later = (cutoffs[cutoff] <= events.time) & (events.time < end)
-        returning[:] = False
-        returning[events.user[later & events.goal]] = True
-        if group.count((returning & (first < cutoffs[cutoff])).sum()) >= MIN_RETURNING:
-            yield cutoff, later
-            end = cutoffs[cutoff]
+
+    examples: Examples
+    recall: np.ndarray
+    ndcg: np.ndarray
+    splits: int = 1
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        recall, ndcg = zip(*((each.recall, each.ndcg) for each in parts), strict=True)
+        examples = joined([each.examples for each in parts])
+        return cls(examples, np.concatenate(recall), np.concatenate(ndcg))
 
 
-def split_at(
-    data: Snapshot,
-    past: Snapshot,
-    later: np.ndarray,
-    random: np.random.Generator,
-    group: ProcessGroup,
-) -> Holdout:
-    """What a sample of users chose among the `later` events, newcomers included."""
-    truth = choices_after(data, past, later)
-    rows = random.permutation(np.flatnonzero(np.diff(truth.indptr)))
-    most_existing, most_new = map(group.share_of, (MAX_EXISTING, MAX_NEW))
-    existing = past.users.has_history[rows]
-    rows = np.concatenate([rows[existing][:most_existing], rows[~existing][:most_new]])
-    return Holdout(past, rows, truth[rows])
+def cohorts_of(
+    split: Split, signals: Signals, n_candidates: int, random: np.random.Generator
+) -> list[Cohort]:
+    """For new users, then for those with a history. `signals` are those of the split's past."""
+    cohorts = []
+    for existing in (False, True):
+        parts = []
+        for users, allowed, truth in split.blocks(signals, existing):
+            rankings = signals.rankings(users, allowed, n_candidates)
+            candidates = signals.fused(rankings, allowed, n_candidates)
+            chosen, n_chosen = PairValues.of(truth), np.diff(truth.indptr)
+            is_hit, ndcg = chosen.at(candidates)[:, :, 0] > 0, np.zeros((len(users), len(rankings)))
+            for place, ranking in enumerate(rankings):
+                ndcg[:, place] = list_ndcg(ranking, chosen)
+            lists = _lists(signals, users, candidates, is_hit, n_chosen, random)
+            parts.append(Cohort(lists, is_hit.sum(axis=1) / n_chosen, ndcg))
+        cohorts.append(Cohort.joined(parts))
+    return cohorts
 
 
-def examples_of(
-    split: Holdout, signals: Signals, n_candidates: int, random: np.random.Generator
-) -> tuple[list[Examples], list[np.ndarray]]:
-    """The lists, and each user's share of choices that were candidates.
-
-    Both come for new users, then for those with a history. `signals` are those of the split's
-    past. A new user has no target events to learn from, so those who have a source side stand in,
-    with their target side hidden.
-    """
-    past, examples, recalls = split.past, [], []
-    everyone = past.users.select(split.rows)
-    # An item with neither a date nor an event may not have been listed yet. Among the candidates it
-    # would teach that having no events means being about to launch.
-    available = past.catalogue.available(past.timeline.as_of) & np.isfinite(past.catalogue.launch)
-    stand_in = (everyone.has_source & signals.uses_sources) | signals.knows_segments(everyone)
-    for existing, members in enumerate([stand_in | ~everyone.has_history, everyone.has_history]):
-        rows, parts, recall = np.flatnonzero(members), [], []
-        # No users still give the right shapes.
-        for block in np.split(rows, range(USERS_AT_ONCE, len(rows), USERS_AT_ONCE)):
-            users, truth = everyone.select(block), split.truth[block]
-            allowed = ItemFilter.of(users, available)
-            if not existing:
-                # An item that the user has touched has them among its adopters, as no stranger is.
-                users, allowed = users.as_new(), allowed.without(users.matrix(past.n_items))
-            encoded = signals.encoder.encode(users)
-            candidates = signals.candidates(encoded, allowed, n_candidates)
-            ones = np.ones((truth.nnz, 1))
-            chosen = PairValues.summed(row_numbers(truth), truth.indices, ones, len(block))
-            is_hit = chosen.at(candidates)[:, :, 0] > 0
-            parts.append(_lists(signals, encoded, candidates, is_hit, random))
-            recall.append(is_hit.sum(axis=1) / np.diff(truth.indptr))
-        examples.append(joined(parts))
-        recalls.append(np.concatenate(recall))
-    return examples, recalls
+def list_ndcg(items: np.ndarray, chosen: PairValues) -> np.ndarray:
+    """(users,) of the first LIST_LENGTH of `items` (users, any number)."""
+    hits = np.zeros((len(items), LIST_LENGTH), bool)
+    hits[:, : items.shape[1]] = chosen.at(items[:, :LIST_LENGTH])[:, :, 0] > 0
+    return accuracy.ndcg(hits, np.diff(chosen.starts))
 
 
 def joined(parts: Sequence[Examples]) -> Examples:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    """Empties the parts as it goes, so that the lists are never in memory twice."""
+    whole = {}
+    for name, first in list(parts[0].items()):
+        sizes = np.cumsum([0, *(len(part[name]) for part in parts)])
+        whole[name] = np.empty((sizes[-1], *first.shape[1:]), first.dtype)
+        for part, start, end in zip(parts, sizes[:-1], sizes[1:], strict=True):
+            whole[name][start:end] = part.pop(name)
+    return whole
 
 
 def sampled_places(
@@ -132,6 +112,7 @@ def _lists(
     users: UserFeatures,
     candidates: np.ndarray,
     is_hit: np.ndarray,
+    n_chosen: np.ndarray,
     random: np.random.Generator,
 ) -> Examples:
     """A user who chose no candidate teaches the re-ranker nothing."""
@@ -143,6 +124,7 @@ def _lists(
         name = signals.column_names[is_finite.argmin()]
         raise TrainingError(f"The feature {name} is not a finite number below 65,504.")
     lists = {"items": items, "positive": positive, "negative": negative, "columns": columns}
+    lists["chosen"] = np.minimum(n_chosen, LIST_LENGTH)
     for name, group in signals.trained.items():
         lists[name] = group.user_inputs(users).astype(np.float16)
     return {name: values[is_hit.any(axis=1)] for name, values in lists.items()}

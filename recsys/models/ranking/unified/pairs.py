@@ -1,5 +1,6 @@
 """Numbers for a few items of each user. No work or memory here follows the catalogue."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -23,20 +24,25 @@ class PairValues:
     values: np.ndarray
 
     @classmethod
+    def of(cls, matrix: sparse.csr_array) -> Self:
+        """One column, from (users, items)."""
+        values = matrix.data.astype(np.float32, copy=False).reshape(-1, 1)
+        return cls(matrix.indptr.astype(np.int64), _int32(matrix.indices), values)
+
+    @classmethod
     def summed(cls, rows: np.ndarray, items: np.ndarray, values: np.ndarray, n_users: int) -> Self:
         """`values` (entries, columns) added up by pair. `rows` is sorted."""
-        starts = np.searchsorted(rows, np.arange(n_users + 1, dtype=rows.dtype))
-        return cls(*_sum_pairs(starts, _int32(items), np.ascontiguousarray(values, np.float32)))
+        starts, found, pair = number_pairs(rows, items, n_users)
+        return cls(starts, found, sum_by_pair(pair, len(found), values.T))
 
     @classmethod
     def voted(cls, items: np.ndarray, votes: np.ndarray) -> Self:
         """One column: for `items` (users, n), the sum of the `votes` (n,) of each item's places."""
         listed = items != NO_ITEM
-        starts, values = (
-            np.append(0, listed.sum(axis=1)).cumsum(),
-            np.broadcast_to(votes, items.shape),
-        )
-        return cls(*_sum_pairs(starts, _int32(items[listed]), values[listed][:, None]))
+        starts = np.append(0, listed.sum(axis=1)).cumsum()
+        starts, found, pair = _number_pairs(starts, _int32(items[listed]))
+        values = np.broadcast_to(votes, items.shape)[listed]
+        return cls(starts, found, sum_by_pair(pair, len(found), [values]))
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -62,6 +68,30 @@ class PairValues:
         """(users, items) with `values` (pairs,)."""
         shape = (len(self.starts) - 1, n_items)
         return sparse.csr_array((values, self.items, _int32(self.starts)), shape)
+
+
+def number_pairs(
+    rows: np.ndarray, items: np.ndarray, n_users: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `starts` and `items` of the distinct pairs, and each entry's pair. `rows` is sorted."""
+    starts = np.searchsorted(rows, np.arange(n_users + 1, dtype=rows.dtype))
+    return _number_pairs(starts, _int32(items))
+
+
+def sum_by_pair(
+    pair: np.ndarray, n_pairs: int, columns: Sequence[np.ndarray] | np.ndarray
+) -> np.ndarray:
+    """(pairs, columns) float32, from columns with a value per entry."""
+    sums = np.zeros((n_pairs, len(columns)), np.float32)
+    _add_by_pair(sums, pair, np.ascontiguousarray(columns, np.float32))
+    return sums
+
+
+def best_allowed(items: np.ndarray, scores: np.ndarray, n: int, allowed: ItemFilter) -> np.ndarray:
+    """As `PairValues.best`, for `scores` (users, m) of `items` (users, m) or (m,)."""
+    items, rows = np.broadcast_to(items, scores.shape), np.arange(len(scores) + 1)
+    kept = scores * allowed.allows(rows[:-1, None], items)
+    return best_of_rows(rows * scores.shape[1], items.ravel(), kept.ravel(), n)
 
 
 def best_of_rows(starts: np.ndarray, items: np.ndarray, scores: np.ndarray, n: int) -> np.ndarray:
@@ -95,10 +125,10 @@ def _slot(table: np.ndarray, size: int, items: np.ndarray, item: int) -> np.uint
 
 
 @numba.njit(cache=True, nogil=True)
-def _sum_pairs(
-    starts: np.ndarray, items: np.ndarray, values: np.ndarray
+def _number_pairs(
+    starts: np.ndarray, items: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    found, sums = np.empty(len(items), np.int32), np.zeros(values.shape, np.float32)
+    found, pair = np.empty(len(items), np.int32), np.empty(len(items), np.int32)
     ends, used = np.zeros(len(starts), np.int64), 0
     table = np.empty(_table_size(np.append(np.diff(starts), 0).max()), np.int32)
     for row in range(len(starts) - 1):
@@ -109,10 +139,16 @@ def _sum_pairs(
             if table[slot] < 0:
                 table[slot], found[used] = used, items[entry]
                 used += 1
-            for column in range(values.shape[1]):
-                sums[table[slot], column] += values[entry, column]
+            pair[entry] = table[slot]
         ends[row + 1] = used
-    return ends, found[:used], sums[:used]
+    return ends, found[:used], pair
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_by_pair(sums: np.ndarray, pair: np.ndarray, columns: np.ndarray) -> None:
+    for entry, own in enumerate(pair):
+        for column in range(len(columns)):
+            sums[np.uint32(own), column] += columns[column, entry]
 
 
 @numba.njit(cache=True, nogil=True)

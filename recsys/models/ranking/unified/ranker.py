@@ -11,42 +11,45 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from typing import Self
 
 import numpy as np
 import torch
 
-from recsys.data.filters import NO_ITEM, ItemFilter
+from recsys.data.filters import ItemFilter
 from recsys.data.holdout import Holdout
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Snapshot, Users
 from recsys.memory import trim_heap
+from recsys.metrics.statistics import compare
 from recsys.models.base import Arrays, Range, Start
 from recsys.models.ranking.base import Basis, Ranker, Reason, TopK
 from recsys.models.ranking.towers import load_weights, seeded, weights_of
+from recsys.models.ranking.unified.backtest import cold_cohorts, past_cohorts
 from recsys.models.ranking.unified.components import Context
 from recsys.models.ranking.unified.examples import (
-    HELD_OUT_SHARE,
+    LIST_LENGTH,
+    Cohort,
     Examples,
-    examples_of,
+    cohorts_of,
     joined,
-    split_at,
-    windows,
+    list_ndcg,
 )
+from recsys.models.ranking.unified.leaders import NONE, Challenger, Trial
+from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.reranker import Reranker
 from recsys.models.ranking.unified.scoring import Scorer
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.signals import Signals
+from recsys.models.ranking.unified.splits import Split
 from recsys.models.ranking.unified.trainer import Trainer
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
 KINDS = ("new", "existing")
 VALIDATED, VALIDATED_UNTIL = "validated", "validated_until"
 SAMPLED_USERS, SAMPLED_EVENTS = 60_000, 3_000_000
-MIN_EXAMPLES = 200
-HELD_OUT_SPLITS = 4
-CATCH_UP_EPOCHS = 4
+CHALLENGERS, LEADERS = "validated_challengers", "leaders"
+CATCH_UP_EPOCHS = 2
 REFRESH_RATE = 0.1
 
 
@@ -72,50 +75,61 @@ class Unified(Ranker[UnifiedSettings]):
     trains_distributed = True
     uses_neighbours = True
     samples_sources = True
+    fits_in_threads = True
 
     signals: Signals
     rerankers: tuple[Reranker, ...]
     validated: Arrays
     """The weights before they saw the holdout, and their date. Later nights validate with them."""
+    leaders: tuple[int, ...]
+    """For each of KINDS, the place of the generator's ranking that orders the lists, or NONE."""
 
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
     ) -> Checkpoint | None:
         self.curves.clear()
+        self.notes, self.validated, self.leaders = [], {}, (NONE, NONE)
         with self._context(data) as context:
-            self.signals, self.validated = Signals.fit(context), {}
+            self.signals = Signals.fit(context)
             if holdout is None:
-                self._train(self._past_examples(context), None, context)
+                past = [each.examples for each in self._past_cohorts(context)]
+                self._train(self._with_cold_items(past, context), None, context)
                 return None
-            checks, recalls = examples_of(
-                holdout, self.signals, self.settings.candidates, context.random
-            )
-            self._record_recall(recalls)
+            split = Split.of(holdout)
+            held_out = cohorts_of(split, self.signals, self.settings.candidates, context.random)
+            checks = [each.examples for each in held_out]
             if start and self._can_validate(start.arrays, data):
                 self.rerankers = self._rerankers(start.arrays, VALIDATED)
                 self.validated = _with_prefix(start.arrays, VALIDATED)
+                self._validate(split, held_out, self.validated[CHALLENGERS])
                 return Checkpoint(checks, None)
-            examples = self._past_examples(context)
+            cohorts = self._past_cohorts(context)
+            examples = [each.examples for each in cohorts]
             trainers = self._train(examples, checks, context)
+            challengers = np.array([*map(_challenger, cohorts, trainers)])
+            self._validate(split, held_out, challengers)
         if data.timeline.timed:
-            self.validated = self._weights(VALIDATED) | {VALIDATED_UNTIL: data.timeline.cutoffs[:1]}
+            facts = {VALIDATED_UNTIL: data.timeline.cutoffs[:1], CHALLENGERS: challengers}
+            self.validated = self._weights(VALIDATED) | facts
         return Checkpoint([joined(both) for both in zip(examples, checks, strict=True)], trainers)
 
     def refit(self, data: Snapshot, checkpoint: object = None, start: Start | None = None) -> None:
-        """Train on with the lists that validation held back, and fit the signals anew."""
+        """Fit the signals anew, and train on with the lists that validation held back."""
         if not isinstance(checkpoint, Checkpoint):
             self.fit(data)
             return
         with self._context(data) as context:
-            trainers, epochs = checkpoint.trainers, CATCH_UP_EPOCHS
+            trainers, lists, epochs = checkpoint.trainers, checkpoint.examples, CATCH_UP_EPOCHS
             if trainers is None:
                 assert start is not None
                 trainers, epochs = self._gentle_trainers(start.arrays, context), 1
-            for kind, trainer, examples in zip(KINDS, trainers, checkpoint.examples, strict=True):
+            self.signals = self.signals.refitted(context)
+            if checkpoint.trainers:
+                lists = self._with_cold_items(lists, context)
+            for kind, trainer, examples in zip(KINDS, trainers, lists, strict=True):
                 for _ in range(epochs):
                     self._record(kind, "loss", trainer.epoch(examples))
             self.rerankers = tuple(trainer.average for trainer in trainers)
-            self.signals = self.signals.refitted(context)
 
     def fitted_copy(self, data: Snapshot) -> Self:
         """The re-rankers have no weight for any user or item, so only the signals are fitted."""
@@ -128,25 +142,17 @@ class Unified(Ranker[UnifiedSettings]):
         return self.signals.encoder.encode(users)
 
     def recommend(self, users: Users, k: int, allowed: ItemFilter) -> TopK:
-        users = self.encode(users)
-        items = self.candidates(users, k, allowed)
-        n, top = items.shape[1], TopK.empty(len(users), k)
-        scores = np.where(items == NO_ITEM, np.float32(-np.inf), self.score(users, items))
-        # A score that is not a number comes first, so that it is noticed.
-        best = torch.from_numpy(scores).topk(min(k, n)).indices.numpy()
-        for part, values in zip(top, (items, scores), strict=True):
-            part[:, :n] = np.take_along_axis(values, best, axis=1)
-        return top
+        n = self._n_candidates(k, allowed)
+        return self._scorer.recommend(self.encode(users), k, allowed, n)
 
     def candidates(self, users: Users, k: int, allowed: ItemFilter) -> np.ndarray:
-        n = min(max(self.settings.candidates, k), allowed.n_items)
-        return self.signals.candidates(self.encode(users), allowed, n)
+        return self._scorer.candidates(self.encode(users), allowed, self._n_candidates(k, allowed))
 
     def score(self, users: Users, items: np.ndarray) -> np.ndarray:
-        return Scorer(self.signals, self.rerankers).scores(self.encode(users), _padded(items))
+        return self._scorer.scores(self.encode(users), items)
 
     def explain(self, users: Users, items: np.ndarray) -> list[list[Reason]]:
-        return Scorer(self.signals, self.rerankers).reasons(self.encode(users), _padded(items))
+        return self._scorer.reasons(self.encode(users), items)
 
     def basis(self, users: Users) -> np.ndarray:
         has_source = users.has_source & self.signals.uses_sources
@@ -170,13 +176,22 @@ class Unified(Ranker[UnifiedSettings]):
         return list(np.where(users.has_history[:, None], existing, new))
 
     def state_dict(self) -> Arrays:
-        return self.signals.state_dict() | self._weights("reranker") | self.validated
+        arrays = self.signals.state_dict() | self._weights("reranker") | self.validated
+        return arrays | {LEADERS: np.array(self.leaders)}
 
     def load_state_dict(self, arrays: Arrays) -> None:
         self.signals = Signals.from_state_dict(arrays)
         with seeded(self.runtime):
             self.rerankers = self._rerankers(arrays, "reranker")
         self.validated = _with_prefix(arrays, VALIDATED)
+        self.leaders = tuple(arrays[LEADERS].tolist())
+
+    @property
+    def _scorer(self) -> Scorer:
+        return Scorer(self.signals, self.rerankers, self.leaders)
+
+    def _n_candidates(self, k: int, allowed: ItemFilter) -> int:
+        return min(max(self.settings.candidates, k), allowed.n_items)
 
     @contextmanager
     def _context(self, data: Snapshot) -> Iterator[Context]:
@@ -186,30 +201,35 @@ class Unified(Ranker[UnifiedSettings]):
             random, encoder = group.own_random(shared), UserEncoder.fit(data, group)
             yield Context(data, _sample(data, random, group), encoder, self.settings, random, group)
 
-    def _past_examples(self, context: Context) -> list[Examples]:
-        """From the newest cut-offs back, until there are enough."""
-        settings, group, random = self.settings, context.group, context.random
-        data, parts, count = context.data, [], 0
+    def _past_cohorts(self, context: Context) -> list[Cohort]:
+        progress = partial(self.runtime.progress, "unified: examples")
+        return past_cohorts(self.signals, context, progress)
 
-        def add(past: Snapshot, later: np.ndarray) -> int:
-            trim_heap()
-            split = split_at(data, past, later, random, group)
-            asked = np.unique(past.users.events.of_users(split.rows).item)
-            signals = self.signals.refitted(context.at(past, asked))
-            parts.append(examples_of(split, signals, settings.candidates, random)[0])
-            return group.count(len(split.rows))
+    def _with_cold_items(self, examples: list[Examples], context: Context) -> list[Examples]:
+        if not (cold := cold_cohorts(self.signals, context)):
+            return examples
+        return [joined([own, more.examples]) for own, more in zip(examples, cold, strict=True)]
 
-        for cutoff, later in islice(windows(data, group), settings.cutoffs):
-            count += add(data.earlier(cutoff).settled(), later)
-            self.runtime.progress("unified: examples", len(parts), settings.cutoffs)
-            if count >= settings.examples:
-                break
-        # With no past to speak of, a random share of the events is hidden from the rest.
-        for _ in range(HELD_OUT_SPLITS if count < MIN_EXAMPLES else 0):
-            hidden = random.random(len(data.users.events)) < HELD_OUT_SHARE
-            add(data.hiding(hidden, group), hidden)
-        trim_heap()
-        return [joined(own) for own in zip(*parts, strict=True)]
+    def _validate(self, split: Split, held_out: list[Cohort], challengers: np.ndarray) -> None:
+        """Record the candidates' recall, and let each cohort's challenger meet its re-ranker."""
+        group, leaders = self.runtime.group, [NONE, NONE]
+        for existing, (kind, cohort) in enumerate(zip(KINDS, held_out, strict=True)):
+            if not len(recall := group.gather(cohort.recall)):
+                continue
+            self._record(kind, "retrieval_recall", recall.mean())
+            place, deficit = int(challengers[existing, 0]), challengers[existing, 1]
+            if place == NONE:
+                continue
+            ours = [
+                list_ndcg(self.recommend(users, LIST_LENGTH, allowed).items, PairValues.of(truth))
+                for users, allowed, truth in split.blocks(self.signals, bool(existing))
+            ]
+            theirs = group.gather(cohort.ndcg[:, place].copy())
+            ndcg = compare(group.gather(np.concatenate(ours)), theirs, np.arange(len(theirs)))
+            trial = Trial(kind, list(self.signals.ranking_names)[place], ndcg, deficit)
+            self.notes.append(str(trial))
+            leaders[existing] = place if trial.is_lost else NONE
+        self.leaders = tuple(leaders)
 
     def _train(
         self, examples: list[Examples], checks: list[Examples] | None, context: Context
@@ -258,16 +278,10 @@ class Unified(Ranker[UnifiedSettings]):
     def _record(self, kind: str, curve: str, value: float) -> None:
         self.record(curve if kind == "existing" else f"{curve}_{kind}", value)
 
-    def _record_recall(self, recalls: list[np.ndarray]) -> None:
-        """The share of what users went on to choose that was among their candidates."""
-        for kind, own in zip(KINDS, recalls, strict=True):
-            if len(shares := self.runtime.group.gather(own)):
-                self._record(kind, "retrieval_recall", shares.mean())
 
-
-def _padded(items: np.ndarray) -> np.ndarray:
-    """Feature groups need not know of NO_ITEM."""
-    return np.maximum(items, 0, dtype=np.int32, order="C")
+def _challenger(cohort: Cohort, trainer: Trainer) -> Challenger:
+    rankings = trainer.group.sum(cohort.ndcg.sum(axis=0))
+    return Challenger.best_of(rankings, trainer.summed_ndcg(cohort.examples), cohort.splits)
 
 
 def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
@@ -275,12 +289,22 @@ def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
 
 
 def _sample(data: Snapshot, random: np.random.Generator, group: ProcessGroup) -> np.ndarray:
-    """(users,) bool. Those with a source side are drawn apart too, as they may be few."""
+    """(users,) bool. Those with a source side are drawn apart too, as they may be few.
+
+    A single event says nothing of what goes together, so a crowd of such users is thinned out.
+    """
     users, draws = data.users, random.random(data.n_users, np.float32)
     known = np.ones(len(users), bool) if data.sampled is None else data.sampled
     sizes, sampled = np.bincount(users.events.user, minlength=len(users)), np.zeros_like(known)
-    for members in (known, users.has_source):
+    regulars = known & (sizes > 1)
+    few = np.clip(group.count(regulars.sum()), SAMPLED_USERS // 30, SAMPLED_USERS // 4)
+    strata = [
+        (regulars, SAMPLED_USERS),
+        (known & ~regulars, few),
+        (users.has_source, SAMPLED_USERS),
+    ]
+    for members, most in strata:
         n_users, n_events = group.count(members.sum()), group.count(sizes[members].sum())
-        share = min(SAMPLED_USERS / max(n_users, 1), SAMPLED_EVENTS / max(n_events, 1))
+        share = min(most / max(n_users, 1), SAMPLED_EVENTS / max(n_events, 1))
         sampled |= members & (draws < share)
     return sampled

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from recsys.models.ranking.base import Phrase, Popular, Reason, Repeat, Rising
+from recsys.data.filters import NO_ITEM, ItemFilter
+from recsys.models.ranking.base import Phrase, Popular, Reason, Repeat, Rising, TopK
 from recsys.models.ranking.unified.components import FeatureGroup
-from recsys.models.ranking.unified.pairs import row_products
+from recsys.models.ranking.unified.leaders import NONE, under_leader
+from recsys.models.ranking.unified.pairs import PairValues, row_products
 from recsys.models.ranking.unified.reranker import Reranker
 from recsys.models.ranking.unified.signals import Signals
 from recsys.models.ranking.unified.tables.trends import HALF_LIVES, PRIOR_COUNT, YOUNGEST
@@ -23,14 +25,45 @@ UNTRIED = Phrase("Something to discover")
 
 @dataclass(frozen=True)
 class Scorer:
-    """`rerankers` is indexed by whether the user has a history."""
+    """`rerankers` and `leaders` are indexed by whether the user has a history.
+
+    A leader is the place of the ranking that orders those users' lists, or NONE.
+    """
 
     signals: Signals
     rerankers: tuple[Reranker, ...]
+    leaders: tuple[int, ...] = (NONE, NONE)
 
-    @torch.no_grad()
+    def candidates(self, users: UserFeatures, allowed: ItemFilter, n: int) -> np.ndarray:
+        """(users, n). A leader's items come first, so that none of them is lost in the fusion."""
+        rankings = self.signals.rankings(users, allowed, n)
+        found = self.signals.fused(rankings, allowed, n)
+        for leader, rows in self._led(users):
+            both = np.hstack([rankings[leader][rows], found[rows]])
+            votes = PairValues.voted(both, 0.5 ** np.linspace(0, 8, both.shape[1], dtype="f4"))
+            found[rows] = votes.best(votes.values[:, 0], n)
+        return found
+
+    def recommend(self, users: UserFeatures, k: int, allowed: ItemFilter, n: int) -> TopK:
+        """The best k of n candidates."""
+        items, top = self.candidates(users, allowed, n), TopK.empty(len(users), k)
+        scores = np.where(items == NO_ITEM, np.float32(-np.inf), self.scores(users, items))
+        # A score that is not a number comes first, so that it is noticed.
+        best = torch.from_numpy(scores).topk(min(k, n)).indices.numpy()
+        for part, values in zip(top, (items, scores), strict=True):
+            part[:, :n] = np.take_along_axis(values, best, axis=1)
+        return top
+
     def scores(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
         """(users, n) for `items` (users, n)."""
+        items = _padded(items)
+        scores = self._reranked(users, items)
+        for leader, rows in self._led(users):
+            scores[rows] = under_leader(self._of_ranking(leader, users, items)[rows], scores[rows])
+        return scores
+
+    @torch.no_grad()
+    def _reranked(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
         columns, scores = self.signals.columns(users, items), np.empty(items.shape, np.float32)
         step = max(PAIRS_AT_ONCE // max(items.shape[1], 1), 1)
         for reranker, members in self._by_kind(users):
@@ -52,6 +85,7 @@ class Scorer:
 
         A group's lift is what the score loses when its columns take their mean in training.
         """
+        items = _padded(items)
         groups = {
             name: group for name, group in self.signals.features.items() if _gives_reasons(group)
         }
@@ -85,6 +119,11 @@ class Scorer:
                 own[:, :, part] = reranker.mean[part]
                 lifts[number, rows] = ((whole - reranker(own)) * saved.any(dim=2)).cpu().numpy()
                 own[:, :, part] = saved
+        # Where a generator orders the list, only its namesake among the groups has a say.
+        for leader, rows in self._led(users):
+            is_own = np.array(names, str) == self._generator_of(leader)[0]
+            proposed = self._of_ranking(leader, users, items)[rows] > 0
+            lifts[:, rows] = np.where(proposed, is_own[:, None, None], lifts[:, rows])
         return lifts.reshape(len(names), items.size)
 
     def _impersonal(self, items: np.ndarray) -> list[Reason]:
@@ -92,8 +131,8 @@ class Scorer:
         trends = self.signals.trends
         age = np.maximum(np.exp(trends["age"][items]) - YOUNGEST, 1e-3)
         ever, short, long = (
-            np.exp(trends[f"count_{name}"][items]) - PRIOR_COUNT
-            for name in ("ever", "short", "long")
+            np.exp(trends[name][items]) - PRIOR_COUNT
+            for name in ("all_ever", "count_short", "count_long")
         )
         # What a steady rate would have added up to since the launch.
         in_short, in_long = (
@@ -107,6 +146,23 @@ class Scorer:
         for existing, reranker in enumerate(self.rerankers):
             if len(rows := np.flatnonzero(users.has_history == existing)):
                 yield reranker, rows
+
+    def _led(self, users: UserFeatures) -> Iterator[tuple[int, np.ndarray]]:
+        for existing, leader in enumerate(self.leaders):
+            if leader != NONE and len(rows := np.flatnonzero(users.has_history == existing)):
+                yield leader, rows
+
+    def _generator_of(self, ranking: int) -> tuple[str, int]:
+        return list(self.signals.ranking_names.values())[ranking]
+
+    def _of_ranking(self, ranking: int, users: UserFeatures, items: np.ndarray) -> np.ndarray:
+        name, place = self._generator_of(ranking)
+        return self.signals.generators[name].score(users, items)[:, :, place]
+
+
+def _padded(items: np.ndarray) -> np.ndarray:
+    """Feature groups need not know of NO_ITEM."""
+    return np.maximum(items, 0, dtype=np.int32, order="C")
 
 
 def _gives_reasons(group: FeatureGroup) -> bool:

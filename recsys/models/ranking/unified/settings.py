@@ -20,11 +20,11 @@ class UnifiedSettings(TowerSettings):
     source_size: int = 192
     hidden: int = 32
     loss: str = "softmax"
-    epochs: int = 7
+    epochs: int = 5
     learning_rate: float = 0.01
     weight_decay: float = 0.1
-    cutoffs: int = 24
-    examples: int = 12_000
+    cutoffs: int = 16
+    examples: int = 16_000
     candidates: int = 200
 
     without: tuple[str, ...] = ()

@@ -47,10 +47,14 @@ class Signals:
         """Those that are switched on, and whose needs the data meets."""
         context = replace(context)  # its views of all users then go when the fit ends
         data, settings = context.data, context.settings
+        attributes = data.catalogue.attributes
         given = {
             "time": data.timeline.timed,
             "text": data.catalogue.terms.nnz,
             "topics": data.n_topics,
+            "attributes": len(attributes),
+            "labels": len(attributes.labels),
+            "content": attributes.labels or (data.catalogue.terms.nnz and settings.text),
             "sources": data.n_sources and settings.sources,
             "user_attributes": data.n_segments,
         }
@@ -95,7 +99,17 @@ class Signals:
     @property
     def signature(self) -> np.ndarray:
         """Equal for signals whose re-rankers are interchangeable."""
-        return np.frombuffer(" ".join([*self.features, *self.column_names]).encode(), np.uint8)
+        names = [*self.features, *self.column_names, *self.ranking_names]
+        return np.frombuffer(" ".join(names).encode(), np.uint8)
+
+    @cached_property
+    def ranking_names(self) -> dict[str, tuple[str, int]]:
+        """For each of the generators' rankings, its generator and its place among that one's."""
+        return {
+            f"{name}.{each}".rstrip("."): (name, place)
+            for name, generator in self.generators.items()
+            for place, each in enumerate(generator.rankings)
+        }
 
     @cached_property
     def prior(self) -> np.ndarray:
@@ -111,16 +125,25 @@ class Signals:
     def uses_sources(self) -> bool:
         return any("sources" in group.needs for group in self.features.values())
 
+    @property
+    def uses_content(self) -> bool:
+        """Whether it can tell one item without events from another."""
+        return any(group.needs & {"text", "attributes"} for group in self.features.values())
+
     def knows_segments(self, users: Users) -> np.ndarray:
         """(users,) bool: they have attributes, and a feature group reads those."""
         reads = any("user_attributes" in group.needs for group in self.features.values())
         return users.has_segments & reads
 
-    def candidates(self, users: UserFeatures, allowed: ItemFilter, n: int) -> np.ndarray:
-        """(users, n) by reciprocal rank fusion, best first. NO_ITEM only if no more are allowed."""
+    def rankings(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
+        """As the generators give them, in the order of `ranking_names`."""
+        return [each for g in self.generators.values() for each in g.generate(users, allowed, n)]
+
+    def fused(self, proposed: list[np.ndarray], allowed: ItemFilter, n: int) -> np.ndarray:
+        """(users, n) by reciprocal rank, best first. NO_ITEM only if no more are allowed."""
+        weights = [self.generators[name].weight for name, _ in self.ranking_names.values()]
         rankings = [(allowed.first_allowed(self._by_demand, n), 1.0)]
-        for generator in self.generators.values():
-            rankings += [(each, generator.weight) for each in generator.generate(users, allowed, n)]
+        rankings += zip(proposed, weights, strict=True)
         items = np.hstack([ranking for ranking, _ in rankings])
         votes = np.concatenate(
             [weight / (RANK_OFFSET + np.arange(each.shape[1])) for each, weight in rankings],

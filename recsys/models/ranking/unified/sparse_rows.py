@@ -39,6 +39,14 @@ def row_numbers(matrix: sparse.csr_array) -> np.ndarray:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
+def gathered(matrix: sparse.csr_array, group: ProcessGroup) -> sparse.csr_array:
+    """All workers' rows, one worker after the other."""
+    sizes, columns = np.diff(matrix.indptr).astype(np.int64), matrix.indices.astype(np.int32)
+    sizes, columns, values = map(group.gather, (sizes, columns, matrix.data))
+    starts = np.append(0, sizes).cumsum(dtype=np.int32)
+    return sparse.csr_array((values, columns, starts), (len(sizes), matrix.shape[1]))
+
+
 def mean_row(matrix: sparse.csr_array, group: ProcessGroup = SINGLE_PROCESS) -> np.ndarray:
     """(columns,) over the rows that are not empty."""
     totals = group.sum(totals_by(matrix.indices, matrix.data, matrix.shape[1]))

@@ -1,6 +1,6 @@
 """Gradient descent on a re-ranker's lists. The result is a running average of the weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from recsys.data.process_group import ProcessGroup
-from recsys.models.ranking.unified.examples import Examples
+from recsys.models.ranking.unified.examples import HITS, LIST_LENGTH, Examples
 from recsys.models.ranking.unified.reranker import Reranker
 from recsys.models.ranking.unified.settings import LOSSES, UnifiedSettings
 from recsys.models.ranking.unified.signals import Signals
@@ -17,12 +17,13 @@ from recsys.models.threads import torch_threads
 
 BATCH = 64
 MIN_BATCH = 8
-MIN_STEPS = 24
-MIN_EPOCHS = 4
+MIN_STEPS = 48
+MIN_EPOCHS = 3
 PATIENCE = 2
 AVERAGED_EPOCHS = 2
 SAMPLED_LISTS = 1000
-LIST_LENGTH = 10
+DISCOUNTS = 1 / np.log2(np.arange(2, LIST_LENGTH + 2, dtype=np.float32))
+Batch = dict[str, Tensor]
 
 
 class Trainer:
@@ -84,7 +85,8 @@ class Trainer:
             rows = order[start * len(order) // total : end * len(order) // total]
             self._optimiser.zero_grad()
             if len(rows):
-                loss, penalty = self._losses(self.reranker, lists, rows)
+                batch = {name: values.index_select(0, rows) for name, values in lists.items()}
+                loss, penalty = self._losses(self.reranker, batch)
                 ((loss + penalty) / size).backward()
                 summed += loss.detach()
             if self.group.size > 1:
@@ -98,24 +100,39 @@ class Trainer:
 
     @torch.no_grad()
     @torch_threads(1)
+    def summed_ndcg(self, examples: Examples) -> float:
+        """Over all workers' lists. A hit's rank is estimated from the sampled places above it."""
+        ideal, total = self.reranker.tensor(DISCOUNTS.cumsum()), 0.0
+        for batch in self._batches(examples):
+            scores, positive = self._scores(self.average, batch)[0], batch["positive"]
+            is_above = scores[:, None, :] > scores[:, :HITS, None]
+            above = (is_above * (positive + batch["negative"])[:, None, :]).sum(dim=2)
+            gains = positive[:, :HITS] * (above < LIST_LENGTH) / (above + 2).log2()
+            total += float((gains.sum(dim=1) / ideal[batch["chosen"] - 1]).sum())
+        return self.group.total(total)
+
+    @torch.no_grad()
+    @torch_threads(1)
     def _validation_loss(self, examples: Examples) -> float:
-        lists, rows = self._on_device(examples), np.arange(len(examples["items"]))
-        batches = self.reranker.tensor(rows).split(BATCH) if len(rows) else ()
-        total = sum(self._losses(self.average, lists, batch)[0] for batch in batches)
+        total = sum(self._losses(self.average, batch)[0] for batch in self._batches(examples))
         return self.group.total(float(total)) / self._count(examples)
 
-    def _losses(
-        self, reranker: Reranker, lists: dict[str, Tensor], rows: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Summed over those lists: the listwise loss, and the trained groups' penalty."""
-        batch = {name: values.index_select(0, rows) for name, values in lists.items()}
+    def _batches(self, examples: Examples) -> Iterator[Batch]:
+        for start in range(0, len(examples["items"]), BATCH):
+            yield self._on_device({n: each[start : start + BATCH] for n, each in examples.items()})
+
+    def _losses(self, reranker: Reranker, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Summed over the lists: the listwise loss, and the trained groups' penalty."""
+        (scores, penalty), positive = self._scores(reranker, batch), batch["positive"]
+        importance = positive.sum(dim=1).clamp(max=LIST_LENGTH).sqrt()
+        return importance @ LOSSES[self.settings.loss](scores, positive, batch["negative"]), penalty
+
+    def _scores(self, reranker: Reranker, batch: Batch) -> tuple[Tensor, Tensor]:
         added, penalty = reranker.trained_terms(
             {name: batch[name].float() for name in self._items},
             {name: torch.embedding(table, batch["items"]) for name, table in self._items.items()},
         )
-        scores, positive = reranker(batch["columns"].float()) + added, batch["positive"]
-        importance = positive.sum(dim=1).clamp(max=LIST_LENGTH).sqrt()
-        return importance @ LOSSES[self.settings.loss](scores, positive, batch["negative"]), penalty
+        return reranker(batch["columns"].float()) + added, penalty
 
     def _add_up_gradients(self, weights: list[torch.nn.Parameter]) -> None:
         own = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
@@ -124,7 +141,7 @@ class Trainer:
         for weight, gradient in zip(weights, parts, strict=True):
             weight.grad = gradient.view_as(weight)
 
-    def _on_device(self, examples: Examples) -> dict[str, Tensor]:
+    def _on_device(self, examples: Examples) -> Batch:
         return {name: self.reranker.tensor(values) for name, values in examples.items()}
 
     def _sample(self, values: np.ndarray) -> Tensor:

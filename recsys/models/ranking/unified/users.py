@@ -12,11 +12,11 @@ from recsys.data.filters import NO_ITEM
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Events, Snapshot, Timeline, Users
 from recsys.models.ranking.base import NEAR_ITEMS, NEAR_SHARE, NearItems, Reason
-from recsys.models.ranking.unified.pairs import PairValues, best_of_rows
+from recsys.models.ranking.unified.pairs import PairValues, best_of_rows, number_pairs, sum_by_pair
 
 RECENT_EVENTS = 64
 RECENT_HALF_LIVES = (np.inf, 6.0, 1.0)
-LONE_INTERVAL_DAYS = 14.0
+LONE_INTERVAL_DAYS = 1.0
 MAX_HALVINGS = 30
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 MAX_WEIGHT = 1e6
@@ -109,10 +109,45 @@ class UserFeatures(Users):
         own_tie_end = np.repeat(tie_ends, np.diff(tie_ends, prepend=0))
         return (np.cumsum(self.n_events)[events.user] - own_tie_end).astype(np.float32)
 
-    def per_item(self, *values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> PairValues:
-        """Each of `values`, given per event, summed by user and item over the events at `rows`."""
-        columns = np.column_stack([each[rows] for each in values])
-        return PairValues.summed(self.liked.user[rows], self.liked.item[rows], columns, len(self))
+    @cached_property
+    def opens_visit(self) -> np.ndarray:
+        """Per event: it is its user's first of a day."""
+        day = self.encoder.timeline.day_of(self.liked.time)
+        return (np.diff(self.liked.user, prepend=-1) != 0) | (np.diff(day, prepend=0) != 0)
+
+    @cached_property
+    def n_visits(self) -> np.ndarray:
+        """(users,)"""
+        return np.bincount(self.liked.user[self.opens_visit], minlength=len(self))
+
+    @cached_property
+    def later_visits(self) -> np.ndarray:
+        """Per event, on how many days its user came after that day."""
+        later = self.n_visits.cumsum()[self.liked.user] - self.opens_visit.cumsum()
+        return later.astype(np.float32)
+
+    @cached_property
+    def since_previous(self) -> np.ndarray:
+        """Per event, the intervals since its user last had its item; 0 only for the first time."""
+        _, items, pair = self._pairs
+        return _gaps(pair, len(items), self.liked.time) / np.float32(self.encoder.days)
+
+    @cached_property
+    def is_last_of_item(self) -> np.ndarray:
+        """Per event: its user has not had its item since."""
+        _, items, pair = self._pairs
+        last = np.zeros(len(items), np.int64)
+        np.maximum.at(last, pair, np.arange(len(pair)))
+        return last[pair] == np.arange(len(pair))
+
+    def per_item(self, *values: np.ndarray) -> PairValues:
+        """Each of `values`, given per event, summed by user and item. The pairs are `history`'s."""
+        starts, items, pair = self._pairs
+        return PairValues(starts, items, sum_by_pair(pair, len(items), values))
+
+    @cached_property
+    def _pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return number_pairs(self.liked.user, self.liked.item, len(self))
 
     @cached_property
     def history(self) -> PairValues:
@@ -133,8 +168,10 @@ class UserFeatures(Users):
         )
         starts = np.searchsorted(events.user[rows], np.arange(len(self) + 1))
         kept = best_of_rows(starts, rows, standing, RECENT_EVENTS)
-        weights = [self.interest * decay(self.later_events, each) for each in RECENT_HALF_LIVES]
-        pairs = self.per_item(*weights, rows=kept[kept != NO_ITEM])
+        rows = kept[kept != NO_ITEM]
+        decays = np.column_stack([decay(self.later_events[rows], h) for h in RECENT_HALF_LIVES])
+        weights = self.interest[rows, None] * decays
+        pairs = PairValues.summed(events.user[rows], events.item[rows], weights, len(self))
         for column in pairs.values.T:
             np.log1p(column, out=column)
             column /= np.sqrt(np.bincount(pairs.rows, column**2) + 1e-12)[pairs.rows]
@@ -162,6 +199,16 @@ class UserFeatures(Users):
                 items.tolist(), nearest.tolist(), counts.tolist(), strict=True
             )
         ]
+
+
+@numba.njit(cache=True, nogil=True)
+def _gaps(pair: np.ndarray, n_pairs: int, time: np.ndarray) -> np.ndarray:
+    gaps, previous = np.zeros(len(pair), np.float32), np.full(n_pairs, np.nan)
+    for event, own in enumerate(pair):
+        if not np.isnan(previous[own]):
+            gaps[event] = max(time[event] - previous[own], 1e-3)
+        previous[own] = time[event]
+    return gaps
 
 
 @numba.njit(cache=True, nogil=True)

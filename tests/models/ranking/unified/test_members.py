@@ -20,10 +20,10 @@ from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.saving import flatten, unflatten
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.signals import Signals
-from tests.models.ranking.planted import planted, with_segments
+from tests.models.ranking.planted import planted, with_attributes, with_segments
 from tests.models.ranking.unified.contexts import context_of
 
-DATA = with_segments(planted(n_users=200, n_items=1000, sources=2))
+DATA = with_attributes(with_segments(planted(n_users=200, n_items=1000, sources=2)))
 ITEMS = np.random.default_rng(0).integers(DATA.n_items, size=(DATA.n_users, 30), dtype=np.int32)
 ITEMS[DATA.users.events.user, 0] = DATA.users.events.item
 SOME = np.array([DATA.n_users - 1, 7, DATA.n_users - 2, 3])
@@ -86,6 +86,20 @@ def test_a_generator_gives_each_user_allowed_items_once_and_survives_saving(name
         assert whole.shape[1] <= 20
         assert all(available[row].all() and len(set(row)) == len(row) for row in listed)
         np.testing.assert_array_equal(part, whole[SOME])
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_a_generators_scores_are_what_its_rankings_follow(name):
+    generator, users = loaded().generators[name], loaded().encoder.encode(DATA.users)
+    allowed = ItemFilter(np.ones(DATA.n_items, bool), sparse.csr_array((len(users), DATA.n_items)))
+    rankings = generator.generate(users, allowed, 20)
+    assert len(rankings) == len(generator.rankings)
+    for place, items in enumerate(rankings):
+        scores = generator.score(users, np.maximum(items, 0))[:, :, place]
+        assert (scores[items != NO_ITEM] > 0).all()
+        # An inverted index holds only each token's best items, so its sums can fall short.
+        falls = (scores[:, 1:] <= 1.01 * scores[:, :-1])[items[:, 1:] != NO_ITEM]
+        assert falls.sum() >= len(falls) * (0.55 if name in ("text", "attributes") else 1)
 
 
 def test_the_documented_feature_takes_one_file_and_one_line(tmp_path, monkeypatch):

@@ -29,12 +29,14 @@ from tests.models.ranking.planted import (
     share_in_own_group,
     snapshot_of,
     weekly,
+    with_attributes,
 )
 
 SIZE = {"n_users": 400, "n_items": 1000}
 DATA = planted(**SIZE)
 EXISTING = np.flatnonzero(DATA.users.has_history)
 NEW = np.flatnonzero(DATA.users.has_source & ~DATA.users.has_history)
+CONTENT = {"content", "source_content"}
 QUICK = {"epochs": 2, "cutoffs": 3, "profile_size": 16, "source_size": 16}
 
 
@@ -95,9 +97,7 @@ def test_learns_from_the_target_alone_without_text(time):
 
 def test_items_that_nobody_has_had_go_to_the_users_whom_their_text_suits():
     cold = np.arange(DATA.n_items - 5 * GROUPS, DATA.n_items)
-    data = DATA.with_events(~np.isin(DATA.users.events.item, cold))
-    data = replace(data, catalogue=replace(data.catalogue, launch=data.catalogue.launch.copy()))
-    data.catalogue.launch[cold] = np.inf
+    data = without_events_of(DATA, cold)
     ranker = fit(data)
     for rows in (EXISTING, NEW):
         best = cold[all_scores(ranker, data.users.select(rows))[:, cold].argmax(axis=1)]
@@ -106,6 +106,51 @@ def test_items_that_nobody_has_had_go_to_the_users_whom_their_text_suits():
     (reasons,) = ranker.explain(user, cold[None, group_of(cold) == 0])
     near = [item for reason in reasons if isinstance(reason, NearItems) for item in reason.items]
     assert near and set(group_of(near)) == {0}
+
+
+def without_events_of(data, cold):
+    data = data.with_events(~np.isin(data.users.events.item, cold))
+    launch = np.where(np.isin(np.arange(data.n_items), cold), np.inf, data.catalogue.launch)
+    return replace(data, catalogue=replace(data.catalogue, launch=launch))
+
+
+@pytest.mark.parametrize("kind", ["labels", "numbers"])
+def test_attributes_alone_carry_items_without_events(kind):
+    data = planted(**SIZE, sources=0, topics=False)
+    cold = np.flatnonzero(np.arange(data.n_items) % 10 != 9)[-40:]
+    data = with_attributes(without_events_of(data, cold), kind == "labels", kind == "numbers")
+    ranker, users = fit(data, epochs=4), data.users.select(EXISTING)
+    best = cold[all_scores(ranker, users)[:, cold].argmax(axis=1)]
+    assert np.mean(group_of(best) == group_of(EXISTING)) > (0.9 if kind == "labels" else 0.6)
+    assert np.isin(lists_for(ranker, data, users, n=10)[0], cold).mean() < 0.05
+
+
+def test_the_label_generator_proposes_the_users_category():
+    data = with_attributes(planted(**SIZE, sources=0, topics=False))
+    ranker = fit(data, epochs=1, cutoffs=1)
+    users = ranker.encode(data.users.select(EXISTING))
+    allowed = ItemFilter.of(users, data.catalogue.available(AS_OF))
+    (items,) = ranker.signals.generators["attributes"].generate(users, allowed, 10)
+    assert share_in_own_group(items, EXISTING) > 0.7
+
+
+def test_a_crowd_of_one_event_users_leaves_the_regulars_lists_alone():
+    data, random = planted(**SIZE, sources=0, topics=False), np.random.default_rng(0)
+    events, crowd = data.users.events, np.arange(data.n_users, 20 * data.n_users)
+    fads, times = random.zipf(1.3, len(crowd)) % 50, AS_OF - random.uniform(1, 56, len(crowd))
+    regulars = zip(events.user, events.item, events.time, strict=True)
+    rows = [*regulars, *zip(crowd, fads, times, strict=True)]
+    crowded = snapshot_of(rows, crowd[-1] + 1, data.n_items, data.timeline)
+    lists, _ = lists_for(fit(crowded, epochs=5, cutoffs=6), crowded, crowded.users.select(EXISTING))
+    assert share_in_own_group(lists, EXISTING) > 0.85 and np.mean(lists < 50) < 0.15
+
+
+def test_the_cutoffs_give_the_same_model_in_any_number_of_threads(monkeypatch):
+    found = []
+    for threads in (1, 3):
+        monkeypatch.setattr("recsys.models.threads.THREADS", threads)
+        found.append(fit(DATA, epochs=1).state_dict())
+    np.testing.assert_equal(*found)
 
 
 def test_a_stranger_needs_only_a_few_items_or_words():
@@ -183,7 +228,9 @@ def test_retrieval_finds_most_of_what_scoring_every_item_would():
     np.testing.assert_allclose(found, np.take_along_axis(scores, items, axis=1), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", sorted({*GENERATORS} - {"trending", "repeats"}))
+@pytest.mark.parametrize(
+    "name", sorted({*GENERATORS} - {"trending", "repeats", "user_attributes", "attributes"})
+)
 def test_each_personal_generator_proposes_allowed_items_of_the_users_taste(name):
     users = fitted().encode(DATA.users.select(EXISTING))
     available = np.arange(DATA.n_items) // GROUPS % 2 == 0
@@ -301,17 +348,18 @@ def test_with_the_personal_parts_off_everybody_gets_one_order_and_no_personal_re
 @pytest.mark.parametrize(
     ("switch", "gone"),
     [
-        ({"sources": False}, {"bridge", "source_profiles", "source_text"}),
-        ({"profiles": False}, {"profiles", "latest", "bridge", "source_profiles"}),
-        ({"text": False}, {"text", "source_text"}),
-        ({"towers": False, "repeats": False}, {"towers", "repeats"}),
+        ({"sources": False}, {"bridge", *(name for name in FEATURES if "source_" in name)}),
+        ({"profiles": False}, {"profiles", "latest", "bridge", "source_profiles", *CONTENT}),
+        ({"text": False}, {"text", "source_text", *CONTENT}),
+        ({"towers": False, "repeats": False}, {"towers", "repeats", "rhythm"}),
         ({"without": ("jaccard", "profiles")}, {"jaccard", "profiles"}),
     ],
 )
 def test_a_switch_takes_away_its_feature_groups_and_generators(switch, gone):
     ranker = fitted(epochs=1, cutoffs=1, **switch)
-    assert set(FEATURES) - set(ranker.signals.features) == gone
-    assert set(GENERATORS) - set(ranker.signals.generators) == gone & set(GENERATORS)
+    whole = fitted().signals
+    assert set(whole.features) - set(ranker.signals.features) == gone
+    assert set(whole.generators) - set(ranker.signals.generators) == gone & set(GENERATORS)
     assert own_share(ranker, DATA, EXISTING) > 0.7
 
 

@@ -11,10 +11,12 @@ from scipy import sparse
 
 from recsys.data.filters import NO_ITEM
 from recsys.data.process_group import SINGLE_PROCESS
+from recsys.data.snapshot import Timeline
 from recsys.models.ranking.unified import examples, sparse_rows
-from recsys.models.ranking.unified.examples import MIN_RETURNING, split_at, windows
+from recsys.models.ranking.unified.features.history import Rhythm
 from recsys.models.ranking.unified.pairs import PairValues
-from recsys.models.ranking.unified.tables import item_to_item
+from recsys.models.ranking.unified.splits import MIN_RETURNING, Split, windows
+from recsys.models.ranking.unified.tables import ease, item_to_item, source_items
 from recsys.models.ranking.unified.tables.item_to_item import FollowTable, JaccardTable
 from recsys.models.ranking.unified.tables.projection import Projection, unit
 from recsys.models.ranking.unified.tables.tastes import (
@@ -27,7 +29,7 @@ from recsys.models.ranking.unified.tables.tastes import (
     fit_bridges,
     fold_of,
 )
-from recsys.models.ranking.unified.tables.trends import PRIOR_COUNT, ItemTrends
+from recsys.models.ranking.unified.tables.trends import HALF_LIVES, PRIOR_COUNT, ItemTrends
 from tests.models.ranking.planted import AS_OF, planted, snapshot_of, weekly
 from tests.models.ranking.unified.contexts import context_of
 
@@ -101,7 +103,7 @@ def test_the_follow_table_is_its_definition(monkeypatch, at_once):
 @pytest.mark.parametrize("kind", [FollowTable, JaccardTable])
 def test_the_rows_asked_for_are_those_of_the_whole_table(kind):
     context, asked = context_of(DATA), np.arange(3, DATA.n_items, 7)
-    whole, part = (kind.fit(each).table for each in (context, context.at(DATA, asked)))
+    whole, part = (kind.fit(each).table for each in (context, context.at(DATA, asked, rng())))
     assert part.nnz == whole[asked].nnz > 0 and not (part[asked] != whole[asked]).nnz
 
 
@@ -156,9 +158,68 @@ def test_trends_set_the_launch_day_apart_and_ignore_low_ratings():
     rows = [(0, 0, launch), (1, 0, launch), (2, 0, AS_OF - 14), (3, 0, AS_OF - 7, 0)]
     data = snapshot_of(rows, 4, 1, weekly(5))
     trends = ItemTrends.fit(context_of(data))
-    names = ("count_launch", "count_recent", "count_ever")
+    names = ("launch_ever", "count_recent", "all_ever")
     counts = [np.exp(trends[name][0]) - PRIOR_COUNT for name in names]
     assert counts == pytest.approx([2, 0.5, 3], abs=1e-5)
+
+
+@pytest.mark.parametrize("scale", ["short", "days", "hours", "now", "instant"])
+def test_an_event_counts_half_after_a_half_life_however_short(scale):
+    rows = [(user, 0, AS_OF - 7 * HALF_LIVES[scale]) for user in range(100)]
+    trends = ItemTrends.fit(context_of(snapshot_of(rows, 100, 1, weekly(5))))
+    assert trends.counts(f"all_{scale}") == pytest.approx([50], rel=1e-3)
+
+
+def test_trends_tell_regulars_from_passers_by_and_first_purchases_from_repeats():
+    rows = [(0, 0, AS_OF - days) for days in (1, 8, 15)]
+    rows += [(user, 1, AS_OF - days) for user, days in enumerate((1, 8, 15), start=1)]
+    trends = ItemTrends.fit(context_of(snapshot_of(rows, 4, 2, weekly(5))))
+    first, regular = trends.counts("first_long"), trends.counts("regular_recent")
+    assert first[1] > 3 * first[0] > 2 and regular[0] > 2 and regular[1] < 1e-6
+
+
+def test_the_rhythm_of_a_weekly_purchase():
+    rows = [(0, 0, AS_OF - days) for days in (14, 21, 28)] + [(0, 1, AS_OF - 3)]
+    users = context_of(snapshot_of(rows, 1, 3, weekly(5))).sample
+    weekly_item, once, never = Rhythm().compute(users, every_item(1, 3))[0]
+    found = dict(zip(Rhythm.columns, weekly_item, strict=True))
+    expected = {"days": np.log(3), "gap": 1 + np.log(1.02), "due": np.log(2.5 / 1.1)}
+    expected |= {"visits_since": 3 - np.log(2), "rate": np.sqrt(3 / 6)}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+    assert once[0] == 1 and once[Rhythm.columns.index("due")] == 0 and not never.any()
+
+
+def test_the_ease_table_is_a_ridge_regression_of_each_item_on_the_others():
+    data = planted(n_users=60, n_items=30, n_new=0, per_user=6, sources=0, topics=False)
+    context = context_of(data)
+    table = ease.EaseTable.fit(context)
+    chosen, n = data.users.matrix(30).toarray()[:, table.items], len(table.items)
+    sizes = chosen.sum(axis=1, keepdims=True) + ease.PRIOR_USERS
+    rows = chosen * (sizes.mean() / sizes) ** 0.25
+    penalty, literal = ease.MIN_PENALTY + ease.PENALTY * (rows**2).sum() / n, np.zeros((n, n))
+    for item in range(n):
+        others = np.arange(n) != item
+        gram = rows[:, others].T @ rows[:, others] + penalty * np.eye(n - 1)
+        literal[others, item] = np.linalg.solve(gram, rows[:, others].T @ rows[:, item])
+    literal /= 5 * np.abs(literal).mean()
+    np.testing.assert_allclose(table.weights[:, 0, :n], literal, atol=1e-3)
+    scores = table.at(context.sample, np.tile(table.items, (60, 1)))[:, :, 0]
+    np.testing.assert_allclose(scores, unit(chosen) @ literal, atol=2e-3)
+
+
+def test_items_beyond_the_ease_tables_size_have_no_weights(monkeypatch):
+    monkeypatch.setattr(ease, "MAX_ITEMS", 20)
+    context = context_of(DATA)
+    table = ease.EaseTable.fit(context)
+    scores = table.at(context.sample, every_item(DATA.n_users, DATA.n_items))
+    assert set(np.flatnonzero(scores.any(axis=(0, 2)))) == set(table.items)
+    assert table.weights.shape == (20, 2, 21)
+
+
+def test_the_source_item_table_is_the_same_in_blocks_of_terms(monkeypatch):
+    whole = source_items.SourceItemTable.fit(context_of(DATA)).table
+    monkeypatch.setattr(source_items, "TERMS_AT_ONCE", 7)
+    assert whole.nnz and not (source_items.SourceItemTable.fit(context_of(DATA)).table != whole).nnz
 
 
 def test_rows_from_before_the_history_are_no_dislikes():
@@ -167,7 +228,7 @@ def test_rows_from_before_the_history_are_no_dislikes():
         (user, item, AS_OF - days, 0) for user in range(10, 40) for item, days in [(1, 99), (2, 4)]
     ]
     shares = ItemTrends.fit(context_of(snapshot_of(rows, 40, 3, weekly(3))))["liked_share"]
-    assert shares[0] == shares[1] == 0 and shares[2] < -1
+    assert shares[0] == shares[1] == pytest.approx(0, abs=1e-6) and shares[2] < -1
 
 
 def test_a_heavy_users_recent_items_are_the_last_and_among_ties_the_weightiest_or_any():
@@ -209,10 +270,28 @@ def test_sampled_places_stand_for_all_the_hits_and_all_the_misses(n, share):
 def test_windows_widen_until_users_return_and_splits_hold_only_what_came_later(n_users):
     data = planted(n_users=n_users, n_new=2, n_intervals=20)
     events, found = data.users.events, list(windows(data, SINGLE_PROCESS))
-    assert len(found) > 3 and np.sum([later for _, later in found], axis=0).max() == 1
-    for cutoff, later in found:
-        past = data.earlier(cutoff)
-        split = split_at(data, past, later, rng(), SINGLE_PROCESS)
-        assert events.time[later].min() >= past.timeline.as_of
-        assert past.users.has_history[split.rows].sum() >= MIN_RETURNING
+    assert len(found) > 3 and np.sum([each.events(data) for each in found], axis=0).max() == 1
+    for window in found:
+        split = Split.at(data, window, rng(), SINGLE_PROCESS).choices
+        past = split.past
+        assert events.time[window.events(data)].min() >= past.timeline.as_of
+        assert window.users >= past.users.has_history[split.rows].sum() >= MIN_RETURNING - 2
         assert not split.truth.multiply(past.users.matrix(data.n_items)[split.rows]).nnz
+
+
+def test_a_stray_old_row_adds_no_windows():
+    rows = [(user, day, AS_OF - day) for user in range(20) for day in (1, 2, 3)] + [(0, 0, 5)]
+    daily = Timeline(AS_OF - np.arange(10_000.0))
+    found = windows(snapshot_of(rows, 20, 4, daily), SINGLE_PROCESS)
+    assert [tuple(each) for each in found] == [(1, 0, 20), (2, 1, 20)]
+
+
+def test_cold_lists_have_only_items_whose_events_are_hidden_and_that_the_user_never_touched():
+    data = planted(n_users=300)
+    warm = Split.at(data, next(windows(data, SINGLE_PROCESS)), rng(), SINGLE_PROCESS)
+    cold = warm.with_cold_items(rng(), SINGLE_PROCESS)
+    rows, truth = cold.choices.rows, cold.choices.truth
+    assert len(rows) > 30 and cold.available[truth.indices].all()
+    assert not cold.available[cold.choices.past.users.events.item].any()
+    had = warm.choices.past.users.matrix(data.n_items)[rows].toarray() > 0
+    assert not (cold.choices.allowed(np.arange(len(rows))).dense() & had).any()

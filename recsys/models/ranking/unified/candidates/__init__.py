@@ -5,8 +5,11 @@ GENERATORS = {
     "repeats": "history:OwnItems",
     "jaccard": "item_to_item:JaccardNeighbours",
     "follows": "item_to_item:Followers",
+    "ease": "item_to_item:EaseNeighbours",
+    "source_items": "item_to_item:SourceNeighbours",
     "profiles": "vectors:NearTaste",
     "user_attributes": "user_attributes:SegmentFavourites",
     "bridge": "vectors:NearBridgedTaste",
-    "text": "text:MatchingText",
+    "text": "content:MatchingText",
+    "attributes": "content:MatchingLabels",
 }

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from recsys.data.filters import ItemFilter
-from recsys.models.ranking.unified.components import CandidateGenerator
+from recsys.models.ranking.unified.components import SparseGenerator
+from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.users import UserFeatures, decay
 
-HALF_LIVES = (1.0, 16.0)
+HALF_LIVES = {"lately": 1.0, "long": 8.0}
 
 
 @dataclass(frozen=True)
-class OwnItems(CandidateGenerator):
+class OwnItems(SparseGenerator):
+    rankings = tuple(HALF_LIVES)
     weight = 2.0
 
-    def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
-        weights = (users.interest * (decay(users.age, each) + 1e-6) for each in HALF_LIVES)
-        own = users.per_item(*weights)
-        return [own.best(scores, -(-n // 2), allowed) for scores in own.values.T]
+    def scores(self, users: UserFeatures) -> PairValues:
+        decays = (decay(users.age, each) + 1e-6 for each in HALF_LIVES.values())
+        return users.per_item(*(users.interest * each for each in decays))

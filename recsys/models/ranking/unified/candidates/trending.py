@@ -2,38 +2,43 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
 from recsys.data.filters import ItemFilter, ItemOrder
-from recsys.models.ranking.unified.components import CandidateGenerator, Context
-from recsys.models.ranking.unified.tables.trends import PRIOR_COUNT, ItemTrends
+from recsys.models.ranking.unified.components import CandidateGenerator
+from recsys.models.ranking.unified.tables.trends import ItemTrends
 from recsys.models.ranking.unified.users import UserFeatures
 
-SCALES = ("count_now", "count_short", "count_long")
-LEAST_COUNT = 0.01
+LEAST_COUNT, PRIOR_COUNT = 0.01, 3.0
 
 
 @dataclass(frozen=True)
 class Trending(CandidateGenerator):
-    """`orders` has, for each scale, the items that have a count at all."""
+    """Each ranking is a count of `ItemTrends`, but `rising`, which carries its growth forward."""
 
-    orders: tuple[np.ndarray, ...]
-    weight = 0.5
-
-    @classmethod
-    def fit(cls, context: Context) -> Self:
-        trends = context.fitted(ItemTrends)
-        orders, least = [], np.log(PRIOR_COUNT + LEAST_COUNT)
-        for counts in (trends[name] for name in SCALES):
-            items = np.flatnonzero(counts > least).astype(np.int32)
-            orders.append(items[np.argsort(-counts[items] - 1e-3 * trends.demand[items])])
-        return cls(tuple(orders))
+    trends: ItemTrends
+    rankings = ("rising", "all_now", "all_days", "count_short", "regular_recent", "share_long")
+    weight = 0.3
 
     def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
         return [allowed.first_allowed(order, -(-n // 4)) for order in self._orders]
 
+    def score(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
+        return np.stack([each[items] for each in self._counts], axis=2)
+
+    @cached_property
+    def _counts(self) -> list[np.ndarray]:
+        now, day = self.trends.counts("all_now"), self.trends.counts("all_days")
+        rising = now * np.sqrt(now / (day + PRIOR_COUNT))
+        counts = [rising, *map(self.trends.counts, self.rankings[1:])]
+        return [each * (each > LEAST_COUNT) for each in counts]
+
     @cached_property
     def _orders(self) -> list[ItemOrder]:
-        return [ItemOrder(items) for items in self.orders]
+        orders = []
+        for counts in self._counts:
+            items = np.flatnonzero(counts)
+            keys = np.log(counts[items]) + 1e-3 * self.trends.demand[items]
+            orders.append(ItemOrder(items[np.argsort(-keys)]))
+        return orders

@@ -5,6 +5,7 @@ clusters of tastes, each cluster has a shortlist of items, and a user is matched
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,9 +15,9 @@ from recsys.models.ranking.unified.components import (
     CandidateGenerator,
     Component,
     Context,
-    remember_last,
+    remembered,
 )
-from recsys.models.ranking.unified.pairs import best_of_rows
+from recsys.models.ranking.unified.pairs import best_allowed, row_products
 from recsys.models.ranking.unified.tables.projection import unit
 from recsys.models.ranking.unified.tables.tastes import SourceTastes, TasteSpace
 from recsys.models.ranking.unified.tables.trends import ItemTrends
@@ -63,12 +64,22 @@ class TasteIndex(Component):
         for number in np.unique(cluster):
             members = cluster == number
             scores[members] = queries[members] @ vectors[number].T + demand[number]
-        listed, starts = items[cluster], np.arange(len(rows) + 1) * items.shape[1]
-        odds = np.exp(scores.clip(-60, 60)) * allowed.allows(rows[:, None], listed)
-        found[rows] = best_of_rows(starts, listed.ravel(), odds.ravel(), n)
+        odds = np.exp(scores.clip(-60, 60))
+        found[rows] = best_allowed(items[cluster], odds, n, allowed.select(rows))
         return found
 
-    @remember_last
+    def odds(self, profiles: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """(users, n, 1): what `search` orders by, for `items` (users, n)."""
+        queries, slots = _queries(self.tastes, profiles), self.tastes.slots[items]
+        scores = row_products(queries, self._vectors, slots) + self.trends.demand[items]
+        is_known = profiles.any(axis=1)[:, None] & (slots < len(self._vectors) - 1)
+        return (np.exp(scores.clip(-60, 60)) * is_known)[:, :, None]
+
+    @cached_property
+    def _vectors(self) -> np.ndarray:
+        return self.tastes.centroids.means.sum(axis=1)
+
+    @remembered
     def _shortlists(self, available: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Per cluster, its items, their demand and their vectors. One serves a small catalogue."""
         slots, means = self.tastes.slots, self.tastes.centroids.means
@@ -86,32 +97,28 @@ class NearTaste(CandidateGenerator):
     index: TasteIndex
     weight = 2.0
 
-    @classmethod
-    def fit(cls, context: Context) -> Self:
-        return cls(context.fitted(TasteIndex))
-
     def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
+        return [self.index.search(self._profiles(users), allowed, n)]
+
+    def score(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
+        return self.index.odds(self._profiles(users), items)
+
+    def _profiles(self, users: UserFeatures) -> np.ndarray:
         tastes = self.index.tastes
-        profiles = unit(tastes.of_history(users) + LATEST_WEIGHT * tastes.of_latest(users))
-        return [self.index.search(profiles, allowed, n)]
+        return unit(tastes.of_history(users) + LATEST_WEIGHT * tastes.of_latest(users))
 
 
 @dataclass(frozen=True)
-class NearBridgedTaste(CandidateGenerator):
+class NearBridgedTaste(NearTaste):
     """By the taste that a user's source activity predicts."""
 
-    index: TasteIndex
     sources: SourceTastes
     needs = frozenset({"sources"})
     switches = ("profiles",)
     weight = 2.5
 
-    @classmethod
-    def fit(cls, context: Context) -> Self:
-        return cls(context.fitted(TasteIndex), context.fitted(SourceTastes))
-
-    def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
-        return [self.index.search(self.sources.bridged(users), allowed, n)]
+    def _profiles(self, users: UserFeatures) -> np.ndarray:
+        return self.sources.bridged(users)
 
 
 def _queries(tastes: TasteSpace, profiles: np.ndarray) -> np.ndarray:

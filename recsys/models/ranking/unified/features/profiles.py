@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
 from recsys.models.ranking.base import Reason
-from recsys.models.ranking.unified.components import Context, FeatureGroup
+from recsys.models.ranking.unified.components import FeatureGroup
 from recsys.models.ranking.unified.tables.projection import unit
 from recsys.models.ranking.unified.tables.sources import SourceReasons
 from recsys.models.ranking.unified.tables.tastes import MATCHES, SourceTastes, TasteSpace
@@ -21,10 +21,6 @@ class TasteMatch(FeatureGroup):
     tastes: TasteSpace
     columns: ClassVar[tuple[str, ...]] = (*MATCHES, "focus_lately", "focus_ever", "focus_across")
     prior = {"mean_ever": 0.7, "ridge_ever": 0.7}
-
-    @classmethod
-    def fit(cls, context: Context) -> Self:
-        return cls(context.fitted(TasteSpace))
 
     def compute(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
         slots = self.tastes.slots[items]
@@ -63,10 +59,6 @@ class BridgeMatch(FeatureGroup):
     needs = frozenset({"sources"})
     switches = ("profiles",)
     prior = {"mean_ever": 0.5, "ridge_ever": 0.5}
-
-    @classmethod
-    def fit(cls, context: Context) -> Self:
-        return cls(context.fitted(SourceTastes), context.fitted(SourceReasons))
 
     @property
     def columns(self) -> tuple[str, ...]:

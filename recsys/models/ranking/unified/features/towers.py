@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from recsys.models.ranking.losses import attention_loss
 from recsys.models.ranking.towers import Preferences, TopicHistory, Towers
-from recsys.models.ranking.unified.components import Context, TrainedFeatureGroup, remember_last
+from recsys.models.ranking.unified.components import Context, TrainedFeatureGroup, remembered
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.tables.text import ItemTopics
 from recsys.models.ranking.unified.users import UserFeatures
@@ -36,7 +36,7 @@ class TopicTowers(TrainedFeatureGroup):
     def item_inputs(self) -> np.ndarray:
         return self.topics.shares
 
-    @remember_last
+    @remembered
     def user_inputs(self, users: UserFeatures) -> np.ndarray:
         """(users, domains, intervals, topics): roots of shares, so that a busy interval does not
         swamp the rest, with the past intervals scaled so that their sum is a mean.

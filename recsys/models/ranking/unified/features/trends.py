@@ -1,11 +1,10 @@
 """The item's own record, whoever the user is."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
-from recsys.models.ranking.unified.components import Context, FeatureGroup
+from recsys.models.ranking.unified.components import FeatureGroup
 from recsys.models.ranking.unified.tables.trends import DEMAND, TRENDS, ItemTrends
 from recsys.models.ranking.unified.users import UserFeatures
 
@@ -15,10 +14,6 @@ class Trends(FeatureGroup):
     trends: ItemTrends
     columns = TRENDS
     prior = DEMAND
-
-    @classmethod
-    def fit(cls, context: Context) -> Self:
-        return cls(context.fitted(ItemTrends))
 
     def compute(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
         return self.trends.values.take(items, axis=0)

@@ -15,7 +15,7 @@ from recsys.models.ranking.unified.components import (
     Component,
     Context,
     FeatureGroup,
-    remember_last,
+    remembered,
 )
 from recsys.models.ranking.unified.pairs import PairValues, best_of_rows
 from recsys.models.ranking.unified.sparse_rows import row_numbers, row_starts
@@ -61,7 +61,7 @@ class SegmentTables(Component):
             tables.append(_table(_of_all_workers(members @ choices, group)))
         return cls(tuple(tables))
 
-    @remember_last
+    @remembered
     def rows(self, users: UserFeatures) -> list[PairValues]:
         """For each attribute, the rows of each user's segments, averaged."""
         found = []
@@ -80,10 +80,6 @@ class SegmentChoices(FeatureGroup):
 
     segments: SegmentTables
     needs = SegmentTables.needs
-
-    @classmethod
-    def fit(cls, context: Context) -> Self:
-        return cls(context.fitted(SegmentTables))
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from scipy import sparse
 from recsys.data.filters import NO_ITEM
 from recsys.data.neighbours import RANKING_CUT, jaccard_rows
 from recsys.data.snapshot import Events
-from recsys.models.ranking.unified.components import Component, Context, remember_last
+from recsys.models.ranking.unified.components import Component, Context, remembered
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.sparse_rows import best_columns
 from recsys.models.ranking.unified.users import UserFeatures
@@ -35,7 +35,7 @@ class ItemTable(Component):
 
     table: sparse.csr_array
 
-    @remember_last
+    @remembered
     def scores(self, users: UserFeatures) -> PairValues:
         """The rows of each user's recent items, summed: a column per weighting of those items."""
         return users.recent.through(self.table)

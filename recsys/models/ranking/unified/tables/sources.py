@@ -1,13 +1,12 @@
 """Which source, and which of its topics, to name as the reason for an item."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from recsys.data.snapshot import TARGET
 from recsys.models.ranking.base import Reason, SourceActivity
-from recsys.models.ranking.unified.components import Component, Context
+from recsys.models.ranking.unified.components import Component
 from recsys.models.ranking.unified.sparse_rows import filled_rows
 from recsys.models.ranking.unified.tables.text import ItemText, ItemTopics, SourceSpaces
 from recsys.models.ranking.unified.users import UserFeatures
@@ -24,12 +23,6 @@ class SourceReasons(Component):
     text: ItemText
     topics: ItemTopics
     timeless = True
-
-    @classmethod
-    def fit(cls, context: Context) -> Self:
-        return cls(
-            context.fitted(SourceSpaces), context.fitted(ItemText), context.fitted(ItemTopics)
-        )
 
     def explain(
         self, users: UserFeatures, rows: np.ndarray, items: np.ndarray, matches: np.ndarray

@@ -11,7 +11,7 @@ from recsys.data.filters import NO_ITEM
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
 from recsys.data.snapshot import Users
 from recsys.models.ranking.popularity import after_launch_day
-from recsys.models.ranking.unified.components import Component, Context, remember_last
+from recsys.models.ranking.unified.components import Component, Context, remembered
 from recsys.models.ranking.unified.pairs import row_products
 from recsys.models.ranking.unified.sparse_rows import summed
 from recsys.models.ranking.unified.tables.projection import Projection, unit
@@ -104,12 +104,12 @@ class TasteSpace(Component):
         profiles = projection.profiles(projection.rows(ever))
         return cls(slots, projection, ItemCentroids.fit(profiles, [lately, ever], group))
 
-    @remember_last
+    @remembered
     def of_history(self, users: UserFeatures) -> np.ndarray:
         """(users, size) of length 1, or 0."""
         return self._profiles(users, users.interest)
 
-    @remember_last
+    @remembered
     def of_latest(self, users: UserFeatures) -> np.ndarray:
         """The same, with the last few events counting most."""
         return self._profiles(users, users.interest * decay(users.later_events, LATEST_EVENTS))
@@ -149,7 +149,7 @@ class SourceTastes(Component):
         bridges = fit_bridges(_side_by_side(profiles), tastes.of_history(users), fold, group)
         return cls(spaces, tastes, tuple(centroids), bridges)
 
-    @remember_last
+    @remembered
     def bridged(self, users: UserFeatures) -> np.ndarray:
         """(users, taste size): the taste that each user's source activity predicts."""
         return cross_bridges(

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys.data.snapshot import TARGET, Users
-from recsys.models.ranking.unified.components import Component, Context, remember_last
+from recsys.models.ranking.unified.components import Component, Context, remembered
 from recsys.models.ranking.unified.sparse_rows import rarity, summed, unit_rows
 from recsys.models.ranking.unified.tables.projection import Projection
 from recsys.models.ranking.unified.users import UserFeatures
@@ -25,7 +25,7 @@ class ItemText(Component):
         terms = context.data.catalogue.terms
         return cls(unit_rows(terms, rarity(terms)))
 
-    @remember_last
+    @remembered
     def of_history(self, users: UserFeatures) -> sparse.csr_array:
         """(users, terms) with rows of length 1: the words of each user's items."""
         own = unit_rows(users.history.matrix(users.history.values[:, 0], self.words.shape[0]))
@@ -59,7 +59,7 @@ class SourceSpaces(Component):
             found.append(Projection.fit(counts, rarity(counts, group), size, context.random, group))
         return cls(tuple(found))
 
-    @remember_last
+    @remembered
     def words(self, users: Users) -> list[sparse.csr_array]:
         """Per source, (users, terms): TF-IDF with rows of length 1."""
         return [
@@ -67,7 +67,7 @@ class SourceSpaces(Component):
             for domain, space in enumerate(self.projections, start=TARGET + 1)
         ]
 
-    @remember_last
+    @remembered
     def profiles(self, users: Users) -> list[np.ndarray]:
         """Per source, (users, source_size) of length 1, or 0."""
         return list(map(Projection.profiles, self.projections, self.words(users)))

@@ -1,11 +1,11 @@
 """What an item's events say about it, whoever the user is. Time is measured in intervals."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numba
 import numpy as np
 
 from recsys.data.process_group import totals_by
@@ -13,49 +13,95 @@ from recsys.data.snapshot import Counts, Users
 from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified.components import EVENTS_AT_ONCE, Component, Context
 from recsys.models.ranking.unified.sparse_rows import row_numbers, summed
-from recsys.models.ranking.unified.users import decay
+from recsys.models.ranking.unified.users import UserFeatures, decay
 
-HALF_LIVES = {"days": 0.15, "short": 0.5, "recent": 2.0, "long": 8.0, "years": 40.0}
+# Each is a quarter of the one before: from 8 years if the interval is 91 days, to 3 minutes if 1.
+SCALES = ("years", "long", "recent", "short", "days", "hours", "now", "instant")
+HALF_LIVES = {name: 32 / 4**place for place, name in enumerate(SCALES)}
+COUNTED = {
+    "count": ("years", "long", "recent", "short", "days"),
+    "all": ("ever", "short", "days", "hours", "now", "instant"),
+    "launch": ("ever",),
+    "first": ("ever", "long", "short"),
+    "regular": ("recent", "days"),
+    "share": ("long", "short"),
+    "goal": ("ever", "recent"),
+    "liked": ("ever",),
+    "activity": ("ever",),
+    "gap": ("ever",),
+}
+"""Which weights of `_weights` are added up, and at which half-lives."""
+SUMS = tuple(f"{kind}_{scale}" for kind, scales in COUNTED.items() for scale in scales)
 STEADY = ("short", "recent", "long")
-NOW_HALF_LIFE = 0.02
+RATIOS = {
+    "goal_ever": "goal_share",
+    "liked_ever": "liked_share",
+    "first_ever": "repeat_share",
+    "activity_ever": "adopter_activity",
+    "gap_ever": "repeat_gap",
+}
+"""Sums that give way to a column that is made from them."""
 TRENDS = (
-    *(f"count_{name}" for name in HALF_LIVES),
-    *(f"steady_{name}" for name in STEADY),
-    "active_days",
-    "count_now",
-    "count_ever",
-    "count_launch",
+    *(RATIOS.get(name, name) for name in SUMS),
     "age",
+    "first_seen",
     "idle",
-    "goal_share",
-    "liked_share",
-    "repeat_share",
-    "adopter_activity",
+    "active_days",
+    *(f"steady_{name}" for name in STEADY),
 )
-DEMAND = {"count_recent": 0.6, "count_ever": 0.45, "age": -0.35, "idle": -0.25}
+DEMAND = {"count_recent": 0.6, "all_ever": 0.45, "age": -0.35, "idle": -0.25}
 PRIOR_COUNT = 0.3
-YOUNGEST = 0.1
+YOUNGEST, JUST_NOW = 0.1, 0.002
+SHARE_POWER = 0.75
+PRIOR_GAPS = 2.0
 
 
 @dataclass(frozen=True)
 class ItemTrends(Component):
-    """`values` is (items, TRENDS): logarithms, but for the last column.
+    """`values` is (items, TRENDS), nearly all of them logarithms.
 
-    Decayed counts leave out the launch day, which says little about growth; `count_now` has it.
-    A steady count takes the root of each day's sum, so that many small days outweigh one burst.
+    A launch day says little about a bill's growth and everything about an article's, so there are
+    counts with and without it. A steady count takes the root of each day's sum, so that many small
+    days outweigh one burst.
     """
 
     values: np.ndarray
 
     @classmethod
     def fit(cls, context: Context) -> Self:
-        values = np.empty((context.data.n_items, len(TRENDS)), np.float32)
-        for name, column in _columns(context):
-            values[:, TRENDS.index(name)] = column
+        data, group = context.data, context.group
+        values = np.zeros((data.n_items, len(TRENDS)), np.float32)
+        column = dict(zip(TRENDS, values.T, strict=True))
+        # With neither a date nor an event, an item has gone unnoticed ever since records began.
+        launch, unnoticed = data.catalogue.launch, np.float32(data.timeline.n_intervals)
+        age = np.where(np.isfinite(launch), context.encoder.ages(launch), unnoticed)
+        idle, first_seen = age.copy(), np.zeros_like(age)
+        events, since, activities = np.zeros(data.n_items), context.first_time(), []
+        for users in context.blocks():
+            activities.append(np.log1p(totals_by(users.liked.user, users.interest, len(users))))
+            weights = _weights(context, users, activities[-1])
+            _add(values, idle, first_seen, users.liked.item, users.age, weights, *_RECIPE)
+            events += totals_by(users.events.item, users.events.time >= since, data.n_items)
+        if group.size > 1:
+            values[:] = group.sum(values)
+
+        activity, first_seen = np.concatenate(activities), group.max(first_seen)
+        _take_ratios(column, group.sum(events), group.mean(activity[activity > 0]))
+        for name in set(SUMS) - set(RATIOS):
+            column[name][:] = np.log(column[name] + PRIOR_COUNT)
+        column["age"][:] = np.log(age + YOUNGEST)
+        column["first_seen"][:] = np.log(np.where(first_seen > 0, first_seen, age) + JUST_NOW)
+        column["idle"][:] = np.log(group.min(idle) + YOUNGEST)
+        for name, daily in _daily_columns(context):
+            column[name][:] = daily
         return cls(values)
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[:, TRENDS.index(name)]
+
+    def counts(self, name: str) -> np.ndarray:
+        """(items,) one of the sums as it was, without the logarithm."""
+        return np.maximum(np.exp(self[name]) - np.float32(PRIOR_COUNT), 0)
 
     @cached_property
     def demand(self) -> np.ndarray:
@@ -63,48 +109,71 @@ class ItemTrends(Component):
         return self.values @ np.array([DEMAND.get(name, 0) for name in TRENDS], np.float32)
 
 
-def _columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:
-    data, group, ages = context.data, context.group, context.encoder.ages
-    n_items, launch, since = data.n_items, data.catalogue.launch, context.first_time()
-    totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_items, np.float32))
-    # With neither a date nor an event, an item has gone unnoticed for as long as there are records.
-    age = np.where(np.isfinite(launch), ages(launch), np.float32(data.timeline.n_intervals))
-    idle, activities = age.copy(), []
-    for users in context.blocks():
-        events, interest = users.liked, users.interest
-        later = after_launch_day(context.data, events)
-        activities.append(np.log1p(totals_by(events.user, interest, len(users))))
-        counted = {
-            **{
-                f"count_{name}": interest * later * decay(users.age, half_life)
-                for name, half_life in HALF_LIVES.items()
-            },
-            "count_now": interest * decay(users.age, NOW_HALF_LIFE),
-            "count_ever": interest,
-            "count_launch": interest * ~later,
-            "goals": events.goal,
-            "liked": interest > 0,
-            "activity": interest * activities[-1][events.user],
-        }
-        for name, values in counted.items():
-            totals[name] += totals_by(events.item, values, n_items)
-        totals["events"] += totals_by(users.events.item, users.events.time >= since, n_items)
-        totals["users"] += np.bincount(users.history.items, minlength=n_items)
-        np.minimum.at(idle, events.item, users.age)
+def _weights(context: Context, users: UserFeatures, activity: np.ndarray) -> np.ndarray:
+    """(kinds in COUNTED, events). `activity` (users,) is the logarithm of their interest."""
+    events, interest = users.liked, users.interest
+    later, is_repeat = after_launch_day(context.data, events), users.since_previous > 0
+    lately = totals_by(events.user, interest * decay(users.age, HALF_LIVES["recent"]), len(users))
+    weights = {
+        "count": interest * later,
+        "all": interest,
+        "launch": interest * ~later,
+        "first": ~is_repeat,
+        # A crowd of passers-by may want other things than those who will come back.
+        "regular": interest * (users.n_visits > 1)[events.user],
+        # Each user's list counts the same, so here the heavy ones have less say per event.
+        "share": interest * (3 / (1 + lately) ** SHARE_POWER).astype(np.float32)[events.user],
+        "goal": events.goal,
+        "liked": np.ones_like(interest),
+        "activity": interest * activity.astype(np.float32)[events.user],
+        "gap": np.log(users.since_previous + np.float32(YOUNGEST)) * is_repeat,
+    }
+    return np.array([weights[kind] for kind in COUNTED], np.float32)
 
-    totals = {name: group.sum(values) + PRIOR_COUNT for name, values in totals.items()}
-    yield from ((name, np.log(values)) for name, values in totals.items() if name in TRENDS)
-    yield "age", np.log(age + YOUNGEST)
-    yield "idle", np.log(group.min(idle) + YOUNGEST)
-    liked, ever = totals["liked"] + 1, totals["count_ever"]
-    yield "goal_share", np.log((totals["goals"] + 1) / liked)
-    yield "liked_share", np.log(liked / (totals["events"] + 1))
-    yield "repeat_share", np.log(liked / (totals["users"] + 1))
-    activity = np.concatenate(activities)
-    usual = group.mean(activity[activity > 0]) * (ever - PRIOR_COUNT)
-    yield "adopter_activity", (totals["activity"] - PRIOR_COUNT - usual) / (ever + 1)
 
-    yield from _daily_columns(context)
+def _take_ratios(column: dict[str, np.ndarray], events: np.ndarray, usual_activity: float) -> None:
+    """In place of the sums in RATIOS. `events` (items,) counts the low ratings too."""
+    goals, liked, adopters, activity, gaps = (column[name] for name in RATIOS.values())
+    ever, repeats, one = column["all_ever"], liked - adopters, 1 + PRIOR_COUNT
+    usual_gap = gaps.sum() / max(repeats.sum(), 1)
+    gaps[:] = (gaps - usual_gap * repeats) / (repeats + PRIOR_GAPS)
+    activity[:] = (activity - usual_activity * ever) / (ever + one)
+    goals[:] = np.log((goals + one) / (liked + one))
+    adopters[:] = np.log((liked + one) / (adopters + one))
+    liked[:] = np.log((liked + one) / (events + one))
+
+
+_RECIPE = (
+    np.repeat(np.arange(len(COUNTED)), [len(each) for each in COUNTED.values()]),
+    np.array([(*SCALES, "ever").index(scale) for each in COUNTED.values() for scale in each]),
+    np.array(list(HALF_LIVES.values())),
+)
+
+
+@numba.njit(cache=True, nogil=True)
+def _add(
+    sums: np.ndarray,
+    idle: np.ndarray,
+    first_seen: np.ndarray,
+    item: np.ndarray,
+    age: np.ndarray,
+    weights: np.ndarray,
+    kinds: np.ndarray,
+    scales: np.ndarray,
+    half_lives: np.ndarray,
+) -> None:
+    """Column c of `sums` gets the weights of `kinds[c]`, decayed at `scales[c]`."""
+    decays = np.ones(len(half_lives) + 1, np.float32)
+    for event, own in enumerate(item):
+        left = 2.0 ** (-age[event] / half_lives[0])
+        for scale in range(len(half_lives)):
+            left = left if left > 1e-9 else 0.0
+            decays[scale] = left
+            left = (left * left) * (left * left)
+        row = sums[own]
+        for column in range(len(kinds)):
+            row[column] += weights[kinds[column], event] * decays[scales[column]]
+        idle[own], first_seen[own] = min(idle[own], age[event]), max(first_seen[own], age[event])
 
 
 def _daily_columns(context: Context) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,0 +1,134 @@
+"""Where the log is cut for training: what was known at a cut-off, and what users chose next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from recsys.data.filters import ItemFilter
+from recsys.data.holdout import Holdout, choices_after
+from recsys.data.process_group import ProcessGroup
+from recsys.data.snapshot import Snapshot
+from recsys.models.ranking.unified.signals import Signals
+from recsys.models.ranking.unified.users import UserFeatures
+
+MIN_RETURNING = 16
+MAX_EXISTING, MAX_NEW = 2000, 200
+USERS_AT_ONCE = 256
+HELD_OUT_SHARE = 0.2
+COLD_SHARE = 0.25
+
+
+class Window(NamedTuple):
+    """From a cut-off to a later one, both in intervals back, and how many lists it may give."""
+
+    start: int
+    end: int
+    users: int
+
+    def events(self, data: Snapshot) -> np.ndarray:
+        """A mask of the events in it."""
+        time, cutoffs = data.users.events.time, data.timeline.cutoffs
+        return (cutoffs[self.start] <= time) & (time < (cutoffs[self.end] if self.end else np.inf))
+
+
+def windows(data: Snapshot, group: ProcessGroup) -> Iterator[Window]:
+    """Newest first. Each is one interval, widened until a few users who were there return in it."""
+    events, timeline = data.users.events, data.timeline
+    first = np.full(data.n_users, np.inf)
+    np.minimum.at(first, events.user, np.where(events.weight > 0, events.time, np.inf))
+    interval, first = timeline.interval_of(events.time), timeline.interval_of(first)
+    returns = events.goal & (interval < first[events.user])
+    user, interval = events.user[returns], interval[returns]
+    end, returning = 0, np.zeros(data.n_users, bool)
+    for newest in np.flatnonzero(group.sum(np.bincount(interval, minlength=timeline.n_intervals))):
+        returning[user[interval == newest]] = True
+        count = group.count((returning & (first > newest)).sum())
+        if count >= MIN_RETURNING:
+            yield Window(int(newest) + 1, end, min(count, MAX_EXISTING))
+            end = int(newest) + 1
+            returning[:] = False
+
+
+@dataclass(frozen=True)
+class Split:
+    """Some users' `choices` after a cut-off, out of the `available` (items,) items."""
+
+    choices: Holdout
+    available: np.ndarray
+
+    @classmethod
+    def of(cls, holdout: Holdout, never_chosen: np.ndarray | bool = False) -> Self:
+        """An item with neither a date nor an event may not have been listed yet. As a candidate it
+        would teach that having no events means being about to launch, unless it is `never_chosen`.
+        """
+        is_out = np.isfinite(holdout.past.catalogue.launch) | never_chosen
+        return cls(holdout, holdout.available & is_out)
+
+    @classmethod
+    def at(
+        cls, data: Snapshot, window: Window, random: np.random.Generator, group: ProcessGroup
+    ) -> Self:
+        past = data.earlier(window.start).settled()
+        truth = choices_after(data, past, window.events(data))
+        return cls.of(_sampled(past, truth, random, group), ~np.isfinite(data.catalogue.launch))
+
+    @classmethod
+    def at_random(cls, data: Snapshot, random: np.random.Generator, group: ProcessGroup) -> Self:
+        """For a log with no past to speak of: a share of the events is hidden from the rest."""
+        hidden = random.random(len(data.users.events)) < HELD_OUT_SHARE
+        past = data.hiding(hidden, group)
+        return cls.of(_sampled(past, choices_after(data, past, hidden), random, group))
+
+    def with_cold_items(self, random: np.random.Generator, group: ProcessGroup) -> Self:
+        """A share of the items lose their events, and users choose among those alone."""
+        past, rows, truth = self.choices.past, self.choices.rows, self.choices.truth
+        has_events = group.sum(np.bincount(past.users.events.item, minlength=past.n_items)) > 0
+        cold = self.available & has_events & group.agree(random.random(past.n_items) < COLD_SHARE)
+        touched = past.users.select(rows).matrix(past.n_items).astype(bool)
+        truth = sparse.csr_array(truth * cold > touched)
+        kept, hidden = np.diff(truth.indptr) > 0, cold[past.users.events.item]
+        events = past.users.events.where(hidden)
+        return type(self)(
+            Holdout(past.hiding(hidden, group), rows[kept], truth[kept], events), cold
+        )
+
+    @property
+    def asked(self) -> np.ndarray:
+        """The items that its users have had."""
+        return np.unique(self.choices.past.users.events.of_users(self.choices.rows).item)
+
+    def blocks(
+        self, signals: Signals, existing: bool
+    ) -> Iterator[tuple[UserFeatures, ItemFilter, sparse.csr_array]]:
+        """Users with a history or else new ones, what they may get, and what they chose.
+
+        A new user has no target events to learn from, so those with side information stand in, with
+        their target side hidden. There is always a block, if only for its shapes.
+        """
+        choices = self.choices
+        everyone = choices.past.users.select(choices.rows)
+        stand_in = (everyone.has_source & signals.uses_sources) | signals.knows_segments(everyone)
+        rows = np.flatnonzero(
+            everyone.has_history if existing else stand_in | ~everyone.has_history
+        )
+        for block in np.split(rows, range(USERS_AT_ONCE, len(rows), USERS_AT_ONCE)):
+            users = everyone.select(block)
+            allowed = ItemFilter(self.available, choices.allowed(block).excluded)
+            if not existing:
+                # An item that the user has touched has them among its adopters, as no stranger is.
+                users, allowed = users.as_new(), allowed.without(users.matrix(allowed.n_items))
+            yield signals.encoder.encode(users), allowed, choices.truth[block]
+
+
+def _sampled(
+    past: Snapshot, truth: sparse.csr_array, random: np.random.Generator, group: ProcessGroup
+) -> Holdout:
+    """Some of the users who chose something, newcomers included."""
+    rows = random.permutation(np.flatnonzero(np.diff(truth.indptr)))
+    most_existing, most_new = map(group.share_of, (MAX_EXISTING, MAX_NEW))
+    existing = past.users.has_history[rows]
+    rows = np.concatenate([rows[existing][:most_existing], rows[~existing][:most_new]])
+    return Holdout(past, rows, truth[rows])
