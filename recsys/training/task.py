@@ -19,6 +19,7 @@ from recsys.data.state import COLUMN_TYPES, STATE, copy_state
 from recsys.etl.store import FeatureStore
 from recsys.metrics.statistics import Comparison
 from recsys.models.base import Model, Runtime, Start
+from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.lists import ListMaker
 from recsys.serving import artifact
 from recsys.storage import Place, remove_tree
@@ -136,5 +137,7 @@ def _once_written(wait: Callable[[], None], store: FeatureStore) -> Neighbours:
 def _described(role: str, name: str, model: Model, validation: dict[str, Comparison]) -> Trained:
     facts: dict[str, Any] = {"model": name, "settings": asdict(model.settings)}
     facts |= {"device": model.runtime.device, "workers": model.runtime.group.size}
+    if isinstance(model, Ranker) and max(model.leaders, default=-1) >= 0:
+        facts["leaders"] = list(model.leaders)
     curves = {f"{role}.{curve}": values for curve, values in model.curves.items()}
     return Trained(validation, {role: facts}, curves, {role: model.notes})

@@ -123,6 +123,9 @@ class Ranker(Model[SettingsT], ABC):
     fits_in_threads: ClassVar[bool] = False
     """Whether `fit` has threads of its own, beside which those of BLAS would only spin."""
 
+    leaders: tuple[int, ...] = ()
+    """After a fit, per cohort: the number of a simple rule that orders its lists instead, or -1."""
+
     @abstractmethod
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None

@@ -51,15 +51,15 @@ def unfit_to_replace(tonight: Outputs, live: Outputs) -> Iterator[str]:
             f"{before:.0%}. {CHECK_RULES}"
         )
     # Another ranker, length or horizon is meant to make other lists.
-    is_alike = (_ranker(tonight), tonight.top_n) == (_ranker(live), live.top_n)
-    if is_alike and tonight.run.record.has_horizon_of(live.run.record):
-        yield from _less_personal(now, then)
-        yield from _less_varied(tonight, live)
+    ours, theirs = (each.run.record.parameters["ranking"] for each in (tonight, live))
+    if (ours["model"], tonight.top_n) != (theirs["model"], live.top_n):
+        return
+    yield from _less_personal(now, then)
+    if tonight.run.record.has_horizon_of(live.run.record):
+        # A rule that wins validation may well be one list for all.
+        if ours.get("leaders") == theirs.get("leaders"):
+            yield from _less_varied(tonight, live)
         yield from _less_appealing(tonight, live_places, live.places.sum())
-
-
-def _ranker(outputs: Outputs) -> str:
-    return outputs.run.record.parameters["ranking"]["model"]
 
 
 def _shrunk_tables(tonight: Outputs, live: Outputs) -> Iterator[str]:
