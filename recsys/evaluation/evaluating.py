@@ -116,7 +116,7 @@ def _advice(rows: pd.DataFrame, specs: Sequence[ModelSpec], config: Config) -> A
     """For the best ranker that can run nightly, if it is ahead of the one that does."""
     rivals = {each.label: each for each in specs if each.nightly_name}
     nightly = rivals.pop(str(config.ranker), None)
-    if nightly is None:
+    if nightly is None or config.evaluation.new_items:
         return None
     gaps = against(rows, rivals, nightly.label, ["ndcg"])
     ahead = gaps[(gaps[COHORT] == EXISTING) & (gaps["difference"] > 0)]

@@ -6,7 +6,7 @@ import yaml
 
 from recsys.cli.comparing import print_findings
 from recsys.errors import ConfigError
-from recsys.evaluation.evaluating import evaluate
+from recsys.evaluation.evaluating import _advice, evaluate
 from recsys.evaluation.model_specs import choose_models
 from tests.shop import Shop, tiny_shop
 
@@ -71,6 +71,15 @@ def test_the_lines_for_a_baseline_that_wins_deploy_it(result, regulars):
     regulars.run(f"ranking={ranking}", as_of=None)
     lists = regulars.table().set_index("user")
     assert lists.loc["u3", ["item", "basis"]].tolist() == ["own3", "history"]
+
+
+def test_a_lead_on_new_items_alone_is_no_reason_to_deploy(regulars):
+    case = {"cohort": "existing", "split": "one", "seed": 0, "user": "u0"}
+    rows = pd.DataFrame(case | {"model": ["pop", "trending"], "ndcg": [0.1, 0.2]})
+    specs = choose_models(regulars.config(), ["pop", "trending"])
+    assert _advice(rows, specs, regulars.config())
+    items = "inputs.items={path: today.csv, columns: {item: item}}"
+    assert not _advice(rows, specs, regulars.config(items, "evaluation.new_items=0.2"))
 
 
 def test_a_stated_setting_is_not_searched(regulars):
