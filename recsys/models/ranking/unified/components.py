@@ -23,6 +23,7 @@ from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
 EVENTS_AT_ONCE = 1 << 19
+SAMPLED_USERS, SAMPLED_EVENTS = 60_000, 3_000_000
 ComponentT = TypeVar("ComponentT", bound="Component")
 PartT = TypeVar("PartT")
 ArgumentT = TypeVar("ArgumentT")
@@ -58,7 +59,8 @@ class Context:
         """For an earlier cut-off. The timeless components that are fitted so far carry over."""
         kept = {kind: each for kind, each in self._fitted.items() if each.timeless}
         encoder = replace(self.encoder, cutoffs=past.timeline.cutoffs)
-        return replace(self, data=past, encoder=encoder, asked=asked, random=random, _fitted=kept)
+        sampled = sample_users(past, random, self.group)  # ours tells who came back since
+        return type(self)(past, sampled, encoder, self.settings, random, self.group, asked, kept)
 
     def first_time(self) -> float:
         """Rows from before `history` have no weight, like low ratings, and come before this."""
@@ -81,6 +83,28 @@ class Context:
         """The sampled users, for work that costs a vector per user."""
         users, rows = self.data.users, np.flatnonzero(self.sampled)
         return self.encoder.encode(users if self.sampled.all() else users.select(rows))
+
+
+def sample_users(data: Snapshot, random: np.random.Generator, group: ProcessGroup) -> np.ndarray:
+    """(users,) bool. Those with a source side are drawn apart too, as they may be few.
+
+    A single event says nothing of what goes together, so a crowd of such users is thinned out.
+    """
+    users, draws = data.users, random.random(data.n_users, np.float32)
+    known = np.ones(len(users), bool) if data.sampled is None else data.sampled
+    sizes, sampled = np.bincount(users.events.user, minlength=len(users)), np.zeros_like(known)
+    regulars = known & (sizes > 1)
+    few = np.clip(group.count(regulars.sum()), SAMPLED_USERS // 30, SAMPLED_USERS // 4)
+    strata = [
+        (regulars, SAMPLED_USERS),
+        (known & ~regulars, few),
+        (users.has_source, SAMPLED_USERS),
+    ]
+    for members, most in strata:
+        n_users, n_events = group.count(members.sum()), group.count(sizes[members].sum())
+        share = min(most / max(n_users, 1), SAMPLED_EVENTS / max(n_events, 1))
+        sampled |= members & (draws < share)
+    return sampled
 
 
 class Component:

@@ -18,7 +18,6 @@ import torch
 
 from recsys.data.filters import ItemFilter
 from recsys.data.holdout import Holdout
-from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Snapshot, Users
 from recsys.memory import trim_heap
 from recsys.metrics.statistics import compare
@@ -26,7 +25,7 @@ from recsys.models.base import Arrays, Range, Start
 from recsys.models.ranking.base import Basis, Ranker, Reason, TopK
 from recsys.models.ranking.towers import load_weights, seeded, weights_of
 from recsys.models.ranking.unified.backtest import cold_cohorts, past_cohorts
-from recsys.models.ranking.unified.components import Context
+from recsys.models.ranking.unified.components import Context, sample_users
 from recsys.models.ranking.unified.examples import (
     LIST_LENGTH,
     Cohort,
@@ -47,7 +46,6 @@ from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
 KINDS = ("new", "existing")
 VALIDATED, VALIDATED_UNTIL = "validated", "validated_until"
-SAMPLED_USERS, SAMPLED_EVENTS = 60_000, 3_000_000
 CHALLENGERS, LEADERS = "validated_challengers", "leaders"
 CATCH_UP_EPOCHS = 2
 REFRESH_RATE = 0.1
@@ -199,7 +197,8 @@ class Unified(Ranker[UnifiedSettings]):
         group = self.runtime.group
         with seeded(self.runtime) as shared:
             random, encoder = group.own_random(shared), UserEncoder.fit(data, group)
-            yield Context(data, _sample(data, random, group), encoder, self.settings, random, group)
+            sampled = sample_users(data, random, group)
+            yield Context(data, sampled, encoder, self.settings, random, group)
 
     def _past_cohorts(self, context: Context) -> list[Cohort]:
         progress = partial(self.runtime.progress, "unified: examples")
@@ -213,10 +212,11 @@ class Unified(Ranker[UnifiedSettings]):
     def _validate(self, split: Split, held_out: list[Cohort], challengers: np.ndarray) -> None:
         """Record the candidates' recall, and let each cohort's challenger meet its re-ranker."""
         group, leaders = self.runtime.group, [NONE, NONE]
+        n_users = [group.count(len(each.recall)) for each in held_out]
         for existing, (kind, cohort) in enumerate(zip(KINDS, held_out, strict=True)):
-            if not len(recall := group.gather(cohort.recall)):
+            if not n_users[existing]:
                 continue
-            self._record(kind, "retrieval_recall", recall.mean())
+            self._record(kind, "retrieval_recall", group.mean(cohort.recall))
             place, deficit = int(challengers[existing, 0]), challengers[existing, 1]
             if place == NONE:
                 continue
@@ -229,6 +229,10 @@ class Unified(Ranker[UnifiedSettings]):
             trial = Trial(kind, list(self.signals.ranking_names)[place], ndcg, deficit)
             self.notes.append(str(trial))
             leaders[existing] = place if trial.is_lost else NONE
+        # Without side information nobody stands in for new users, whom a trend serves as well.
+        if not n_users[0] and leaders[1] != NONE and trial.name.startswith("trending."):
+            leaders[0] = leaders[1]
+            self.notes.append("It orders new users' lists too.")
         self.leaders = tuple(leaders)
 
     def _train(
@@ -286,25 +290,3 @@ def _challenger(cohort: Cohort, trainer: Trainer) -> Challenger:
 
 def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
     return {key: values for key, values in arrays.items() if key.startswith(prefix)}
-
-
-def _sample(data: Snapshot, random: np.random.Generator, group: ProcessGroup) -> np.ndarray:
-    """(users,) bool. Those with a source side are drawn apart too, as they may be few.
-
-    A single event says nothing of what goes together, so a crowd of such users is thinned out.
-    """
-    users, draws = data.users, random.random(data.n_users, np.float32)
-    known = np.ones(len(users), bool) if data.sampled is None else data.sampled
-    sizes, sampled = np.bincount(users.events.user, minlength=len(users)), np.zeros_like(known)
-    regulars = known & (sizes > 1)
-    few = np.clip(group.count(regulars.sum()), SAMPLED_USERS // 30, SAMPLED_USERS // 4)
-    strata = [
-        (regulars, SAMPLED_USERS),
-        (known & ~regulars, few),
-        (users.has_source, SAMPLED_USERS),
-    ]
-    for members, most in strata:
-        n_users, n_events = group.count(members.sum()), group.count(sizes[members].sum())
-        share = min(most / max(n_users, 1), SAMPLED_EVENTS / max(n_events, 1))
-        sampled |= members & (draws < share)
-    return sampled

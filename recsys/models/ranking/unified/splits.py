@@ -111,16 +111,19 @@ class Split:
         choices = self.choices
         everyone = choices.past.users.select(choices.rows)
         stand_in = (everyone.has_source & signals.uses_sources) | signals.knows_segments(everyone)
-        rows = np.flatnonzero(
-            everyone.has_history if existing else stand_in | ~everyone.has_history
-        )
+        members, truth = everyone.has_history, choices.truth
+        # An item that the user has touched has them among its adopters, as no stranger is.
+        touched = None if existing else everyone.matrix(len(self.available)).astype(bool)
+        if touched is not None:
+            truth = sparse.csr_array(truth > touched)
+            members = (stand_in | ~members) & (np.diff(truth.indptr) > 0)
+        rows = np.flatnonzero(members)
         for block in np.split(rows, range(USERS_AT_ONCE, len(rows), USERS_AT_ONCE)):
             users = everyone.select(block)
             allowed = ItemFilter(self.available, choices.allowed(block).excluded)
-            if not existing:
-                # An item that the user has touched has them among its adopters, as no stranger is.
-                users, allowed = users.as_new(), allowed.without(users.matrix(allowed.n_items))
-            yield signals.encoder.encode(users), allowed, choices.truth[block]
+            if touched is not None:
+                users, allowed = users.as_new(), allowed.without(touched[block])
+            yield signals.encoder.encode(users), allowed, truth[block]
 
 
 def _sampled(

@@ -57,11 +57,12 @@ def test_the_reranker_learns_what_is_breaking_by_itself():
 
 def test_a_generator_takes_over_from_a_reranker_that_has_learned_nothing():
     ranker, validation = trained(BLIND)
-    assert "generator, trending." in ranker.notes[-1] and "orders" in ranker.notes[-1]
+    assert "generator, trending." in ranker.notes[0] and "orders" in ranker.notes[0]
     assert validation["ndcg_existing"].model > 0.3
     served = Unified(BLIND)
     served.load_state_dict(ranker.state_dict())
     assert set(first_four(served).flat) == BREAKING
+    assert set(lists_for(served, NEWS, NEWS.users.as_new(), n=HOT)[0].flat) == BREAKING
     served.leaders = (NONE, NONE)
     assert set(first_four(served).flat) != BREAKING
 

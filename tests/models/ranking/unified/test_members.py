@@ -91,15 +91,13 @@ def test_a_generator_gives_each_user_allowed_items_once_and_survives_saving(name
 @pytest.mark.parametrize("name", GENERATORS)
 def test_a_generators_scores_are_what_its_rankings_follow(name):
     generator, users = loaded().generators[name], loaded().encoder.encode(DATA.users)
-    allowed = ItemFilter(np.ones(DATA.n_items, bool), sparse.csr_array((len(users), DATA.n_items)))
+    allowed = ItemFilter.of(users.as_new(), DATA.catalogue.available(DATA.timeline.as_of))
     rankings = generator.generate(users, allowed, 20)
     assert len(rankings) == len(generator.rankings)
     for place, items in enumerate(rankings):
         scores = generator.score(users, np.maximum(items, 0))[:, :, place]
         assert (scores[items != NO_ITEM] > 0).all()
-        # An inverted index holds only each token's best items, so its sums can fall short.
-        falls = (scores[:, 1:] <= 1.01 * scores[:, :-1])[items[:, 1:] != NO_ITEM]
-        assert falls.sum() >= len(falls) * (0.55 if name in ("text", "attributes") else 1)
+        assert (scores[:, 1:] <= 1.01 * scores[:, :-1])[items[:, 1:] != NO_ITEM].all()
 
 
 def test_the_documented_feature_takes_one_file_and_one_line(tmp_path, monkeypatch):

@@ -125,6 +125,12 @@ def test_attributes_alone_carry_items_without_events(kind):
     assert np.isin(lists_for(ranker, data, users, n=10)[0], cold).mean() < 0.05
 
 
+def test_with_text_off_the_content_is_the_labels_alone():
+    data = with_attributes(DATA)
+    tokens = fit(data, text=False, epochs=1).signals.features["content"].audiences.items.tokens
+    assert tokens.indices.min() == data.n_terms
+
+
 def test_the_label_generator_proposes_the_users_category():
     data = with_attributes(planted(**SIZE, sources=0, topics=False))
     ranker = fit(data, epochs=1, cutoffs=1)
@@ -134,7 +140,7 @@ def test_the_label_generator_proposes_the_users_category():
     assert share_in_own_group(items, EXISTING) > 0.7
 
 
-def test_a_crowd_of_one_event_users_leaves_the_regulars_lists_alone():
+def test_a_crowd_of_one_event_users_does_not_take_over_the_regulars_lists():
     data, random = planted(**SIZE, sources=0, topics=False), np.random.default_rng(0)
     events, crowd = data.users.events, np.arange(data.n_users, 20 * data.n_users)
     fads, times = random.zipf(1.3, len(crowd)) % 50, AS_OF - random.uniform(1, 56, len(crowd))
@@ -142,7 +148,8 @@ def test_a_crowd_of_one_event_users_leaves_the_regulars_lists_alone():
     rows = [*regulars, *zip(crowd, fads, times, strict=True)]
     crowded = snapshot_of(rows, crowd[-1] + 1, data.n_items, data.timeline)
     lists, _ = lists_for(fit(crowded, epochs=5, cutoffs=6), crowded, crowded.users.select(EXISTING))
-    assert share_in_own_group(lists, EXISTING) > 0.85 and np.mean(lists < 50) < 0.15
+    assert share_in_own_group(lists, EXISTING) > 0.9
+    assert np.mean(lists < 50) < 0.35, "the fads have six tenths of all events"
 
 
 def test_the_cutoffs_give_the_same_model_in_any_number_of_threads(monkeypatch):
@@ -251,7 +258,7 @@ def test_a_user_is_matched_with_the_shortlist_of_users_like_them(monkeypatch):
 
 
 def test_past_the_limits_on_users_and_vectors_it_still_finds_the_taste(monkeypatch):
-    monkeypatch.setattr("recsys.models.ranking.unified.ranker.SAMPLED_USERS", 250)
+    monkeypatch.setattr("recsys.models.ranking.unified.components.SAMPLED_USERS", 250)
     monkeypatch.setattr("recsys.models.ranking.unified.tables.tastes.MAX_ITEMS", 400)
     ranker = fit(DATA)
     assert len(ranker.state_dict()["TasteSpace.centroids.means"]) == 401

@@ -279,6 +279,23 @@ def test_windows_widen_until_users_return_and_splits_hold_only_what_came_later(n
         assert not split.truth.multiply(past.users.matrix(data.n_items)[split.rows]).nnz
 
 
+def test_a_past_cutoffs_sample_does_not_tell_who_comes_back():
+    rows = [(user, 0, AS_OF - 10) for user in range(20_000)]
+    rows += [(user, 1, AS_OF - 1) for user in range(2000)]
+    data = snapshot_of(rows, 20_000, 2, weekly(3))
+    sampled = context_of(data).at(data.earlier(1), np.arange(2), rng()).sampled
+    assert sampled[:2000].mean() == pytest.approx(sampled[2000:].mean(), abs=0.03)
+    assert sampled.mean() < 0.2
+
+
+def test_a_source_term_of_one_user_has_no_row():
+    terms = DATA.users.terms
+    rare = replace(DATA.users, terms=terms.where((terms.feature != 0) | (terms.user == 0)))
+    table = source_items.SourceItemTable.fit(context_of(replace(DATA, users=rare))).table
+    sizes = np.diff(table.indptr)
+    assert sizes[0] == 0 < sizes[1]
+
+
 def test_a_stray_old_row_adds_no_windows():
     rows = [(user, day, AS_OF - day) for user in range(20) for day in (1, 2, 3)] + [(0, 0, 5)]
     daily = Timeline(AS_OF - np.arange(10_000.0))

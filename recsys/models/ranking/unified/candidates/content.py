@@ -2,16 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from recsys.data.filters import ItemFilter
-from recsys.models.ranking.unified.components import CandidateGenerator, remembered
+from recsys.models.ranking.unified.components import (
+    CandidateGenerator,
+    Component,
+    Context,
+    remembered,
+)
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.sparse_rows import (
     best_columns,
-    products,
     rarity,
     row_numbers,
     with_values,
@@ -27,10 +32,22 @@ DEMAND_POWER = 0.25
 
 
 @dataclass(frozen=True)
+class Stock(Component):
+    """`available` (items,) at the cut-off."""
+
+    available: np.ndarray
+
+    @classmethod
+    def fit(cls, context: Context) -> Self:
+        return cls(context.data.catalogue.available(context.data.timeline.as_of))
+
+
+@dataclass(frozen=True)
 class _Search(CandidateGenerator):
     """In an inverted index, for the match of tokens times a little of the item's demand."""
 
     trends: ItemTrends
+    stock: Stock
 
     @property
     def tokens(self) -> sparse.csr_array:
@@ -42,15 +59,17 @@ class _Search(CandidateGenerator):
         raise NotImplementedError
 
     def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
-        index, query = self._inverted_index(allowed.available), self.query(users)
-        is_indexed = index.indptr[query.indices + 1] > index.indptr[query.indices]
-        best = best_columns(with_values(query, query.data * is_indexed), TOKENS_PER_USER)
-        found = PairValues.of(best).through(index)
+        found = self._search(users, allowed.available)
         return [found.best(found.values[:, 0], -(-n // 2), allowed)]
 
     def score(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
-        matches = products(best_columns(self.query(users), TOKENS_PER_USER), self.tokens, items)
-        return (matches * np.exp(DEMAND_POWER * self.trends.demand[items]))[:, :, None]
+        return self._search(users, self.stock.available).at(items)
+
+    def _search(self, users: UserFeatures, available: np.ndarray) -> PairValues:
+        index, query = self._inverted_index(available), self.query(users)
+        is_indexed = index.indptr[query.indices + 1] > index.indptr[query.indices]
+        best = best_columns(with_values(query, query.data * is_indexed), TOKENS_PER_USER)
+        return PairValues.of(best).through(index)
 
     @remembered
     def _inverted_index(self, available: np.ndarray) -> sparse.csr_array:

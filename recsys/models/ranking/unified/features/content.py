@@ -31,7 +31,7 @@ class ItemTokens(Component):
     @classmethod
     def fit(cls, context: Context) -> Self:
         labels = (LABEL_WEIGHT * each for each in context.fitted(ItemProperties).labels)
-        words = best_columns(context.fitted(ItemText).words, KEYWORDS)
+        words = best_columns(context.fitted(ItemText).words, KEYWORDS * context.settings.text)
         tokens = sparse.hstack([words, *labels], format="csr", dtype=np.float32)
         return cls(with_values(tokens, tokens.data / tokens.sum(axis=1)[row_numbers(tokens)]))
 

@@ -17,6 +17,7 @@ TERMS_PER_USER, ITEMS_PER_USER, ITEMS_PER_TERM = 32, 48, 64
 LATELY_INTERVALS, AGE_FLOOR = 1.5, 0.1
 POPULARITY_POWER, PRIOR_WEIGHT = 0.75, 0.5
 TERMS_AT_ONCE = 4096
+MIN_USERS = 2
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,9 @@ class SourceItemTable(Component):
         shape = (len(sample), context.data.n_items)
         chosen = summed(sample.liked.user, sample.liked.item, weights, shape)[rows]
         chosen = gathered(best_columns(chosen, ITEMS_PER_USER), group)
-        terms.data /= np.repeat(terms.sum(axis=1) + PRIOR_WEIGHT, np.diff(terms.indptr)) ** (
-            POPULARITY_POWER
-        )
+        sizes, scale = np.diff(terms.indptr), (terms.sum(axis=1) + PRIOR_WEIGHT) ** POPULARITY_POWER
+        # The row of a term that one user has would be that user's history.
+        terms.data *= np.repeat((sizes >= MIN_USERS) / scale, sizes)
         blocks = [
             best_columns(terms[start : start + TERMS_AT_ONCE] @ chosen, ITEMS_PER_TERM)
             for start in range(0, max(terms.shape[0], 1), TERMS_AT_ONCE)
