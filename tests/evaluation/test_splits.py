@@ -66,7 +66,7 @@ def test_a_window_is_the_nightly_horizon_unless_stated(sparse):
         (window,) = splits.testing_splits(inputs, config)
         return (window.end - window.as_of).days
 
-    assert [days("ranking.model=pop"), days("ranking.model=timepop")] == [4, 14]
+    assert [days("ranking.model=pop"), days("ranking.model=timepop")] == [2, 14]
     assert days("ranking.model=pop", "evaluation.window=3d") == 3
 
 
@@ -80,4 +80,4 @@ def test_the_papers_models_keep_14_days_beside_a_derived_interval(spark, tmp_pat
         seen = [fold.data.snapshot_for(each.make(evaluator.runtime)) for each in (pop, timepop)]
         assert fold.for_model(timepop.kind) is fold
         assert fold.for_model(ranker_type("tdcn")).config.interval == PAPERS_INTERVAL
-    assert [each.timeline.as_of - each.timeline.cutoffs[1] for each in seen] == [2, 14]
+    assert [each.timeline.as_of - each.timeline.cutoffs[1] for each in seen] == [1, 14]

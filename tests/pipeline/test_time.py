@@ -17,11 +17,11 @@ from tests.shop import assert_live, exit_code, tiny_shop
 def news(spark, tmp_path):
     """Generated clicks around the clock. From 16 January on, the log is long enough for 2d."""
     shop, random = tiny_shop(tmp_path, ranking={"model": "pop"}), np.random.default_rng(0)
-    minutes = random.integers(18 * 24 * 60, size=4000)
+    minutes = random.integers(33 * 24 * 60, size=7000)
     rows = {
         "user": random.integers(60, size=len(minutes)),
         "item": minutes // 240 + random.integers(12, size=len(minutes)),
-        "time": pd.Timestamp("2025-01-01") + pd.to_timedelta(minutes, "min"),
+        "time": pd.Timestamp("2024-12-17") + pd.to_timedelta(minutes, "min"),
     }
     shop.frames["interactions"] = pd.DataFrame(rows)
     shop.frames["interactions"].to_csv(tmp_path / "interactions.csv", index=False)

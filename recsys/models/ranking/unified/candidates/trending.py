@@ -10,15 +10,15 @@ from recsys.models.ranking.unified.components import CandidateGenerator
 from recsys.models.ranking.unified.tables.trends import ItemTrends
 from recsys.models.ranking.unified.users import UserFeatures
 
-LEAST_COUNT, PRIOR_COUNT = 0.01, 3.0
+LEAST_COUNT = 0.01
 
 
 @dataclass(frozen=True)
 class Trending(CandidateGenerator):
-    """Each ranking is a count of `ItemTrends`, but `rising`, which carries its growth forward."""
+    """Each ranking is a count of `ItemTrends`."""
 
     trends: ItemTrends
-    rankings = ("rising", "all_now", "all_days", "count_short", "regular_recent", "share_long")
+    rankings = ("all_now", "all_days", "count_short", "regular_recent", "share_long")
     weight = 0.3
 
     def generate(self, users: UserFeatures, allowed: ItemFilter, n: int) -> list[np.ndarray]:
@@ -29,9 +29,7 @@ class Trending(CandidateGenerator):
 
     @cached_property
     def _counts(self) -> list[np.ndarray]:
-        now, day = self.trends.counts("all_now"), self.trends.counts("all_days")
-        rising = now * np.sqrt(now / (day + PRIOR_COUNT))
-        counts = [rising, *map(self.trends.counts, self.rankings[1:])]
+        counts = map(self.trends.counts, self.rankings)
         return [each * (each > LEAST_COUNT) for each in counts]
 
     @cached_property
