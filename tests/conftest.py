@@ -14,10 +14,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # The fixtures import late, so that the model tests run on a host without Spark.
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    from recsys.spark import start_spark
+    from recsys.spark import SMALL_JOB_DEFAULTS, start_spark
 
     folder = tmp_path_factory.mktemp("spark")
-    return start_spark(folder / "spark.log", {"spark.sql.warehouse.dir": str(folder / "tables")})
+    settings = SMALL_JOB_DEFAULTS | {"spark.sql.warehouse.dir": str(folder / "tables")}
+    return start_spark(folder / "spark.log", settings)
 
 
 @pytest.fixture(scope="session")
