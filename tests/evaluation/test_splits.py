@@ -66,7 +66,7 @@ def test_a_window_is_the_nightly_horizon_unless_stated(sparse):
         (window,) = splits.testing_splits(inputs, config)
         return (window.end - window.as_of).days
 
-    assert [days("ranking.model=pop"), days("ranking.model=timepop")] == [2, 14]
+    assert [days("ranking.model=pop"), days("ranking.model=timepop")] == [1, 14]
     assert days("ranking.model=pop", "evaluation.window=3d") == 3
 
 

@@ -24,8 +24,8 @@ from recsys.metrics.statistics import compare
 from recsys.models.base import Arrays, Range, Start
 from recsys.models.ranking.base import Basis, Ranker, Reason, TopK
 from recsys.models.ranking.towers import load_weights, seeded, weights_of
-from recsys.models.ranking.unified.backtest import cold_cohorts, past_cohorts
 from recsys.models.ranking.unified.components import Context, sample_users
+from recsys.models.ranking.unified.cutoffs import cold_cohorts, past_cohorts
 from recsys.models.ranking.unified.examples import (
     LIST_LENGTH,
     Cohort,
