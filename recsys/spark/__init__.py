@@ -61,7 +61,7 @@ CLUSTER_DEFAULTS = {"spark.executorEnv.XDG_CACHE_HOME": ".cache"}
 # A local JVM fills whatever heap it may have, and each core runs one task in it.
 OWN_JVM_DEFAULTS = {"spark.driver.memory": f"{min(max(os.cpu_count() or 1, 2), 4)}g"}
 # Compiling the JVM's hot code well takes longer than a small night's whole Spark work.
-SMALL_INPUT_BYTES = 32 * 2**20
+SMALL_INPUT_BYTES = 4 * 2**20
 SMALL_JOB_DEFAULTS = {"spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1"}
 # Growing the heap again takes seconds.
 HEAP_WORTH_RELEASING = 3 * 2**29
