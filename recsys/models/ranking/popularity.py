@@ -10,7 +10,7 @@ from scipy import sparse
 
 from recsys.data.filters import NO_ITEM, ItemFilter, ItemOrder, pairs_matrix
 from recsys.data.holdout import Holdout
-from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
 from recsys.data.snapshot import Events, Snapshot, Users
 from recsys.models.base import Arrays, NoSettings, SettingsT, Start
 from recsys.models.ranking.base import Basis, Ranker, TopK
@@ -177,9 +177,7 @@ def fallback_scores(data: Snapshot, group: ProcessGroup = SINGLE_PROCESS) -> np.
 def _item_sums(
     data: Snapshot, items: np.ndarray, values: np.ndarray, group: ProcessGroup
 ) -> np.ndarray:
-    """For no rows bincount gives integers, which could not be added to other workers' floats."""
-    sums = np.bincount(items, values, data.n_items).astype(np.float64, copy=False)
-    return group.sum(sums).astype(np.float32)
+    return group.sum(totals_by(items, values, data.n_items)).astype(np.float32)
 
 
 class Fallback(PopularityRanker[NoSettings]):
