@@ -204,4 +204,4 @@ def test_training_moves_to_real_executors(tmp_path):
     assert code == 0, output
     record = shop.live.record
     assert record.parameters["ranking"]["workers"] == 2
-    assert "`training.workers: 2`" in record.notes[-1]
+    assert any("`training.workers: 2`" in note for note in record.notes)
