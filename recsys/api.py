@@ -92,8 +92,8 @@ class Crossloop:
 
         Args:
             workspace: A local folder.
-            interactions: One row per event: `user`, `item`, and perhaps `time`, `rating`, `event`
-                and `weight`.
+            interactions: One row per event: `user`, `item`, and perhaps `time`, `rating`, `event`,
+                `weight` and `basket`.
             items: One row per item: `item`, and perhaps `title`, `text`, `available_from` and
                 `available_until`.
             users: One row per `user`, for those who should get a list without any activity.

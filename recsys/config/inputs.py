@@ -83,6 +83,7 @@ class InteractionColumns(Columns):
     rating: Column | None = None
     event: Column | None = None
     weight: Column | None = None
+    basket: Column | None = None
 
 
 class ItemColumns(Columns):

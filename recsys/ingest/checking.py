@@ -147,7 +147,7 @@ class RowChecker:
                 parsed = values.without_formula_errors(parsed)
         if key == columns.WEIGHT:
             parsed = parsed.refusing(pc.less(parsed.values, 0), "is negative.")
-        if key == columns.RATING and columns.EVENT in self.keys:
+        if key == columns.BASKET or (key == columns.RATING and columns.EVENT in self.keys):
             return parsed
         return parsed.refusing(parsed.values.is_null(), "is missing.")
 

@@ -21,7 +21,12 @@ _USUAL_NAMES = {
     columns.RATING: "rating stars overall score",
     columns.EVENT: "event eventtype eventname action interaction interactiontype behavior",
     columns.WEIGHT: "weight quantity qty plays playcount count",
+    columns.BASKET: "basket order invoice transaction receipt cart",
 }
+_ID_ENDINGS: dict[str, tuple[str, ...]] = dict.fromkeys(
+    (columns.USER, columns.ITEM), ("id", "", "key", "no")
+)
+_ID_ENDINGS[columns.BASKET] = ("id", "no", "number", "key", "")
 
 
 @lru_cache(maxsize=1024)
@@ -58,7 +63,7 @@ def guess_columns(names: Sequence[str]) -> dict[str, str]:
     by_plain_name = {plain(name): name.strip() for name in names}
     guesses = {}
     for key, usual in _USUAL_NAMES.items():
-        endings = ("id", "", "key", "no") if key in (columns.USER, columns.ITEM) else ("",)
+        endings = _ID_ENDINGS.get(key, ("",))
         candidates = (word + ending for word in usual.split() for ending in endings)
         if found := next((name for name in candidates if name in by_plain_name), None):
             guesses[key] = by_plain_name[found]

@@ -31,6 +31,7 @@ _MEANINGS = {
     columns.RATING: "adds predicted ratings",
     columns.EVENT: "the kind of action, such as view or purchase",
     columns.WEIGHT: "how much the row counts, 0 or more",
+    columns.BASKET: "the order that the row is part of, for bought_together",
 }
 _TEMPLATE = """\
 # Check the columns below, then run `recsys check` and `recsys run` on this file.

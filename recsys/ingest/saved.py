@@ -43,7 +43,13 @@ def _schema(*names: str) -> StructType:
 
 
 INTERACTIONS = _schema(
-    columns.USER, columns.ITEM, columns.TIME, columns.RATING, columns.EVENT, columns.WEIGHT
+    columns.USER,
+    columns.ITEM,
+    columns.TIME,
+    columns.RATING,
+    columns.EVENT,
+    columns.WEIGHT,
+    columns.BASKET,
 )
 ITEMS = _schema(
     columns.ITEM,

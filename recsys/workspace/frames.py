@@ -16,7 +16,7 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 from pyspark.sql import DataFrame as SparkFrame
 
-from recsys.columns import ITEM, USER
+from recsys.columns import BASKET, ITEM, USER
 from recsys.config.job import Config
 from recsys.data.ids import as_id, is_missing
 from recsys.errors import InputError
@@ -74,7 +74,7 @@ def _write(frame: Frame, folder: Path) -> None:
     # One Parquet column cannot hold both 7 and "a7". A missing id is left for the input checks.
     ids = {
         name: [None if is_missing(each) else as_id(each, name) for each in frame[name]]
-        for name in (USER, ITEM)
+        for name in (USER, ITEM, BASKET)
         if name in frame and pd.api.types.infer_dtype(frame[name]).startswith("mixed")
     }
     folder.mkdir()

@@ -160,3 +160,14 @@ def test_files_that_are_not_read(tmp_path, name, content, message):
     written(tmp_path / name, content)
     with pytest.raises(InputError, match=message):
         read(tmp_path)
+
+
+def test_a_basket_is_an_id_that_may_be_empty(tmp_path):
+    columns = {"user": "user", "item": "item", "basket": "order"}
+    text = written(tmp_path / "log.csv", "user,item,order\nu,a,007\nu,b,\nu,c, \n")
+    lines = '{"user": "u", "item": "a", "order": 7}\n{"user": "u", "item": "b"}\n'
+    table = pa.table({"user": ["u", "u"], "item": ["a", "b"], "order": [7.0, None]})
+    pq.write_table(table, tmp_path / "log.parquet")
+    assert [row[2] for row in read(text, columns)] == ["007", None, None]
+    for file in (written(tmp_path / "log.jsonl", lines), tmp_path / "log.parquet"):
+        assert [row[2] for row in read(file, columns)] == ["7", None]

@@ -17,8 +17,9 @@ from tests.ingest.reading_files import read, written
         ),
         (
             "Shop: #1.csv",
-            "Orders\n\nSKU;Customer ID;Qty;Order Date\n1;2;3;2024-01-02\n",
-            {"user": "Customer ID", "item": "SKU", "time": "Order Date", "weight": "Qty"},
+            "Orders\n\nSKU;Customer ID;Qty;Order Date;Order No\n1;2;3;2024-01-02;4\n",
+            {"user": "Customer ID", "item": "SKU", "time": "Order Date", "weight": "Qty"}
+            | {"basket": "Order No"},
         ),
         ("1.dat", "1::2::5::978300760\n", {"user": 0, "item": 1, "time": 3, "rating": 2}),
         ("kunden.csv", "Kunde,no\n1,2\n3,4\n", {"user": "Kunde", "item": "no"}),

@@ -76,8 +76,8 @@ def shop(spark, tmp_path_factory):
 def test_clean_rows(shop):
     inputs, _ = shop
     assert rows(inputs.interactions) == [
-        ("007", "a", JANUARY_2, None, "view", 1.0),
-        ("NA", "b", JANUARY_2 + 1, 4.5, "rate", 1.0),
+        ("007", "a", JANUARY_2, None, "view", 1.0, None),
+        ("NA", "b", JANUARY_2 + 1, 4.5, "rate", 1.0, None),
     ]
     assert rows(inputs.items) == [
         ("a", "Up", "Up\nA house", JANUARY_2, None, {"tag": ["x", "y"]}),
