@@ -16,7 +16,7 @@ from recsys.api import Crossloop, Request
 from recsys.config.loading import make_config
 from recsys.data.index import Index
 from recsys.generator import Scale
-from recsys.generator.demo import write_demo
+from recsys.generator.demo import write_sample
 from recsys.publish.registry.tracker import tracking_uri
 from recsys.workspace.folder import Workspace
 from recsys.workspace.layout import IDENTITY
@@ -102,7 +102,7 @@ def main() -> None:
     for users in options.users:
         scale = Scale(users, options.items, users * EVENTS_PER_USER, users * POSTS_PER_USER)
         with tempfile.TemporaryDirectory() as folder:
-            loop = Crossloop.open(write_demo(Path(folder), scale), *options.set)
+            loop = Crossloop.open(write_sample(Path(folder), scale), *options.set)
             loop.run()
             measure(loop, options.requests)
 

@@ -13,7 +13,7 @@ import pandas as pd
 from watching import STAGES, Night, watched_night
 
 from recsys.generator import Scale
-from recsys.generator.demo import write_demo
+from recsys.generator.demo import write_sample
 
 # The demo's config sets the number of topics.
 DEFAULTS = ["topics={}"]
@@ -48,7 +48,7 @@ def more_events(options: argparse.Namespace) -> None:
 
 
 def _demo(folder: Path, scale: Scale) -> Path:
-    return write_demo(folder / f"{scale.users}-users-{scale.items}-items", scale)
+    return write_sample(folder / f"{scale.users}-users-{scale.items}-items", scale)
 
 
 def _night(

@@ -15,7 +15,7 @@ from unittest.mock import patch
 from watching import watched_night
 
 from recsys.generator import Scale
-from recsys.generator.demo import write_demo
+from recsys.generator.demo import write_sample
 
 try:
     from recsys.serving.recommender import Recommender
@@ -61,7 +61,7 @@ def main() -> None:
         for items in options.items:
             scale = Scale(users, items, EVENTS_PER_USER * users, POSTS_PER_USER * users)
             folder = (options.folder or Path(scratch)) / f"{users}-users-{items}-items"
-            night = watched_night(write_demo(folder, scale), [*OVERRIDES, *options.set], until)
+            night = watched_night(write_sample(folder, scale), [*OVERRIDES, *options.set], until)
             rate = measured_on_one_thread(night.folder / "model")
             print(f"{night}\n{items:,} items: {rate:,.0f} users a CPU-second", flush=True)
             if not options.no_stage:

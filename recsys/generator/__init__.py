@@ -1,7 +1,8 @@
 """Generated two-domain data, at any size, for the demo, tests and scale benchmarks.
 
 Users' interests drift, items appear and fade, activity follows a power law, and ratings mix taste
-with item quality. The same settings give the same files.
+with item quality. Items have a category and a price, and events a basket. The same settings give the
+same files.
 """
 
 from dataclasses import dataclass
@@ -13,18 +14,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from recsys.generator.themes import POST_FILLER, THEME_WORDS, TITLE_FILLER
+from recsys.generator.themes import CATEGORIES, POST_FILLER, THEME_WORDS, TITLE_FILLER
 
 USERS_PER_FILE = 20_000
 ITEM_HALF_LIFE_DAYS = 30
 WORDS_PER_POST = 8
 RATING_FACTORS = 4
+STAPLES = 4
 _WORDS = np.array(THEME_WORDS)
 
 
 @dataclass(frozen=True)
 class Scale:
-    """`events` and `posts` are expected totals. New users post, but have no events."""
+    """`events` and `posts` are expected totals. New users post, but have no events.
+
+    `reordered` is the share of baskets that repeat an earlier choice of their user, and
+    `accompanied` the share that also hold the item that goes with the chosen one.
+    """
 
     users: int = 600
     items: int = 800
@@ -34,6 +40,8 @@ class Scale:
     new_user_share: float = 0.15
     start: date = date(2025, 1, 1)
     seed: int = 0
+    reordered: float = 0.0
+    accompanied: float = 0.0
 
 
 def generate(folder: Path, scale: Scale) -> None:
@@ -43,6 +51,7 @@ def generate(folder: Path, scale: Scale) -> None:
     activity = np.minimum(random.pareto(1.8, scale.users) + 0.3, 50)
     is_new = random.random(scale.users) < scale.new_user_share
     event_rates = activity * ~is_new * scale.events / (activity * ~is_new).sum()
+    event_rates /= 1 + scale.accompanied
     post_rates = np.sqrt(activity) * scale.posts / np.sqrt(activity).sum()
     for name in ("interactions", "posts"):
         (folder / name).mkdir(parents=True, exist_ok=True)
@@ -63,6 +72,15 @@ class _Catalogue:
         self.launch[: len(_WORDS)] = -1  # every theme has an item from the start
         self.appeal = random.lognormal(0, 0.8, scale.items)
         self.factors = random.normal(0, 0.6, (scale.items, RATING_FACTORS))
+        self.price = np.rint(random.spawn(1)[0].lognormal(2.8, 0.6, scale.items)) + 0.99
+
+    def companions(self) -> np.ndarray:
+        """(items,) the one of its theme that came out just before it; -1 for a theme's first."""
+        order = np.lexsort([self.launch, self.theme])
+        follows = self.theme[order[1:]] == self.theme[order[:-1]]
+        companion = np.full(len(order), -1)
+        companion[order[1:][follows]] = order[:-1][follows]
+        return companion
 
     def choose(self, theme: np.ndarray, day: np.ndarray) -> np.ndarray:
         """An item per event: of its theme, out by its day, and likelier if appealing and young."""
@@ -87,6 +105,8 @@ class _Catalogue:
                 "item": _ids("i", np.arange(n)),
                 "title": pc.utf8_capitalize(title),
                 "released": np.datetime64(self.scale.start) + self.launch,
+                "category": pa.array(CATEGORIES).take(self.theme),
+                "price": self.price.round(2),
             }
         )
 
@@ -103,10 +123,19 @@ class _People:
     def interactions(self, rates: np.ndarray, catalogue: _Catalogue) -> pa.Table:
         user, day, theme = self._activity(rates)
         item = catalogue.choose(theme, day.astype(np.int64))
+        if self.scale.reordered:
+            item = self._with_reorders(user, day, item)
+        basket = np.arange(len(item))
+        if self.scale.accompanied:
+            companion = catalogue.companions()[item]
+            more = (self.random.random(len(item)) < self.scale.accompanied) & (companion >= 0)
+            basket, item = np.append(basket, basket[more]), np.append(item, companion[more])
+            user, day = user[basket], day[basket]
         taste = (self.factors[user] * catalogue.factors[item]).sum(axis=1)
         quality = 0.4 * np.log(catalogue.appeal[item]) + self.generosity[user]
         rating = np.clip(np.rint(self.random.normal(3.6 + taste + quality, 0.5)), 1, 5)
-        return self._table(user, day, item=_ids("i", item), rating=rating)
+        baskets = _ids(f"b{self.numbers[0] // USERS_PER_FILE}-", basket)
+        return self._table(user, day, item=_ids("i", item), rating=rating, basket=baskets)
 
     def posts(self, rates: np.ndarray) -> pa.Table:
         user, day, theme = self._activity(rates)
@@ -115,6 +144,16 @@ class _People:
         filler = self.random.choice(POST_FILLER, shape)
         words = np.where(self.random.random(shape) < 0.55, topical, filler)
         return self._table(user, day, text=_sentences(words))
+
+    def _with_reorders(self, user: np.ndarray, day: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """`user` is sorted. A reorder is of one of the user's first few choices."""
+        order, first = np.lexsort([day, user]), np.searchsorted(user, user)
+        staples = np.minimum(np.arange(len(user)) - first, STAPLES)
+        staple = order[first + (self.random.random(len(user)) * staples).astype(int)]
+        again = self.random.random(len(user)) < self.scale.reordered
+        chosen = item.copy()
+        chosen[order[again]] = item[staple[again]]
+        return chosen
 
     def _activity(self, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         random = self.random

@@ -1,4 +1,4 @@
-"""The words of generated posts and item titles."""
+"""The words of generated posts and item titles, and the category of each theme."""
 
 _THEMES = [
     "sourdough pastry oven flour yeast crust dough brioche scones icing rye knead",
@@ -15,5 +15,9 @@ _THEMES = [
     "warbler migration heron nesting owls binoculars plumage finch wetlands falcon wren gulls",
 ]
 THEME_WORDS = [words.split() for words in _THEMES]
+CATEGORIES = [
+    *("Baking", "Cycling", "Astronomy", "Gardening", "Jazz", "Chess"),
+    *("Sailing", "Programming", "Pottery", "Hiking", "Film", "Birds"),
+]
 POST_FILLER = "the today really just love this my new about so and with great week".split()  # noqa: SIM905
 TITLE_FILLER = ["guide", "lessons", "basics", "stories", "workshop", "notes"]

@@ -33,10 +33,23 @@ def test_it_has_the_shape_that_it_promises(tmp_path):
     assert set(events["rating"]) == {1, 2, 3, 4, 5}
 
 
+def test_a_shop_has_baskets_and_repeat_purchases(tmp_path):
+    events, _, items = generated(tmp_path, replace(SCALE, reordered=0.3, accompanied=0.5))
+    plain = generated(tmp_path / "plain")[0]
+    assert len(events) == pytest.approx(SCALE.events, rel=0.05)
+    repeats, by_chance = (each.duplicated(["user", "item"]).mean() for each in (events, plain))
+    assert repeats > by_chance + 0.05
+    dated = events.merge(items)
+    assert (dated["time"] >= pd.to_datetime(dated["released"], utc=True)).all()
+    baskets = dated.groupby("basket")[["user", "time", "category", "item"]].nunique()
+    assert baskets.max().tolist() == [1, 1, 1, 2]
+    assert baskets["item"].mean() == pytest.approx(1.5, abs=0.1)
+
+
 def test_the_demo_does_not_write_over_a_users_files(tmp_path):
     own = tmp_path / "generated" / "items.parquet"
     own.parent.mkdir()
     own.write_text("mine")
     with pytest.raises(InputError, match="Choose another --folder"):
-        write_demo(tmp_path, SCALE)
+        write_demo(tmp_path)
     assert own.read_text() == "mine"
