@@ -23,8 +23,8 @@ from recsys.evaluation.model_specs import choose_models
 from recsys.generator.demo import write_demo
 from recsys.ingest.pairs import times_of
 from recsys.pipeline.nightly import run_nightly
+from recsys.publish.on_demand import read_rows
 from recsys.publish.pointer import Outcome
-from recsys.publish.tables import open_table
 from recsys.serving import inspection
 from recsys.serving.fresh_activity import Request
 from recsys.serving.recommender import ROW, Recommender
@@ -180,7 +180,7 @@ class Crossloop:
         Args:
             name: As for `recsys export --table`.
         """
-        return open_table(self._live(), name).to_table().to_pandas()
+        return read_rows(self._live(), name).read_pandas()
 
     def recommend(
         self, users: Id | Request | Iterable[Id | Request], top_n: int | None = None

@@ -18,6 +18,8 @@ class TableName(StrEnum):
     RECOMMENDATIONS = c.RECOMMENDATIONS
     SIMILAR_ITEMS = c.SIMILAR_ITEMS
     ITEM_TOPICS = c.ITEM_TOPICS
+    ITEM_EMBEDDINGS = c.ITEM_EMBEDDINGS
+    USER_EMBEDDINGS = c.USER_EMBEDDINGS
 
 
 def show(conf: Conf, user: str, overrides: Overrides = None) -> None:
@@ -43,12 +45,12 @@ def export(
 ) -> None:
     """Write a published table to one file."""
     from recsys.pipeline.exporting import write_file
-    from recsys.publish.tables import open_table
+    from recsys.publish.on_demand import read_rows
 
     config = load_config(conf, overrides)
-    rows = open_table(Workspace(config).require_live(), table)
-    write_file(rows.to_batches(), rows.schema.remove_metadata(), to, config)
-    say(f"Wrote {rows.count_rows():,} rows to {to}")
+    rows = read_rows(Workspace(config).require_live(), table)
+    count = write_file(rows, rows.schema.remove_metadata(), to, config)
+    say(f"Wrote {count:,} rows to {to}")
 
 
 def predict(

@@ -23,8 +23,14 @@ _FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 
 def write_file(
     batches: Batches, schema: pa.Schema, destination: Path, config: Config, *also_read: Path
-) -> None:
-    """The destination is replaced only once the new file is whole."""
+) -> int:
+    """The destination is replaced only once the new file is whole. Returns how many rows it has."""
+    sizes: list[int] = []
+
+    def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
+        sizes.append(len(batch))
+        return batch
+
     write = _WRITERS.get(destination.suffix.lower())
     if write is None:
         raise InputError(f"--to {destination}: the name must end in {', '.join(_WRITERS)}.")
@@ -32,10 +38,11 @@ def write_file(
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=destination.parent) as scratch:
-            write(batches, schema, Path(scratch) / "partial")
+            write(map(counted, batches), schema, Path(scratch) / "partial")
             (Path(scratch) / "partial").replace(destination)
     except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"--to {destination}: {error.strerror}.") from None
+    return sum(sizes)
 
 
 def _write_csv(batches: Batches, schema: pa.Schema, file: Path) -> None:
@@ -49,7 +56,15 @@ def _write_csv(batches: Batches, schema: pa.Schema, file: Path) -> None:
                 else column
                 for name, column in zip(schema.names, batch.columns, strict=True)
             ]
-            writer.writerows(zip(*(column.to_pylist() for column in cells), strict=True))
+            writer.writerows(zip(*map(_csv_values, cells), strict=True))
+
+
+def _csv_values(column: pa.Array) -> list[object]:
+    """A cell with several values is a JSON array."""
+    values = column.to_pylist()
+    if not pa.types.is_list(column.type):
+        return values
+    return [None if each is None else json.dumps(each, ensure_ascii=False) for each in values]
 
 
 def _write_json_lines(batches: Batches, schema: pa.Schema, file: Path) -> None:

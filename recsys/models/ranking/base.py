@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -90,6 +90,16 @@ class TopK(NamedTuple):
     def empty(cls, n_users: int, k: int) -> "TopK":
         shape = (n_users, k)
         return cls(np.full(shape, NO_ITEM, np.int32), np.full(shape, -np.inf, np.float32))
+
+
+class Embeddings(Protocol):
+    """Users and items in one space, where a larger dot product is a better match."""
+
+    def embed_users(self, users: Users) -> np.ndarray:
+        """(users, size), for users as `Ranker.recommend` takes them. 0 if nothing is known."""
+
+    def embed_items(self, items: np.ndarray) -> np.ndarray:
+        """(items, size), for item numbers (items,). 0 if nothing is known."""
 
 
 class Ranker(Model[SettingsT], ABC):
@@ -207,6 +217,16 @@ class Ranker(Model[SettingsT], ABC):
             chooses from all.
         """
         return None
+
+    @property
+    def embeddings(self) -> Embeddings | None:
+        """Its vectors, for export. None if it has none."""
+        return None
+
+    @property
+    def scores_are_logits(self) -> bool:
+        """Whether a softmax of a user's scores gives each item's share of their choices."""
+        return False
 
     def basis(self, users: Users) -> np.ndarray:
         """A Basis per user. Unless `serves_new_users`, POPULAR hands the user to the fallback."""

@@ -69,6 +69,30 @@ class DenseRanker(Ranker[SettingsT]):
         return np.where(allowed, scores, np.float32(-np.inf))
 
 
+class FactorRanker(DenseRanker[SettingsT]):
+    """A score is the dot product of a user's factors and the `item_factors` (items, size)."""
+
+    item_factors: np.ndarray
+
+    @abstractmethod
+    def embed_users(self, users: Users) -> np.ndarray:
+        """(users, size) float32."""
+
+    def embed_items(self, items: np.ndarray) -> np.ndarray:
+        return self.item_factors[items]
+
+    @property
+    def embeddings(self) -> Self:
+        return self
+
+    @property
+    def n_items(self) -> int:
+        return len(self.item_factors)
+
+    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
+        return self.embed_users(users) @ self.item_factors.T
+
+
 def dense_blocks(n_users: int, width: int) -> Iterator[np.ndarray]:
     """As many users at a time as an array with `width` cells for each can hold."""
     return blocks_of(n_users, max(BLOCK_CELLS // max(width, 1), 1))

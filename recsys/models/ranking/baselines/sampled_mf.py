@@ -14,7 +14,7 @@ from recsys.data.snapshot import Snapshot, Users
 from recsys.models.base import Range, Start, require_positive
 from recsys.models.ranking.baselines.adoptions import chosen_items
 from recsys.models.ranking.baselines.base import SavedAttributes
-from recsys.models.ranking.dense import DenseRanker
+from recsys.models.ranking.dense import FactorRanker
 from recsys.models.ranking.listwise_mf.least_squares import dot
 
 START_SCALE = 0.1
@@ -46,7 +46,7 @@ class PointwiseSettings(BprSettings):
 SampledSettingsT = TypeVar("SampledSettingsT", bound=BprSettings)
 
 
-class _SampledMF(SavedAttributes, DenseRanker[SampledSettingsT]):
+class _SampledMF(SavedAttributes, FactorRanker[SampledSettingsT]):
     pairwise: ClassVar[bool]
     saved = ("user_factors", "item_factors")
     search_space = {
@@ -84,12 +84,8 @@ class _SampledMF(SavedAttributes, DenseRanker[SampledSettingsT]):
             self.record("loss", loss / max(len(pairs), 1))
             self.runtime.progress("sampled MF", epoch + 1, settings.epochs)
 
-    @property
-    def n_items(self) -> int:
-        return len(self.item_factors)
-
-    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
-        return self.user_factors[users.index] @ self.item_factors.T
+    def embed_users(self, users: Users) -> np.ndarray:
+        return self.user_factors[users.index]
 
 
 class BprMF(_SampledMF[BprSettings]):

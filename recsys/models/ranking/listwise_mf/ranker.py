@@ -20,7 +20,7 @@ from recsys.models.ranking.base import (
     Reason,
     Repeat,
 )
-from recsys.models.ranking.dense import DenseRanker
+from recsys.models.ranking.dense import FactorRanker
 from recsys.models.ranking.listwise_mf.least_squares import CompiledSolver, Side, eigenbasis
 from recsys.models.ranking.listwise_mf.weights import SEARCH_SPACE, ListwiseSettings, Weighting
 
@@ -33,7 +33,7 @@ WARM_SPEED_UP = 3
 MAX_FOLD_IN_STEPS = 50
 
 
-class ListwiseMF(DenseRanker[ListwiseSettings]):
+class ListwiseMF(FactorRanker[ListwiseSettings]):
     """Only item factors are kept, in their eigenbasis.
 
     A user's factors are solved from their events when they are scored, so a stranger, or a user
@@ -44,7 +44,6 @@ class ListwiseMF(DenseRanker[ListwiseSettings]):
     search_space = SEARCH_SPACE
 
     weighting: Weighting
-    item_factors: np.ndarray
     spectrum: np.ndarray
 
     def fit(
@@ -103,12 +102,8 @@ class ListwiseMF(DenseRanker[ListwiseSettings]):
         solver.improve(factors, self.item_factors, self.spectrum, MAX_FOLD_IN_STEPS)
         return factors
 
-    @property
-    def n_items(self) -> int:
-        return len(self.item_factors)
-
-    def score_all(self, users: Users, allowed: np.ndarray) -> np.ndarray:
-        return self.user_factors(users) @ self.item_factors.T
+    def embed_users(self, users: Users) -> np.ndarray:
+        return self.user_factors(users)
 
     def basis(self, users: Users) -> np.ndarray:
         events = users.events

@@ -22,10 +22,11 @@ from recsys.data.snapshot import Snapshot, Users
 from recsys.memory import trim_heap
 from recsys.metrics.statistics import compare
 from recsys.models.base import Arrays, Range, Start
-from recsys.models.ranking.base import Basis, Ranker, Reason, TopK
+from recsys.models.ranking.base import Basis, Embeddings, Ranker, Reason, TopK
 from recsys.models.ranking.towers import load_weights, seeded, weights_of
 from recsys.models.ranking.unified.components import Context, sample_users
 from recsys.models.ranking.unified.cutoffs import cold_cohorts, past_cohorts
+from recsys.models.ranking.unified.embeddings import TasteEmbeddings
 from recsys.models.ranking.unified.examples import (
     LIST_LENGTH,
     Cohort,
@@ -156,6 +157,14 @@ class Unified(Ranker[UnifiedSettings]):
         has_source = users.has_source & self.signals.uses_sources
         known = [users.has_history, has_source, self.signals.knows_segments(users)]
         return np.select(known, [Basis.HISTORY, Basis.SOURCE, Basis.ATTRIBUTES], Basis.POPULAR)
+
+    @property
+    def embeddings(self) -> Embeddings | None:
+        return TasteEmbeddings.of(self.signals)
+
+    @property
+    def scores_are_logits(self) -> bool:
+        return self.settings.loss == "softmax" and self.leaders[KINDS.index("existing")] == NONE
 
     @property
     def item_topics(self) -> np.ndarray:
