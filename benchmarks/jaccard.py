@@ -12,13 +12,13 @@ import pandas as pd
 from pyspark.mllib.common import callMLlibFunc
 from pyspark.mllib.linalg import Vectors
 from pyspark.mllib.linalg.distributed import RowMatrix
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 from raters import read_ratings
 from watching import watching
 
 from recsys.data.neighbours import Cut
-from recsys.etl.neighbourhoods import best_neighbours, top_neighbours
+from recsys.etl.neighbourhoods import top_neighbours
 from recsys.spark import start_spark
 
 KEEP = 1000
@@ -32,7 +32,8 @@ def best_of(shared: DataFrame, pairs: DataFrame) -> DataFrame:
         F.broadcast(sizes.toDF("neighbour", "other")), "neighbour"
     )
     jaccard = F.expr("float(shared / (own + other - shared))")
-    return best_neighbours(sized.withColumn("similarity", jaccard), KEEP)
+    place = F.row_number().over(Window.partitionBy("item").orderBy(jaccard.desc(), "neighbour"))
+    return sized.withColumns({"similarity": jaccard, "place": place}).where(F.col("place") <= KEEP)
 
 
 def self_join(pairs: DataFrame, shape: tuple[int, int], scratch: Path) -> DataFrame:

@@ -1,5 +1,6 @@
 """Exact top-M Jaccard neighbours: |users of both| / |users of either|.
 
+Under a `Weighting` the same search scores what is bought together, with baskets for users.
 A user with n items costs n² steps, so nobody counts with more than MAX_ITEMS_PER_USER of them.
 """
 
@@ -13,6 +14,7 @@ from scipy import sparse
 
 MAX_ITEMS_PER_USER = 10_000
 BATCH_ROWS = 1_000_000
+_ALL = -1
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """Columns (item, neighbour, similarity, shared users); an item's rows are together, best first."""
@@ -25,6 +27,19 @@ class Cut(NamedTuple):
     min_shared: int = 1
 
 
+class Weighting(NamedTuple):
+    """In place of Jaccard: Σ weights of the shared users × own × other × shared / (shared + prior).
+
+    All are float64 and positive. `users` is per user, `own` per item and `other` per neighbour.
+    """
+
+    users: np.ndarray
+    own: np.ndarray
+    other: np.ndarray
+    prior: float
+
+
+_JACCARD = Weighting(np.zeros(0), np.zeros(0), np.zeros(0), 0.0)
 RANKING_CUT = Cut(keep=100, min_shared=2)
 """What a ranker sees of the table, whatever else the table is kept for."""
 
@@ -55,6 +70,14 @@ class Neighbours:
             rows = _take_rows(item, next_row)
             table.neighbour[rows], table.similarity[rows] = neighbour, similarity
         return table
+
+
+def first_on_each_side(batches: Iterable[Rows], listable: np.ndarray, cut: Cut) -> Iterator[Rows]:
+    """The rows that pass `cut` among the `listable` (items,) neighbours, or among the others."""
+    taken = np.zeros(2 * len(listable), np.int64)
+    for item, neighbour, similarity, shared in batches:
+        kept = _passes(2 * item + listable[neighbour], shared, *cut, taken)
+        yield item[kept], neighbour[kept], similarity[kept], shared[kept]
 
 
 def within_cap(place: Any, n_items: Any) -> Any:
@@ -93,12 +116,17 @@ def jaccard_batches(
     user_panel: sparse.csr_array,
     cuts: Sequence[Cut],
     first_in_panel: int = 0,
+    weighting: Weighting = _JACCARD,
+    listable: np.ndarray | None = None,
 ) -> Iterator[Rows]:
     """The neighbours of `items` within one panel of items that pass any of the `cuts`.
 
     `item_users` is (len(items), users), and `user_panel` (users, panel) starts at the item
     `first_in_panel`. Both hold all users of their items, which makes the counts exact.
+    With `listable` (panel,), each cut is made twice: among those items, and among the others.
     """
+    sides = [_ALL] if listable is None else [0, 1]
+    passes = [(*cut, side) for cut in cuts for side in sides]
     inputs = (
         (items - first_in_panel).astype(np.int32),
         item_users.indptr.astype(np.int64),
@@ -106,9 +134,12 @@ def jaccard_batches(
         user_panel.indptr.astype(np.int64),
         user_panel.indices.astype(np.int32, copy=False).view(np.uint32),
         np.bincount(user_panel.indices, minlength=user_panel.shape[1]).astype(np.int32),
-        np.array(cuts, np.int64),
+        np.array(passes, np.int64),
+        np.array([] if listable is None else listable, bool),
+        *(np.array(each, np.float64) for each in weighting[:3]),
+        weighting.prior,
     )
-    done, longest_row = 0, min(sum(cut.keep for cut in cuts), user_panel.shape[1])
+    done, longest_row = 0, min(sum(keep for keep, *_ in passes), user_panel.shape[1])
     while done < len(items):
         found = np.empty((4, BATCH_ROWS + longest_row), np.int32)
         done, used = _best_in_panel(*inputs, done, BATCH_ROWS, found)
@@ -136,6 +167,11 @@ def _best_in_panel(
     user_items: np.ndarray,
     sizes: np.ndarray,
     cuts: np.ndarray,
+    listable: np.ndarray,
+    weights: np.ndarray,
+    own_scale: np.ndarray,
+    other_scale: np.ndarray,
+    prior: float,
     row: int,
     enough: int,
     found: np.ndarray,
@@ -144,8 +180,8 @@ def _best_in_panel(
     shared, touched = np.zeros(len(sizes), np.int32), np.empty(len(sizes) + 1, np.uint32)
     keys, best = np.empty(len(sizes), np.int64), np.empty(len(cuts) * len(sizes), np.int64)
     # Ranked at the stored precision, so that merging panels gives the same order.
-    jaccard = np.empty(1, np.float32)
-    bits, used = jaccard.view(np.int32), 0
+    score, is_weighted = np.empty(1, np.float32), len(other_scale) > 0
+    bits, used, weight = score.view(np.int32), 0, np.zeros(len(other_scale))
     while row < len(items) and used < enough:
         users, n_touched, n_best = item_users[item_starts[row] : item_starts[row + 1]], 0, 0
         for user in users:
@@ -153,11 +189,20 @@ def _best_in_panel(
                 touched[n_touched] = other
                 n_touched += shared[other] == 0
                 shared[other] += 1
+            if is_weighted:
+                for other in user_items[user_starts[user] : user_starts[user + 1]]:
+                    weight[other] += weights[user]
         for cut in range(len(cuts)):
-            keep, min_shared, n_keys = cuts[cut, 0], cuts[cut, 1], 0
+            keep, min_shared, side, n_keys = cuts[cut, 0], cuts[cut, 1], cuts[cut, 2], 0
             for other in touched[:n_touched]:
-                if shared[other] >= min_shared and other != items[row]:
-                    jaccard[0] = shared[other] / (len(users) + sizes[other] - shared[other])
+                both = shared[other]
+                is_on_side = side == _ALL or listable[other] == side
+                if both >= min_shared and other != items[row] and is_on_side:
+                    if is_weighted:
+                        scale = own_scale[row] * other_scale[other]
+                        score[0] = weight[other] * scale * both / (both + prior)
+                    else:
+                        score[0] = both / (len(users) + sizes[other] - both)
                     # A positive float's bits sort as it does, so one number orders by both.
                     keys[n_keys] = other - (np.int64(bits[0]) << 32)
                     n_keys += 1
@@ -173,6 +218,8 @@ def _best_in_panel(
                 used += 1
         for other in touched[:n_touched]:
             shared[other] = 0
+            if is_weighted:
+                weight[other] = 0
         row += 1
     return row, used
 

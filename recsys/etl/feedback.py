@@ -53,19 +53,14 @@ def daily_events(
     A pair whose latest rating is below `lowest`, or a row older than the history window, shows no
     interest but is still had. With `lowest`, the columns of `RatedEvents` follow.
     """
-    type_weight = F.coalesce(
-        *(F.when(F.col(EVENT) == name, weight) for name, weight in feedback.weights.items()),
-        F.lit(1.0),
-    )
-    weight = F.when(F.col(IN_HISTORY), F.col(WEIGHT) * type_weight).otherwise(0.0)
     events = interactions.select(
         USER,
         ITEM,
         TIME,
-        weight.alias(WEIGHT),
-        ((weight > 0) & _is_of(feedback.predict)).alias("goal"),
+        _interest(feedback).alias(WEIGHT),
+        is_goal(feedback).alias("goal"),
         _is_of(feedback.had).alias("had"),
-        F.when(F.col(IN_HISTORY), F.col(RATING)).alias(RATING),
+        counted_rating().alias(RATING),
     )
 
     def by_day(rows: pd.DataFrame) -> pd.DataFrame:
@@ -81,6 +76,21 @@ def daily_events(
         full = {"full_weight": F.col(WEIGHT), "full_goal": F.col("goal")}
         result = result.withColumns(full | {"verdict": F.lit(0)})
     return map_users(events.repartition(partition_by), by_day, result.schema)
+
+
+def is_goal(feedback: Feedback) -> Column:
+    """The row shows interest, unless a rating says otherwise, and is of a type to predict."""
+    return (_interest(feedback) > 0) & _is_of(feedback.predict)
+
+
+def counted_rating() -> Column:
+    return F.when(F.col(IN_HISTORY), F.col(RATING))
+
+
+def is_disliked(rows: pd.DataFrame, lowest: float) -> np.ndarray:
+    """For all rows of some users: whether the latest rating of the row's pair is below `lowest`."""
+    pair = rows.groupby([USER, ITEM]).ngroup()
+    return _latest_rating(rows, pair)[pair] < lowest
 
 
 def map_users(
@@ -128,6 +138,14 @@ def _latest_rating(rows: pd.DataFrame, group: pd.Series) -> np.ndarray:
     rated_at = rows[TIME].where(rows[RATING].notna())
     newest = rows[RATING].where(rated_at == rated_at.groupby(group).transform("max"))
     return newest.groupby(group).mean().to_numpy()
+
+
+def _interest(feedback: Feedback) -> Column:
+    type_weight = F.coalesce(
+        *(F.when(F.col(EVENT) == name, weight) for name, weight in feedback.weights.items()),
+        F.lit(1.0),
+    )
+    return F.when(F.col(IN_HISTORY), F.col(WEIGHT) * type_weight).otherwise(0.0)
 
 
 def _is_of(types: list[str] | None) -> Column:

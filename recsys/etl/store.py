@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
@@ -15,7 +16,7 @@ from scipy import sparse
 
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, TIME, USER
 from recsys.data.index import ITEMS_FILE, Index
-from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours
+from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours, Rows
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import (
     Catalogue,
@@ -90,6 +91,11 @@ class FeatureStore:
         return self.folder / "datasets" / name
 
     @property
+    def product_pages(self) -> Place:
+        """What the tables for product pages are picked from."""
+        return self.folder / "product-pages"
+
+    @property
     def bucket(self) -> Column:
         return F.col(USER) % self.index.n_buckets
 
@@ -142,7 +148,7 @@ class FeatureStore:
         users = Users(own, events, *map(renumbered, counts), segments=segments)
         timeline, n_sources = self.index.timeline, len(self.index.sources)
         neighbours = self.neighbours if (self.folder / RATING_CUT_FILE).exists() else None
-        catalogue, sizes = self._catalogue(), tuple(map(len, self.index.segmentations))
+        catalogue, sizes = self.catalogue(), tuple(map(len, self.index.segmentations))
         data = Snapshot(timeline, catalogue, users, n_sources, neighbours, sampled, sizes)
         release_own_memory()
         return data
@@ -161,13 +167,15 @@ class FeatureStore:
 
     def neighbours(self, cut: Cut = RANKING_CUT) -> Neighbours:
         """One reader's part of the Jaccard table, which is never in memory as a whole."""
-        batches = dataset_batches(self.dataset(NEIGHBOURS), list(NEIGHBOUR_TYPES))
-        rows = (itemgetter(*NEIGHBOUR_TYPES)(batch) for batch in batches)
-        table = Neighbours.from_batches(len(self.index.items), rows, cut)
+        table = Neighbours.from_batches(len(self.index.items), self.neighbour_rows(), cut)
         release_own_memory()
         return table
 
-    def _catalogue(self) -> Catalogue:
+    def neighbour_rows(self) -> Iterator[Rows]:
+        batches = dataset_batches(self.dataset(NEIGHBOURS), list(NEIGHBOUR_TYPES))
+        return (itemgetter(*NEIGHBOUR_TYPES)(batch) for batch in batches)
+
+    def catalogue(self) -> Catalogue:
         items, model = self.index.items, self.text_model
         topics, words = np.zeros((len(items), model.n_topics), np.float32), []
         for batch in dataset_batches(self.dataset(ITEM_TEXT), list(_TYPES[ITEM_TEXT])):

@@ -10,9 +10,10 @@ from pyspark.sql import functions as F
 from recsys.columns import ITEM, USER
 from recsys.config.job import Config
 from recsys.config.period import Period
+from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours, first_on_each_side
 from recsys.data.snapshot import TARGET
 from recsys.data.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
-from recsys.etl import feedback, ids, topics
+from recsys.etl import baskets, feedback, ids, topics
 from recsys.etl.cutoff import IN_HISTORY, Visible, visible_at
 from recsys.etl.intervals import interval_counts
 from recsys.etl.neighbourhoods import rating_cut, stored_cuts, top_neighbours
@@ -20,6 +21,7 @@ from recsys.etl.rating_scale import RatingScale, rating_scale
 from recsys.etl.store import DAILY_COUNTS, DAY_DIGESTS, ITEM_TEXT, FeatureStore
 from recsys.ingest import Inputs
 from recsys.models.base import Runtime
+from recsys.scoring import product_pages
 from recsys.serving.text_model import COUNT_UNIT, TextModel
 from recsys.storage import remove_tree
 
@@ -112,6 +114,19 @@ class FeatureStages:
         rows = top_neighbours(pairs, (n_users, n_items), cuts, scratch)
         self.store.write_neighbours(rows, rating_cut(self.config, n_items))
         remove_tree(scratch)
+
+    def product_pages(self) -> None:
+        """Count the baskets, and store all that product pages are picked from. Backtests do not."""
+        store, index, settings = self.store, self.store.index, self.config.neighbourhoods
+        keep = max(RANKING_CUT.keep, self.config.top_n, settings.keep or 0)
+        scratch, as_of = store.folder / "baskets", index.timeline.as_of
+        lines = baskets.basket_lines(self._interactions, self.config, self.lowest_like, as_of)
+        partners, demand = baskets.best_partners(lines, index, keep, scratch)
+        remove_tree(scratch)
+        cut = Cut(keep, settings.min_shared_users)
+        rows = first_on_each_side(store.neighbour_rows(), index.listable, cut)
+        jaccard = Neighbours.from_batches(len(index.items), rows, Cut(2 * keep))
+        product_pages.save(store.product_pages, jaccard, partners, store.catalogue(), demand)
 
     def _count_text(self, model: TextModel, earlier: FeatureStore | None) -> None:
         spark, store, documents = self.inputs.interactions.sparkSession, self.store, self.documents

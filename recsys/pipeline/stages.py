@@ -16,6 +16,7 @@ from recsys import scoring
 from recsys.config.job import Config
 from recsys.config.period import parse_period, split_moment
 from recsys.config.section import digest
+from recsys.data.index import Index
 from recsys.datasets import ENGINE
 from recsys.etl.cutoff import day_after_newest
 from recsys.etl.feedback import check_event_types
@@ -28,8 +29,9 @@ from recsys.pipeline import health
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.fingerprint import lineage
 from recsys.pipeline.runner import Signal
+from recsys.scoring import product_pages
 from recsys.spark import release_memory
-from recsys.storage import spark_url
+from recsys.storage import copy_tree, spark_url
 from recsys.training.setup import fixed_interval, nightly_types
 from recsys.training.sizing import Size, Workers, choose_workers
 from recsys.training.task import Task, train_and_save
@@ -161,13 +163,24 @@ def intervals(features: FeatureStages) -> None:
 
 
 def neighbourhoods(features: FeatureStages, run: Run, table_written: Signal | None) -> None:
-    """Interactions ─► the Jaccard table, and from it the published table of similar items."""
+    """Interactions ─► the Jaccard table and the baskets' table ─► those for product pages."""
     features.neighbourhoods(float(features.store.index.listable.mean()))
+    features.product_pages()
     if table_written:
         table_written()
-    config, spark = features.config, features.inputs.interactions.sparkSession
-    top_n, min_shared = config.top_n, config.neighbourhoods.min_shared_users
-    _write(run, c.SIMILAR_ITEMS, scoring.similar_items(spark, features.store, top_n, min_shared))
+    write_product_pages(run, features.store.index, features.config.top_n)
+
+
+def write_product_pages(run: Run, index: Index, top_n: int, earlier: Run | None = None) -> None:
+    """`similar_items` and `bought_together` for the stock in `index`, without Spark or events.
+
+    A run that has counted nothing itself takes over what an `earlier` one with its items stored.
+    """
+    saved = FeatureStore(run.features).product_pages
+    if earlier:
+        copy_tree(FeatureStore(earlier.features).product_pages, saved)
+    assert run.record.as_of
+    product_pages.write(saved, index, top_n, run.table, run.id, run.record.as_of)
 
 
 def train(

@@ -9,9 +9,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys import columns as c
-from recsys.data.index import LISTABLE, NUMBER
-from recsys.etl.neighbourhoods import best_neighbours
-from recsys.etl.store import ITEM_TEXT, NEIGHBOURS, FeatureStore
+from recsys.data.index import NUMBER
+from recsys.etl.store import ITEM_TEXT, FeatureStore
 from recsys.serving.artifact import Artifact
 from recsys.serving.recommender import ROW, Recommender
 from recsys.spark import release_memory
@@ -38,19 +37,6 @@ def recommendations(spark: SparkSession, model: Place) -> DataFrame:
     n_tasks = min(n_buckets, spark.sparkContext.defaultParallelism * TASKS_PER_CORE)
     schema = _LIST_SCHEMA + (f", {c.PREDICTED_RATING} double" if artifact.has("rater") else "")
     return spark.range(n_buckets, numPartitions=n_tasks).mapInArrow(score, schema)
-
-
-def similar_items(
-    spark: SparkSession, store: FeatureStore, top_n: int, min_shared: int
-) -> DataFrame:
-    """For every item, its most similar items among those that may be listed now."""
-    available = store.items(spark).where(LISTABLE)
-    others = available.select(F.col(NUMBER).alias("neighbour"), F.col(c.ITEM).alias(c.SIMILAR_ITEM))
-    trusted = store.frame(spark, NEIGHBOURS).where(F.col("shared") >= min_shared)
-    best = best_neighbours(trusted.join(others, "neighbour", "inner"), top_n)
-    return _with_item_ids(best, store.items(spark)).select(
-        c.ITEM, c.SIMILAR_ITEM, F.col("place").alias(c.RANK), F.col(c.SIMILARITY).cast("double")
-    )
 
 
 def item_topics(spark: SparkSession, store: FeatureStore) -> DataFrame:

@@ -26,6 +26,7 @@ from recsys.models.ranking import ranker_type
 from recsys.models.ranking.lists import ListMaker
 from recsys.models.rating import rater_type
 from recsys.models.rating.base import Rater
+from recsys.serving.baskets import BASKETS, BASKETS_FILE, Baskets
 from recsys.serving.choice import ModelT, make_model
 from recsys.serving.text_model import TextModel
 from recsys.storage import Place, is_local, read_arrays, write_arrays
@@ -102,6 +103,11 @@ class Artifact:
     @cached_property
     def neighbours(self) -> Neighbours:
         return Neighbours(**self.arrays("neighbours"))
+
+    @cached_property
+    def baskets(self) -> Baskets | None:
+        """None for a model of 0.1.0."""
+        return Baskets(Neighbours(**self.arrays(BASKETS))) if BASKETS_FILE in self._files else None
 
     @cached_property
     def rated(self) -> Arrays:

@@ -22,7 +22,8 @@ from recsys.models.base import Model, Runtime, Start
 from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.lists import ListMaker
 from recsys.serving import artifact
-from recsys.storage import Place, remove_tree
+from recsys.serving.baskets import BASKETS_FILE
+from recsys.storage import Place, copy_file, remove_tree
 from recsys.training.ranking import Rereadable, train_ranker
 from recsys.training.rating import train_rater
 from recsys.training.setup import blas_threads_for, nightly_ranker, nightly_rater
@@ -47,7 +48,7 @@ class Trained:
 class Task:
     """`champion` is the folder of the model to start from, if there is one.
 
-    `wait_for_table` is given while Spark is still writing the Jaccard table.
+    `wait_for_table` is given while Spark is still writing the Jaccard table and the baskets'.
     """
 
     config: Config
@@ -125,6 +126,9 @@ def train_and_save(
     # Petastorm's own metadata holds a pickle, and stays behind.
     for table in COLUMN_TYPES:
         copy_state(store.dataset(table), folder / STATE / table)
+    if task.wait_for_table:
+        task.wait_for_table()
+    copy_file(store.product_pages / BASKETS_FILE, folder / BASKETS_FILE)
     save_manifest(folder, config.top_n)
     return trained
 

@@ -43,8 +43,9 @@ def test_similar_items_are_jaccard_neighbours_that_are_available(shop):
     users = shop.before("interactions").groupby("item")["user"].agg(set)
     similar = shop.table("similar_items")
     assert set(similar["similar_item"]) <= available(shop)
-    assert similar.groupby("item")["rank"].max().max() == 10
-    for row in similar.itertuples():
+    sizes = similar.groupby("item").size()
+    assert sizes.max() == 10 and set(sizes[list(available(shop))]) == {10}
+    for row in similar.dropna().itertuples():
         one, other = users[row.item], users[row.similar_item]
         assert len(one & other) >= 2
         assert row.similarity == pytest.approx(len(one & other) / len(one | other))
@@ -73,7 +74,7 @@ def test_later_rows_row_order_and_partitioning_change_nothing(shop, spark, tmp_p
         other.run()
     finally:
         spark.conf.set("spark.sql.shuffle.partitions", partitions)
-    for name in ("recommendations", "similar_items", "item_topics"):
+    for name in ("recommendations", "similar_items", "bought_together", "item_topics"):
         ours, theirs = (each.table(name).drop(columns="run_id") for each in (shop, other))
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
 
