@@ -93,6 +93,7 @@ def _described(outputs: Outputs, marked: np.ndarray) -> str | None:
     if not marked.any():
         return None
     places = outputs.places + outputs.count_items(c.SIMILAR_ITEMS, c.SIMILAR_ITEM)
+    places += outputs.count_items(c.BOUGHT_TOGETHER, c.OTHER_ITEM)
     found = np.flatnonzero(marked & (places > 0))
     if not len(found):
         return None

@@ -34,6 +34,7 @@ _WHY_ABSENT = {
     c.RECOMMENDATIONS: "ranking.model was none",
     c.ITEM_TOPICS: "no input had text",
     c.SIMILAR_ITEMS: "it did not finish",
+    c.BOUGHT_TOGETHER: "it is from release 0.1.0, or did not finish",
 }
 
 

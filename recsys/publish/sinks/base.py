@@ -27,6 +27,7 @@ COLUMNS = {
         c.RANK: "int",
         c.SIMILARITY: "double",
     },
+    c.BOUGHT_TOGETHER: {c.ITEM: "string", c.OTHER_ITEM: "string", c.RANK: "int", c.SCORE: "double"},
     c.ITEM_TOPICS: {c.ITEM: "string", c.TOPIC: "int", c.WEIGHT: "double"},
 }
 
