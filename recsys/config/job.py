@@ -11,12 +11,21 @@ from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model
 from recsys.columns import ITEM_TOPICS, RECOMMENDATIONS
 from recsys.config.evaluation import Evaluation, Tuning
 from recsys.config.inputs import Feedback, Input, InputsConfig
+from recsys.config.lists import (
+    MAX_LISTS,
+    MAX_TOP_N,
+    TOP_LEVEL,
+    Holdout,
+    Lists,
+    NamedList,
+    check_lists,
+    rules_key,
+)
 from recsys.config.period import Period, PeriodText
-from recsys.config.rules import Rules
+from recsys.config.rules import Rotate, Rules
 from recsys.config.section import PathOrUri, Section
 from recsys.storage import Place, is_local
 
-MAX_TOP_N = 1000
 NO_MODEL = "none"
 MLFLOW_DATABASE = "mlflow.db"
 MLFLOW_ARTIFACTS = "mlflow-artifacts"
@@ -96,6 +105,8 @@ class Config(Section):
     ranking: ModelChoice = ModelChoice()
     rating: ModelChoice = ModelChoice()
     rules: Rules = Rules()
+    lists: Lists = Field({}, max_length=MAX_LISTS)
+    holdout: Holdout = Holdout()
     training: Training = Training()
     publish: list[Sink] = Field(default_factory=list)
     mlflow: Mlflow = Mlflow()
@@ -152,9 +163,49 @@ class Config(Section):
             inputs.users,
             *sources,
             *maps,
-            *self.rules.files,
+            *(file for rules in self.all_rules.values() for file in rules.files),
         ]
         return [each for each in given if each]
+
+    @property
+    def all_lists(self) -> dict[str, NamedList]:
+        """The default list, which every run makes, and then the named ones."""
+        return {RECOMMENDATIONS: NamedList(), **self.lists}
+
+    @property
+    def all_rules(self) -> dict[str, Rules]:
+        """By where they stand in the config."""
+        own = {rules_key(name): each.rules for name, each in self.lists.items()}
+        return {TOP_LEVEL: self.rules, **own}
+
+    @property
+    def rotations(self) -> dict[str, Rotate]:
+        """For the lists that rotate. A list's own rule replaces the top-level one."""
+        found = {n: each.rules.rotate or self.rules.rotate for n, each in self.all_lists.items()}
+        return {name: rule for name, rule in found.items() if rule}
+
+    @property
+    def ruled_item_attributes(self) -> list[str]:
+        """Those that rules and shelves read."""
+        names = {each.per for each in self.lists.values() if each.per is not None}
+        return sorted(
+            names.union(*(r.item_attributes(self.inputs) for r in self.all_rules.values()))
+        )
+
+    @property
+    def ruled_user_attributes(self) -> list[str]:
+        return sorted({name for each in self.all_rules.values() for name in each.user_attributes})
+
+    @property
+    def learned_repeats(self) -> list[str]:
+        """The kinds of list to train for. First that of `feedback.had`: allow, never or had."""
+        had, predict = self.feedback.had, self.feedback.predict
+        covers = had is None or (predict is not None and set(predict) <= set(had))
+        default = "never" if covers else "had" if had else "allow"
+        stated = {
+            "allow" if each.repeats == "only" else each.repeats for each in self.lists.values()
+        }
+        return [default, *(kind for kind in ("allow", "never") if kind in stated - {default})]
 
     @property
     def tracks_in_workspace(self) -> bool:
@@ -211,7 +262,6 @@ class Config(Section):
         event_mapped = self.inputs.interactions.columns.event is not None
         for key, is_set, column, mapped in [
             ("history", self.history is not None, "time", self.timed),
-            ("rules.idle", self.rules.idle is not None, "time", self.timed),
             ("rating.model", self.rater is not None, "rating", self.rated),
             ("feedback.min_rating", self.feedback.min_rating is not None, "rating", self.rated),
             ("feedback.scale", self.feedback.scale is not None, "rating", self.rated),
@@ -220,7 +270,9 @@ class Config(Section):
         ]:
             if is_set and not mapped:
                 raise ValueError(f"{key} needs inputs.interactions.columns.{column}")
-        self.rules.check_attributes(self.inputs)
+        check_lists(self.lists, self.rules, self.top_n, self.inputs)
+        if self.ranker is None and (self.lists or self.holdout.share):
+            raise ValueError("lists and holdout need a ranker, but ranking.model is none")
         if self.evaluation.new_items and not self.inputs.items:
             raise ValueError("evaluation.new_items needs inputs.items")
         if self.ranker is None and self.rater is None:

@@ -37,9 +37,10 @@ class Section(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, value: Any) -> Any:
         if isinstance(value, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in value:
-                if key not in cls.model_fields:
-                    raise ValueError(unknown_name("key", key, list(cls.model_fields)))
+                if key not in known:
+                    raise ValueError(unknown_name("key", key, known))
         return value
 
 

@@ -111,7 +111,7 @@ class Cells:
         if notation:
             numbers = self._numbers(notation)
             are_codes = notation in (POINT, COMMA) and not (numbers % 1 > 0).any()
-            counts = counts * (are_codes & ~self._is_empty)
+            counts = counts * (are_codes & ~self.is_empty)
         kept = np.flatnonzero(counts >= min_rows)
         if counts[kept].sum() < MIN_SHARED_SHARE * counts.sum():
             kept = kept[:0]
@@ -123,6 +123,10 @@ class Cells:
         place = np.asarray(pc.index_in(self.distinct, labels).fill_null(-1))[self.codes]
         cells = (self.rows[place >= 0], place[place >= 0])
         return _ones(*cells, (self.n_rows, len(labels)))
+
+    def rows_with(self, marked: np.ndarray) -> np.ndarray:
+        """(rows,) bool: they have one of the `marked` (distinct,) values."""
+        return np.bincount(self.rows[marked[self.codes]], minlength=self.n_rows) > 0
 
     def numbers(self, notation: str) -> np.ndarray:
         """(rows,) float64, NaN where missing."""
@@ -140,12 +144,12 @@ class Cells:
         return {}
 
     @cached_property
-    def _is_empty(self) -> np.ndarray:
+    def is_empty(self) -> np.ndarray:
         return np.asarray(pc.is_in(pc.ascii_lower(self.distinct), _NO_NUMBER))
 
     def _notation(self, candidates: Sequence[str]) -> str | None:
         """The first that fits most values, if it fits nearly all, and no row has several."""
-        filled = self.codes[~self._is_empty[self.codes]]
+        filled = self.codes[~self.is_empty[self.codes]]
         if not len(filled) or not np.diff(self.rows).all():
             return None
         sample = self.distinct.take(filled[:: -(-len(filled) // SAMPLED_CELLS)])

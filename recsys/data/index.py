@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from datetime import date
+from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.columns import ITEM, USER
+from recsys.columns import ITEM, RECOMMENDATIONS, USER
 from recsys.data.attribute_values import Cells, Segmentation, rows_of_values
+from recsys.data.policy import HoldoutShare, ListPolicy, Removed, Repeats
 from recsys.data.snapshot import STRANGER, Segments, Timeline
 from recsys.storage import Place, make_folder, read_table, write_table
 
@@ -20,6 +21,7 @@ USERS_FILE = "users.parquet"
 ITEMS_FILE = "items.parquet"
 NUMBER = "number"
 LISTABLE = "listable"
+LAST_ACTIVE = "last_active"
 USERS_PER_BUCKET = 4096
 MIN_BUCKETS = 4
 # Searching for an id costs about as much as hashing this many, and starting as much as 500 ids.
@@ -29,6 +31,14 @@ _SEARCH_OVERHEAD = 500
 
 def attribute_column(name: str) -> str:
     return f"attribute {name}"
+
+
+def listable_column(name: str) -> str:
+    return f"listable in {name}"
+
+
+def boost_column(name: str) -> str:
+    return f"boost in {name}"
 
 
 def segments_column(place: int) -> str:
@@ -48,15 +58,20 @@ class Index:
     """Users and items are numbered in the order of their ids' UTF-8 bytes.
 
     users     number, user, the attributes that rules use, and each of the `segmentations`
-    items     number, item, title, available_from, available_until, launch, and rules' attributes;
-              listable says whether the item may be in a list at this date
-    matches   pairs of a user's and an item's attribute that must share a value
-    caps      for an item attribute, the most items of one value in a list
-    id_rules  what allow and deny met
+    items     number, item, title, available_from, available_until, launch, last_active, and rules'
+              attributes; listable says whether the item may be in any list at this date. A list
+              with rules of its own has such a column too, and one with boosts has their factors
+    policies  for the default list, and then for each named one
+    id_rules  by its key in the config, what each list of ids met
+    removed   by its key in the config, what each rule on items keeps out
     interval  the step of the timeline, such as 14d
 
     `segmentations` divide the users by the `learned_user_attributes`. One of those whose values too
     few users share has none, and a request may still name it.
+
+    `learned_repeats` are the kinds of list that the ranker trains for, first that of
+    `feedback.had`. With `unliked_are_repeats`, events that show no interest count as had in lists
+    without repeats, since `feedback.had` names no type.
     """
 
     as_of: date
@@ -65,12 +80,26 @@ class Index:
     sources: list[str]
     users: pa.Table
     items: pa.Table
-    matches: list[tuple[str, str]]
-    caps: dict[str, int]
+    policies: dict[str, ListPolicy] = field(default_factory=lambda: {RECOMMENDATIONS: ListPolicy()})
     id_rules: dict[str, RuleCounts] = field(default_factory=dict)
     interval: str | None = None
     segmentations: list[Segmentation] = field(default_factory=list)
     learned_user_attributes: list[str] = field(default_factory=list)
+    learned_repeats: list[Repeats] = field(default_factory=lambda: [Repeats.AS_HAD])
+    unliked_are_repeats: bool = False
+    holdout: HoldoutShare = field(default_factory=HoldoutShare)
+    removed: dict[str, Removed] = field(default_factory=dict)
+    rule_notes: list[str] = field(default_factory=list)
+
+    @property
+    def moment(self) -> datetime:
+        """`as_of` with its time of day."""
+        return datetime.combine(self.as_of, time()) + timedelta(days=self.timeline.as_of % 1)
+
+    @property
+    def published(self) -> list[str]:
+        """The lists in the table `lists`: the named ones, or else the default one."""
+        return list(self.policies)[1:] or [RECOMMENDATIONS]
 
     @property
     def n_buckets(self) -> int:
@@ -80,6 +109,19 @@ class Index:
     @cached_property
     def listable(self) -> np.ndarray:
         return self.items[LISTABLE].to_numpy()
+
+    def listable_in(self, name: str) -> np.ndarray:
+        """(items,) bool, under that list's own rules too. Each call gives the same array."""
+        return self._of_lists.get(listable_column(name), self.listable)
+
+    def boosts_in(self, name: str) -> np.ndarray | None:
+        """(items,) float32 factors, or None if that list has no boost."""
+        return self._of_lists.get(boost_column(name))
+
+    @cached_property
+    def _of_lists(self) -> dict[str, np.ndarray]:
+        names = {each(name) for name in self.policies for each in (listable_column, boost_column)}
+        return {name: self.items[name].to_numpy() for name in names & {*self.items.column_names}}
 
     def users_of_bucket(self, bucket: int) -> np.ndarray:
         return np.arange(bucket, len(self.users), self.n_buckets, dtype=np.int32)
@@ -122,12 +164,16 @@ class Index:
             "timed": self.timeline.timed,
             "timezone": self.timezone,
             "sources": self.sources,
-            "matches": self.matches,
-            "caps": self.caps,
+            "policies": {name: asdict(each) for name, each in self.policies.items()},
             "id_rules": self.id_rules,
             "interval": self.interval,
             "segmentations": [asdict(each) for each in self.segmentations],
             "learned_user_attributes": self.learned_user_attributes,
+            "learned_repeats": self.learned_repeats,
+            "unliked_are_repeats": self.unliked_are_repeats,
+            "holdout": self.holdout,
+            "removed": self.removed,
+            "rule_notes": self.rule_notes,
         }
         (folder / "index.json").write_text(json.dumps(facts))
 
@@ -141,12 +187,18 @@ class Index:
             facts["sources"],
             read_table(folder / USERS_FILE).combine_chunks(),
             read_table(folder / ITEMS_FILE).combine_chunks(),
-            facts["matches"],
-            facts["caps"],
+            {name: ListPolicy.from_json(each) for name, each in facts["policies"].items()}
+            if "policies" in facts
+            else {RECOMMENDATIONS: ListPolicy(matches=facts["matches"], caps=facts["caps"])},
             {name: RuleCounts(*each) for name, each in facts.get("id_rules", {}).items()},
             facts.get("interval"),
             [Segmentation(**each) for each in facts.get("segmentations", [])],
             facts.get("learned_user_attributes", []),
+            list(map(Repeats, facts.get("learned_repeats", [Repeats.AS_HAD]))),
+            facts.get("unliked_are_repeats", False),
+            HoldoutShare(*facts.get("holdout", ())),
+            {key: Removed(*each) for key, each in facts.get("removed", {}).items()},
+            facts.get("rule_notes", []),
         )
 
 

@@ -28,6 +28,8 @@ EVENTS = "events"
 TOPIC_COUNTS = "topic_counts"
 TERM_COUNTS = "term_counts"
 RATINGS = "ratings"
+RESTED = "rested"
+"""The items that rotation puts last. `list` is a place among the index's policies."""
 
 _COUNTS = {"user": "i4", "network": "i4", "interval": "i4", "feature": "i4", "count": "f4"}
 COLUMN_TYPES = {
@@ -35,7 +37,14 @@ COLUMN_TYPES = {
     TOPIC_COUNTS: _COUNTS,
     TERM_COUNTS: _COUNTS,
     RATINGS: {"user": "i4", "item": "i4", "rating": "f4", "time": "f8"},
+    RESTED: {"user": "i4", "list": "i4", "item": "i4"},
 }
+
+
+@dataclass(frozen=True)
+class Rested(UserRows):
+    list: np.ndarray
+    item: np.ndarray
 
 
 def join_parts(
@@ -116,6 +125,10 @@ class UserState:
         numbers = np.unique(numbers).astype(np.int32)
         rows = self._rows(Ratings, RATINGS, numbers)
         return replace(rows, user=numbers[rows.user])
+
+    def rested(self, numbers: np.ndarray) -> Rested:
+        """Of these users, renumbered 0, 1, ..."""
+        return self._rows(Rested, RESTED, numbers)
 
     @cached_property
     def typical_weight(self) -> float:

@@ -14,17 +14,19 @@ from recsys.config.job import Config
 from recsys.config.period import day_number, split_moment
 from recsys.data.index import (
     ITEMS_FILE,
+    LAST_ACTIVE,
     LISTABLE,
     NUMBER,
     USERS_FILE,
     Index,
     attribute_column,
 )
+from recsys.data.policy import Repeats
 from recsys.data.snapshot import TARGET, Timeline
 from recsys.errors import InputError
 from recsys.etl import attributes, intervals
 from recsys.etl.cutoff import IN_HISTORY, Visible
-from recsys.etl.listing import apply_id_rules, is_not_idle
+from recsys.etl.listing import with_rules
 from recsys.etl.spelling import absent, respelt
 from recsys.ingest.saved import ATTRIBUTES
 from recsys.storage import Place, spark_url
@@ -36,12 +38,13 @@ LISTED = -1
 
 
 def build_index(
-    visible: Visible, config: Config, as_of: date, hides_users: bool = False
+    visible: Visible, config: Config, as_of: date, hides_users: bool = False, strict: bool = False
 ) -> tuple[Index, dict[str, attributes.Encoded]]:
     """The index, and the item attributes to learn from, which a model's index need not carry.
 
     Collects one row per user and per item, never one per event.
     With `hides_users`, an evaluation has taken some listed users' events away.
+    `strict` is as for `with_rules`.
     """
     users, interval = _population(visible, config).toArrow(), config.interval
     items = _catalogue(visible, config, as_of).toArrow()
@@ -63,7 +66,6 @@ def build_index(
         timeline = intervals.timeline_back_from(as_of, interval, np.nanmin(users[TIME].to_numpy()))
     _check_item_ids(items)
     _check_user_ids(users, config, hides_users)
-    items, id_rules = apply_id_rules(visible.items.sparkSession, items, config)
     users = _number(users.drop_columns([TIME, "rows", "inputs"]), USER)
     spent = ["listed", "chosen", IN_HISTORY, intervals.LIFE, intervals.ITEM_ROWS]
     items = _number(items.drop_columns(spent), ITEM)
@@ -76,14 +78,13 @@ def build_index(
         list(config.inputs.sources),
         users,
         items,
-        [(match.user, match.item) for match in config.rules.match],
-        config.rules.cap,
-        id_rules,
-        str(interval) if config.timed else None,
-        segmentations,
-        attributes.learned_names(config.inputs.users),
+        interval=str(interval) if config.timed else None,
+        segmentations=segmentations,
+        learned_user_attributes=attributes.learned_names(config.inputs.users),
+        learned_repeats=list(map(Repeats, config.learned_repeats)),
+        unliked_are_repeats=config.feedback.had == [] and all(config.feedback.weights.values()),
     )
-    return index, item_attributes
+    return with_rules(index, visible.items.sparkSession, config, as_of, strict), item_attributes
 
 
 def with_numbers(rows: DataFrame, index_folder: Place, *columns: str) -> DataFrame:
@@ -124,7 +125,7 @@ def _population(visible: Visible, config: Config) -> DataFrame:
         users = everyone.groupBy(USER).agg(*facts)
     described = users.join(visible.users.dropna(subset=ATTRIBUTES), USER, "left")
     learned = attributes.user_columns(config.inputs.users)
-    return described.select(*users.columns, *_attributes(config.rules.user_attributes), *learned)
+    return described.select(*users.columns, *_attributes(config.ruled_user_attributes), *learned)
 
 
 def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
@@ -141,7 +142,6 @@ def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
     launch = F.coalesce(F.when(stated < today, visible.day_of(stated)), first, F.lit(inf))
     is_available = (start < today) & (end > today)
     known = items.where(first.isNotNull() | (start < today))
-    is_active = is_not_idle(F.greatest("last", stated), config.rules, as_of)
     if not config.timed:
         # Events have no calendar to share with these dates, so settle them now.
         start = F.when(is_available, -inf).otherwise(inf)
@@ -152,8 +152,9 @@ def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
         start.cast("double").alias(AVAILABLE_FROM),
         end.alias(AVAILABLE_UNTIL),
         launch.cast("double").alias("launch"),
-        (is_active & is_available).alias(LISTABLE),
-        *_attributes(config.rules.item_attributes),
+        F.greatest("last", stated).cast("double").alias(LAST_ACTIVE),
+        is_available.alias(LISTABLE),
+        *_attributes(config.ruled_item_attributes),
         *attributes.item_columns(config.inputs.items, F.coalesce(stated < today, F.lit(True))),
         "listed",
         first.isNotNull().alias("chosen"),
@@ -177,7 +178,7 @@ def _check_user_ids(users: pa.Table, config: Config, hides_users: bool) -> None:
 
     sources = list(config.inputs.sources)
     listed, active = of(range(LISTED, TARGET)), of(range(TARGET, len(sources) + 1))
-    must_meet = bool(config.rules.match) or 2 * len(listed) >= len(active) > 2
+    must_meet = bool(config.ruled_user_attributes) or 2 * len(listed) >= len(active) > 2
     _check_same_ids("inputs.users", USER, listed, active, must_meet and not hides_users)
     for domain, name in enumerate(sources, start=1):
         posting, choosing = of(range(domain, domain + 1)), of(range(TARGET, TARGET + 1))

@@ -1,63 +1,208 @@
-"""The rules that depend on the item alone: allow and deny lists, and idleness."""
+"""Settle the config's rules and lists against today's items, for a model to keep."""
 
+from dataclasses import replace
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
 from recsys.columns import ITEM
 from recsys.config.inputs import Items
 from recsys.config.job import Config
+from recsys.config.lists import TOP_LEVEL, NamedList, rules_key
 from recsys.config.period import day_number
 from recsys.config.rules import Rules
-from recsys.data.index import LISTABLE, RuleCounts
+from recsys.data.index import (
+    LAST_ACTIVE,
+    LISTABLE,
+    Index,
+    RuleCounts,
+    attribute_column,
+    boost_column,
+    listable_column,
+)
+from recsys.data.policy import HoldoutShare, ListPolicy, Removed, Repeats
 from recsys.errors import InputError
+from recsys.etl.conditions import ConditionReader
 from recsys.etl.spelling import Ids, absent, look_alike, respelt, spelling_matters
 from recsys.ingest.ids import count_rows, read_ids
 
 ENOUGH_IDS_TO_EXPECT_A_MATCH = 20
+REMOVED_EXAMPLES = 5
 
 
-def is_not_idle(last_active: Column, rules: Rules, as_of: date) -> Column:
-    """`last_active` is an item's newest event or its launch, or null if it has neither."""
-    if not rules.idle:
-        return F.lit(True)
-    return F.coalesce(last_active >= day_number(rules.idle.before(as_of)), F.lit(True))
+def with_rules(
+    index: Index, spark: SparkSession | None, config: Config, moment: date, strict: bool = False
+) -> Index:
+    """The index under the config's rules, lists and holdout.
+
+    Args:
+        index: Its items' `listable` says only which are available, and it has the attributes that
+            the config's rules read.
+        spark: Reads the rules' files. It may be None if they have none.
+        moment: What `within` counts back from. Idleness is as of the index, like its events.
+        strict: Raise InputError for a pin or a list that cannot work today, which is otherwise
+            noted, since stock may change at night.
+    """
+    settling = _Settling(index, spark, config, moment)
+    common = settling.masks(TOP_LEVEL, config.rules, index.listable)
+    listable = np.logical_and.reduce([index.listable, *common.values()])
+    boost = settling.boosts(TOP_LEVEL, config.rules)
+    settling.check_pins(TOP_LEVEL, config.rules, common)
+    columns, policies = {LISTABLE: listable}, {}
+    for name, own in config.all_lists.items():
+        key = rules_key(name)
+        masks = settling.masks(key, own.rules, listable) | settling.shelved(name, own, listable)
+        settling.check_pins(key, own.rules, common | masks)
+        allowed = np.logical_and.reduce([listable, *masks.values()])
+        if masks:
+            columns[listable_column(name)] = allowed
+        if config.rules.boost or own.rules.boost:
+            columns[boost_column(name)] = boost * settling.boosts(key, own.rules)
+        settling.check_has_items(name, index.listable, common | masks)
+        policies[name] = settling.policy(name, own, allowed)
+    if strict and settling.problems:
+        raise InputError(" ".join(settling.problems))
+    stale = {each(name) for name in index.policies for each in (listable_column, boost_column)}
+    kept = {name: index.items[name] for name in index.items.column_names if name not in stale}
+    return replace(
+        index,
+        items=pa.table(kept | columns),
+        policies=policies,
+        holdout=HoldoutShare(config.holdout.share, config.holdout.salt),
+        id_rules=settling.counts,
+        removed=settling.removed,
+        rule_notes=[*settling.notes, *settling.problems],
+    )
 
 
-def rule_ids(spark: SparkSession, rule: list[str] | Items, timezone: str) -> pa.Array:
+def rule_ids(spark: SparkSession | None, rule: list[str] | Items, timezone: str) -> pa.Array:
     if isinstance(rule, Items):
+        assert spark is not None
         return pc.unique(read_ids(spark, rule, ITEM, timezone).toArrow()[ITEM])
     return pc.unique(pa.array(rule, pa.string()))
 
 
-def apply_id_rules(
-    spark: SparkSession, items: pa.Table, config: Config
-) -> tuple[pa.Table, dict[str, RuleCounts]]:
-    """`items` with `listable` narrowed by allow and deny, and what each of those met."""
-    listable, counts = items[LISTABLE], {}
-    for name, rule in config.rules.id_lists.items():
-        ids = rule_ids(spark, rule, config.timezone)
-        unmatched = absent(ids, items[ITEM])
-        _check_spelling(f"rules.{name}", ids, unmatched, items[ITEM])
-        named = pc.is_in(items[ITEM], value_set=ids)
-        listable = pc.and_(listable, named if name == "allow" else pc.invert(named))
+class _Settling:
+    """Gathers what the rules meet. A mask is (items,) bool, and true for those that may stay."""
+
+    def __init__(
+        self, index: Index, spark: SparkSession | None, config: Config, moment: date
+    ) -> None:
+        self.index, self.spark, self.config = index, spark, config
+        self.counts: dict[str, RuleCounts] = {}
+        self.removed: dict[str, Removed] = {}
+        self.notes: list[str] = []
+        self.problems: list[str] = []
+        self._conditions = ConditionReader(index.items, config.inputs.items, moment, self.notes)
+
+    def masks(self, key: str, rules: Rules, among: np.ndarray) -> dict[str, np.ndarray]:
+        """By the key of each rule that depends on the item alone."""
+        masks = {}
+        for name, rule in rules.id_lists.items():
+            masks[f"{key}.{name}"] = self._named(f"{key}.{name}", rule) == (name == "allow")
+        if rules.idle:
+            since = day_number(rules.idle.before(self.index.moment))
+            masks[f"{key}.idle"] = ~(self._last_active < since)
+        for name, condition in rules.only.items():
+            own = f"{key}.only.{name}"
+            masks[own] = self._conditions.meets(own, name, condition)
+        return self._counted(masks, among)
+
+    def shelved(self, name: str, own: NamedList, among: np.ndarray) -> dict[str, np.ndarray]:
+        """An item without a value is on no shelf."""
+        if own.per is None:
+            return {}
+        sizes = pc.list_value_length(self.index.items[attribute_column(own.per)]).fill_null(0)
+        return self._counted({f"lists.{name}.per": sizes.to_numpy() > 0}, among)
+
+    def boosts(self, key: str, rules: Rules) -> np.ndarray:
+        """(items,) float32: the product of the factors of the boosts that name each item."""
+        factors = np.ones(len(self.index.items))
+        for place, boost in enumerate(rules.boost):
+            own = f"{key}.boost.{place}"
+            masks = [
+                self._conditions.meets(f"{own}.only.{name}", name, condition)
+                for name, condition in boost.only.items()
+            ]
+            if boost.items is not None:
+                masks.append(self._named(f"{own}.items", boost.items))
+            factors[np.logical_and.reduce(masks)] *= boost.by
+        return factors.clip(1e-15, 1e15).astype(np.float32)
+
+    def check_pins(self, key: str, rules: Rules, masks: dict[str, np.ndarray]) -> None:
+        numbers = self.index.item_numbers([pin.item for pin in rules.pin])
+        for pin, number in zip(rules.pin, numbers, strict=True):
+            causes = [f"{rule} keeps it out" for rule, mask in masks.items() if not mask[number]]
+            if number < 0:
+                causes = [f"the model of {self.index.as_of} has no such item"]
+            elif not self.index.listable[number]:
+                causes = ["it is not available"]
+            if causes:
+                self.problems.append(f"{key}.pin: '{pin.item}' cannot be shown, as {causes[0]}.")
+
+    def check_has_items(self, name: str, left: np.ndarray, masks: dict[str, np.ndarray]) -> None:
+        for rule, mask in masks.items():
+            if left.any() and not (left := left & mask).any():
+                self.problems.append(f"The list {name} is empty, as {rule} leaves no item.")
+
+    def policy(self, name: str, own: NamedList, allowed: np.ndarray) -> ListPolicy:
+        index, both = self.index, (self.config.rules, own.rules)
+        top_n = own.top_n or self.config.top_n
+        repeats = Repeats(own.repeats or index.learned_repeats[0])
+        if repeats.learned_as not in index.learned_repeats:
+            self.notes.append(
+                f"lists.{name}: the model has not learned lists with `repeats: {repeats}`, so "
+                "the next run will make this one better."
+            )
+        pins = sorted((pin for rules in both for pin in rules.pin), key=lambda pin: pin.rank)
+        numbers = index.item_numbers([pin.item for pin in pins]).tolist()
+        caps = [rules.cap for rules in both]
+        return ListPolicy(
+            top_n,
+            repeats,
+            own.per,
+            own.shelves if own.per else 1,
+            list(dict.fromkeys((each.user, each.item) for rules in both for each in rules.match)),
+            {
+                key: min(each.get(key, cap) for each in caps)
+                for key, cap in (caps[0] | caps[1]).items()
+            },
+            both[0].diversity | both[1].diversity,
+            [
+                (number, pin.rank)
+                for number, pin in zip(numbers, pins, strict=True)
+                if number >= 0 and allowed[number] and pin.rank <= top_n
+            ],
+            name in self.config.rotations,
+        )
+
+    @property
+    def _last_active(self) -> np.ndarray:
+        """The later of an item's newest event and its stated first day; NaN if it has neither."""
+        return self.index.items[LAST_ACTIVE].to_numpy()
+
+    def _counted(self, masks: dict[str, np.ndarray], among: np.ndarray) -> dict[str, np.ndarray]:
+        for key, mask in masks.items():
+            gone = np.flatnonzero(among & ~mask)
+            newest = gone[np.argsort(-self._last_active[gone], kind="stable")[:REMOVED_EXAMPLES]]
+            self.removed[key] = Removed(len(gone), newest.tolist())
+        return masks
+
+    def _named(self, key: str, rule: list[str] | Items) -> np.ndarray:
+        """An item that is not out yet may well be named."""
+        ids, items = rule_ids(self.spark, rule, self.config.timezone), self.index.items[ITEM]
+        unmatched = absent(ids, items)
+        _check_spelling(key, ids, unmatched, items)
+        if len(unmatched):
+            self.notes.append(f"{key}: {len(unmatched):,} of its {len(ids):,} ids match no item.")
         rows = None
-        if isinstance(rule, Items):
-            rows = count_rows(spark, rule) if rule.where else len(ids)
-        counts[name] = RuleCounts(len(ids), len(ids) - len(unmatched), rows)
-    return items.set_column(items.column_names.index(LISTABLE), LISTABLE, listable), counts
-
-
-def unmatched_ids(counts: dict[str, RuleCounts]) -> list[str]:
-    """Sentences for `check` and the report. An item that is not out yet may well be named."""
-    return [
-        f"rules.{name}: {each.ids - each.matched:,} of its {each.ids:,} ids match no item."
-        for name, each in counts.items()
-        if each.matched < each.ids
-    ]
+        if isinstance(rule, Items) and self.spark:
+            rows = count_rows(self.spark, rule) if rule.where else len(ids)
+        self.counts[key] = RuleCounts(len(ids), len(ids) - len(unmatched), rows)
+        return pc.is_in(items, value_set=ids).to_numpy()
 
 
 def _check_spelling(key: str, ids: Ids, unmatched: Ids, items: Ids) -> None:

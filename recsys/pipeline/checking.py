@@ -15,7 +15,6 @@ from recsys.etl import attributes
 from recsys.etl.cutoff import day_after_newest, visible_at
 from recsys.etl.feedback import check_event_types
 from recsys.etl.ids import build_index
-from recsys.etl.listing import unmatched_ids
 from recsys.etl.rating_scale import rating_scale
 from recsys.ingest import read_inputs
 from recsys.models.base import Runtime
@@ -50,7 +49,9 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
         visible = visible_at(inputs, config, as_of)
         scale = rating_scale(inputs, config, as_of)
         fixed = fixed_interval(config)
-        index, item_attributes = build_index(visible, config.with_interval(fixed), as_of)
+        index, item_attributes = build_index(
+            visible, config.with_interval(fixed), as_of, strict=True
+        )
         frames = {INTERACTIONS: visible.interactions} | {
             f"sources.{name}": visible.posts.where(F.col("network") == name)
             for name in index.sources
@@ -66,7 +67,7 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
         for name, counts in inputs.counts.items()
         if counts.skipped or counts.filtered or counts.unmapped
     ]
-    notes += [*unmatched_ids(index.id_rules), *([scale.describe()] if scale else [])]
+    notes += [*index.rule_notes, *([scale.describe()] if scale else [])]
     notes += attributes.describe(item_attributes, index)
     notes.append(f"In all: {len(index.users):,} users and {len(index.items):,} items.")
     if index.interval:

@@ -74,7 +74,12 @@ def lineage(config: Config) -> str:
         if given
         for name, each in given.columns.learned.items()
     ]
-    return digest(config.model_dump(mode="json", include=_LEARNED_BY), columns, code_version())
+    return digest(
+        config.model_dump(mode="json", include=_LEARNED_BY),
+        columns,
+        config.learned_repeats,
+        code_version(),
+    )
 
 
 def run_to_resume(workspace: Workspace, key: str) -> Run | None:

@@ -20,7 +20,6 @@ from recsys.data.index import Index
 from recsys.datasets import ENGINE
 from recsys.etl.cutoff import day_after_newest
 from recsys.etl.feedback import check_event_types
-from recsys.etl.listing import unmatched_ids
 from recsys.etl.store import FeatureStore
 from recsys.ingest import open_inputs, read_inputs
 from recsys.metrics.statistics import Comparison
@@ -128,7 +127,7 @@ def ingest(
         filled=health.filled_shares(inputs, config),
         rules=digest(config.rules),
         ratings=ratings,
-        notes=unmatched_ids(index.id_rules) + ([scale.describe()] if scale else []),
+        notes=index.rule_notes + ([scale.describe()] if scale else []),
     )
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys import columns
-from recsys.config.job import MAX_TOP_N
+from recsys.config.lists import MAX_TOP_N
 from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.snapshot import Users
 from recsys.errors import ConfigError, InputError

@@ -50,7 +50,7 @@ class ListRules:
     """`rules.match` and `rules.cap`. They index the catalogue once, when first needed."""
 
     def __init__(self, index: Index) -> None:
-        self._index = index
+        self._index, self._policy = index, index.policies["recommendations"]
 
     def narrowed(
         self, allowed: ItemFilter, users: np.ndarray, given: Sequence[Attributes] = ()
@@ -63,14 +63,14 @@ class ListRules:
             given: Attributes per user, which replace the stored ones.
         """
         learned = self._index.learned_user_attributes
-        known = sorted({*(name for name, _ in self._index.matches), *learned})
+        known = sorted({*(name for name, _ in self._policy.matches), *learned})
         for name in {name for attributes in given for name in attributes} - set(known):
             raise InputError(unknown_name("user attribute", name, known))
-        if not (self._index.matches or self._index.caps):
+        if not (self._policy.matches or self._policy.caps):
             return allowed
         own = [
             self._vocabularies[of_item].of_users(self._values_of(users, of_user, given))
-            for of_user, of_item in self._index.matches
+            for of_user, of_item in self._policy.matches
         ]
         return allowed.matching(self._attributes, own)
 
@@ -80,7 +80,7 @@ class ListRules:
         `allowed` comes from `narrowed`. Users whose list is short are asked for again with their
         full categories blocked, which gives each at least one more item if any is left.
         """
-        if not self._index.caps:
+        if not self._policy.caps:
             return recommend(users, n, allowed)
         attributes, lists = self._attributes, TopK.empty(len(users), n)
         rows = np.arange(len(users))
@@ -120,22 +120,22 @@ class ListRules:
 
     @cached_property
     def _vocabularies(self) -> dict[str, _Vocabulary]:
-        names = {*(name for _, name in self._index.matches), *self._index.caps}
+        names = {*(name for _, name in self._policy.matches), *self._policy.caps}
         return {name: _Vocabulary(self._index, name) for name in names}
 
     @cached_property
     def _attributes(self) -> ItemAttributes:
         return ItemAttributes(
-            [self._vocabularies[name].of_items for _, name in self._index.matches],
-            [self._vocabularies[name].of_items for name in self._index.caps],
+            [self._vocabularies[name].of_items for _, name in self._policy.matches],
+            [self._vocabularies[name].of_items for name in self._policy.caps],
         )
 
     @cached_property
     def _limits(self) -> np.ndarray:
         """(values,) the most items with each value in a list."""
         bounds = self._attributes.bounds
-        caps = [min(cap, NO_LIMIT) for cap in self._index.caps.values()]
-        limits = np.repeat([NO_LIMIT] * len(self._index.matches) + caps, np.diff(bounds))
+        caps = [min(cap, NO_LIMIT) for cap in self._policy.caps.values()]
+        limits = np.repeat([NO_LIMIT] * len(self._policy.matches) + caps, np.diff(bounds))
         limits[bounds[1:] - 1] = NO_LIMIT  # having no value is no category
         return limits
 

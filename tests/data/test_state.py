@@ -23,7 +23,7 @@ def test_ids_are_found_in_an_index_that_is_too_large_to_hash(odd, asked):
     # UTF-16 would order the last two the other way round.
     odd |= {"", "Z", "é", "\uff5e", "\U0001f600"}
     users = pa.table({"user": list({*FILLER, *odd})}).sort_by("user")
-    index = Index(date.min, Timeline.untimed(), "UTC", [], users, users, [], {})
+    index = Index(date.min, Timeline.untimed(), "UTC", [], users, users)
     numbers = {user: number for number, user in enumerate(users["user"].to_pylist())}
     asked = [*asked, *odd, "u9999 ", "\U0010ffff"]
     expected = [numbers.get(user, -1) for user in asked]

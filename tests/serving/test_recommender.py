@@ -8,6 +8,7 @@ import pytest
 
 from recsys.data.index import LISTABLE, Index, attribute_column
 from recsys.data.manifest import save_manifest
+from recsys.data.policy import ListPolicy
 from recsys.models.ranking import lists
 from recsys.models.ranking.listwise_mf.ranker import ListwiseMF
 from recsys.serving import artifact
@@ -30,7 +31,9 @@ def recommender(tmp_path_factory):
     }
     users = pa.table({"user": [f"{n:03}" for n in range(DATA.n_users)]})
     facts = (date(2025, 1, 1), DATA.timeline, "UTC", [])
-    Index(*facts, users, pa.table(items), [], {"brand": 1}).save(folder)
+    Index(*facts, users, pa.table(items), {"recommendations": ListPolicy(caps={"brand": 1})}).save(
+        folder
+    )
     artifact.save_ranker(folder, "listwise-mf", maker)
     save_manifest(folder, top_n=8)
     return Recommender(folder)

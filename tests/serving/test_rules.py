@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from recsys.api import Crossloop, Request
 from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.index import Index, attribute_column
+from recsys.data.policy import ListPolicy
 from recsys.data.snapshot import Timeline
 from recsys.errors import ConfigError, InputError
 from recsys.models.ranking.base import TopK
@@ -36,7 +37,14 @@ def rules_for(items, users, matches=(), caps=None):
         return pa.table({attribute_column(name): pa.array(columns[name], kind) for name in columns})
 
     facts = (date(2025, 1, 1), Timeline.untimed(), "UTC", [])
-    return ListRules(Index(*facts, table(users), table(items), list(matches), caps or {}))
+    return ListRules(
+        Index(
+            *facts,
+            table(users),
+            table(items),
+            {"recommendations": ListPolicy(matches=list(matches), caps=caps or {})},
+        )
+    )
 
 
 def lists_under(rules, recommend, users, available, n):

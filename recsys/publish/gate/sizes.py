@@ -62,12 +62,12 @@ def changed_rules(tonight: Outputs, live: Outputs) -> Iterator[str]:
         then = live.index.id_rules.get(name)
         if then is None or now.rows is None or then.rows is None:
             continue
-        subject = f"The count of rows in the file of rules.{name}"
+        subject = f"The count of rows in the file of {name}"
         if resized := list(_resized(subject, now.rows, then.rows, STOCK_WITHIN, arrived=now.rows)):
             yield from resized
         elif now.matched < MATCHES_LOST_BELOW * then.matched and then.matched >= 2 * MIN_LOST:
             yield (
-                f"rules.{name} names only {now.matched:,} items, down from {then.matched:,}. "
+                f"{name} names only {now.matched:,} items, down from {then.matched:,}. "
                 "Check its file, and its `where`."
             )
     now_listable, then_listable = (int(each.index.listable.sum()) for each in (tonight, live))
