@@ -101,6 +101,19 @@ def copy_file(source: Place, destination: Place) -> None:
         shutil.copyfileobj(read, write)
 
 
+def share_file(source: Place, destination: Place) -> None:
+    """A hard link where there can be one, or else a copy. Nothing may then write over either."""
+    make_folder(destination.parent)
+    if not is_local(source):
+        filesystem, path = located(source)
+        filesystem.cp_file(path, located(destination)[1])
+        return
+    try:
+        os.link(str(source), str(destination))
+    except OSError:  # some mounts have no links, and another account's file may not get one
+        copy_file(source, destination)
+
+
 def write_atomically(
     file: Place, content: bytes, confirm: Callable[[], None] = lambda: None
 ) -> None:

@@ -1,7 +1,6 @@
 """Number the users, items and domains that a run can see."""
 
 from datetime import date
-from math import inf
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +13,6 @@ from recsys.config.job import Config
 from recsys.config.period import day_number, split_moment
 from recsys.data.index import (
     ITEMS_FILE,
-    LAST_ACTIVE,
-    LISTABLE,
     NUMBER,
     USERS_FILE,
     Index,
@@ -25,14 +22,20 @@ from recsys.data.policy import Repeats
 from recsys.data.snapshot import TARGET, Timeline
 from recsys.errors import InputError
 from recsys.etl import attributes, intervals
+from recsys.etl.catalogue import (
+    FIRST_CHOSEN,
+    HAS_ROW,
+    LAST_CHOSEN,
+    check_item_ids,
+    check_same_ids,
+    with_availability,
+)
 from recsys.etl.cutoff import IN_HISTORY, Visible
 from recsys.etl.listing import with_rules
-from recsys.etl.spelling import absent, respelt
 from recsys.ingest.saved import ATTRIBUTES
 from recsys.storage import Place, spark_url
 
 MAX_ROWS_PER_USER = 5_000_000
-MOST_TWINS_BY_CHANCE = 0.1
 LISTED = -1
 """In place of a domain's number: the user has a row in inputs.users."""
 
@@ -47,7 +50,7 @@ def build_index(
     `strict` is as for `with_rules`.
     """
     users, interval = _population(visible, config).toArrow(), config.interval
-    items = _catalogue(visible, config, as_of).toArrow()
+    items = _catalogue(visible, config, as_of)
     if config.derives_interval:
         interval = intervals.derived_interval(users, items, as_of)
         users = intervals.only_users(users)
@@ -64,10 +67,10 @@ def build_index(
     timeline = Timeline.untimed()
     if config.timed and interval:
         timeline = intervals.timeline_back_from(as_of, interval, np.nanmin(users[TIME].to_numpy()))
-    _check_item_ids(items)
+    check_item_ids(items[ITEM].filter(items[HAS_ROW]), items)
     _check_user_ids(users, config, hides_users)
     users = _number(users.drop_columns([TIME, "rows", "inputs"]), USER)
-    spent = ["listed", "chosen", IN_HISTORY, intervals.LIFE, intervals.ITEM_ROWS]
+    spent = [IN_HISTORY, intervals.LIFE, intervals.ITEM_ROWS]
     items = _number(items.drop_columns(spent), ITEM)
     users, segmentations = attributes.encode_users(users, config.inputs.users)
     items, item_attributes = attributes.encode_items(items, config.inputs.items)
@@ -84,7 +87,8 @@ def build_index(
         learned_repeats=list(map(Repeats, config.learned_repeats)),
         unliked_are_repeats=config.feedback.had == [] and all(config.feedback.weights.values()),
     )
-    return with_rules(index, visible.items.sparkSession, config, as_of, strict), item_attributes
+    ruled = with_rules(index, lambda: visible.items.sparkSession, config, as_of, strict)
+    return ruled, item_attributes
 
 
 def with_numbers(rows: DataFrame, index_folder: Place, *columns: str) -> DataFrame:
@@ -128,45 +132,30 @@ def _population(visible: Visible, config: Config) -> DataFrame:
     return described.select(*users.columns, *_attributes(config.ruled_user_attributes), *learned)
 
 
-def _catalogue(visible: Visible, config: Config, as_of: date) -> DataFrame:
-    today, stated, first = day_number(as_of), F.col(AVAILABLE_FROM), F.col("first")
+def _catalogue(visible: Visible, config: Config, as_of: date) -> pa.Table:
     events = visible.interactions.groupBy(ITEM).agg(
-        visible.day_of(F.min(TIME)).alias("first"),
-        F.max(TIME).alias("last"),
+        visible.day_of(F.min(TIME)).cast("double").alias(FIRST_CHOSEN),
+        F.max(TIME).alias(LAST_CHOSEN),
         F.bool_or(IN_HISTORY).alias(IN_HISTORY),
         *intervals.item_lives(),
     )
-    items = visible.items.withColumn("listed", F.lit(True)).join(events, ITEM, "full")
-    start = F.coalesce(stated, F.when(F.col("listed"), -inf), first)
-    end = F.coalesce(F.col(AVAILABLE_UNTIL), F.lit(inf))
-    launch = F.coalesce(F.when(stated < today, visible.day_of(stated)), first, F.lit(inf))
-    is_available = (start < today) & (end > today)
-    known = items.where(first.isNotNull() | (start < today))
-    if not config.timed:
-        # Events have no calendar to share with these dates, so settle them now.
-        start = F.when(is_available, -inf).otherwise(inf)
-        launch = F.coalesce(first, F.lit(inf))
-    return known.select(
+    items = visible.items.withColumn(HAS_ROW, F.lit(True)).join(events, ITEM, "full")
+    is_out = F.coalesce(F.col(AVAILABLE_FROM) < day_number(as_of), F.lit(True))
+    known = items.where(F.col(FIRST_CHOSEN).isNotNull() | is_out).select(
         ITEM,
         TITLE,
-        start.cast("double").alias(AVAILABLE_FROM),
-        end.alias(AVAILABLE_UNTIL),
-        launch.cast("double").alias("launch"),
-        F.greatest("last", stated).cast("double").alias(LAST_ACTIVE),
-        is_available.alias(LISTABLE),
+        AVAILABLE_FROM,
+        AVAILABLE_UNTIL,
+        F.col(HAS_ROW).isNotNull().alias(HAS_ROW),
+        FIRST_CHOSEN,
+        LAST_CHOSEN,
         *_attributes(config.ruled_item_attributes),
-        *attributes.item_columns(config.inputs.items, F.coalesce(stated < today, F.lit(True))),
-        "listed",
-        first.isNotNull().alias("chosen"),
+        *attributes.item_columns(config.inputs.items, is_out),
         IN_HISTORY,
         intervals.LIFE,
         intervals.ITEM_ROWS,
     )
-
-
-def _check_item_ids(items: pa.Table) -> None:
-    listed, chosen = (items[ITEM].filter(items[name]) for name in ("listed", "chosen"))
-    _check_same_ids("inputs.items", ITEM, listed, chosen, must_meet=True)
+    return with_availability(known.toArrow(), as_of, visible.time_of_day, config.timed)
 
 
 def _check_user_ids(users: pa.Table, config: Config, hides_users: bool) -> None:
@@ -179,31 +168,10 @@ def _check_user_ids(users: pa.Table, config: Config, hides_users: bool) -> None:
     sources = list(config.inputs.sources)
     listed, active = of(range(LISTED, TARGET)), of(range(TARGET, len(sources) + 1))
     must_meet = bool(config.ruled_user_attributes) or 2 * len(listed) >= len(active) > 2
-    _check_same_ids("inputs.users", USER, listed, active, must_meet and not hides_users)
+    check_same_ids("inputs.users", USER, listed, active, must_meet and not hides_users)
     for domain, name in enumerate(sources, start=1):
         posting, choosing = of(range(domain, domain + 1)), of(range(TARGET, TARGET + 1))
-        _check_same_ids(f"inputs.sources.{name}", USER, posting, choosing, must_meet=False)
-
-
-def _check_same_ids(
-    key: str, column: str, ids: pa.ChunkedArray, active: pa.ChunkedArray, must_meet: bool
-) -> None:
-    """Ids such as 7 and 7.0 would otherwise split every user or item in two."""
-    strangers = absent(ids, active)
-    shared = len(ids) - len(strangers)
-    twins = respelt(strangers, absent(active, ids))
-    fix = f"Check both `columns.{column}`, and export the ids alike."
-    if len(ids) and not shared and (must_meet or twins):
-        theirs, ours = twins[0] if twins else (pc.min(ids), pc.min(active))
-        raise InputError(
-            f"{key} has none of the {column}s of inputs.interactions: its ids are like "
-            f"'{theirs}', and those are like '{ours}'. {fix}"
-        )
-    if len(twins) > max(MOST_TWINS_BY_CHANCE * min(len(ids), len(active)), 1):
-        raise InputError(
-            f"{key} spells {len(twins):,} {column}s otherwise than inputs.interactions does, "
-            f"such as '{twins[0][0]}' for '{twins[0][1]}'. {fix}"
-        )
+        check_same_ids(f"inputs.sources.{name}", USER, posting, choosing, must_meet=False)
 
 
 def _attributes(names: list[str]) -> list[Column]:

@@ -6,7 +6,6 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import SparkSession
 
 from recsys.columns import ITEM
 from recsys.config.inputs import Items
@@ -27,21 +26,21 @@ from recsys.data.policy import HoldoutShare, ListPolicy, Removed, Repeats
 from recsys.errors import InputError
 from recsys.etl.conditions import ConditionReader
 from recsys.etl.spelling import Ids, absent, look_alike, respelt, spelling_matters
-from recsys.ingest.ids import count_rows, read_ids
+from recsys.ingest.on_driver import Spark, distinct_ids
 
 ENOUGH_IDS_TO_EXPECT_A_MATCH = 20
 REMOVED_EXAMPLES = 5
 
 
 def with_rules(
-    index: Index, spark: SparkSession | None, config: Config, moment: date, strict: bool = False
+    index: Index, spark: Spark, config: Config, moment: date, strict: bool = False
 ) -> Index:
     """The index under the config's rules, lists and holdout.
 
     Args:
         index: Its items' `listable` says only which are available, and it has the attributes that
             the config's rules read.
-        spark: Reads the rules' files. It may be None if they have none.
+        spark: Gives a session, if a rule's file needs one.
         moment: What `within` counts back from. Idleness is as of the index, like its events.
         strict: Raise InputError for a pin or a list that cannot work today, which is otherwise
             noted, since stock may change at night.
@@ -78,19 +77,17 @@ def with_rules(
     )
 
 
-def rule_ids(spark: SparkSession | None, rule: list[str] | Items, timezone: str) -> pa.Array:
+def rule_ids(spark: Spark, rule: list[str] | Items, timezone: str) -> tuple[pa.Array, int | None]:
+    """The distinct ids that a rule names, and the rows of its file if it has one."""
     if isinstance(rule, Items):
-        assert spark is not None
-        return pc.unique(read_ids(spark, rule, ITEM, timezone).toArrow()[ITEM])
-    return pc.unique(pa.array(rule, pa.string()))
+        return distinct_ids(spark, rule, ITEM, timezone)
+    return pc.unique(pa.array(rule, pa.string())), None
 
 
 class _Settling:
     """Gathers what the rules meet. A mask is (items,) bool, and true for those that may stay."""
 
-    def __init__(
-        self, index: Index, spark: SparkSession | None, config: Config, moment: date
-    ) -> None:
+    def __init__(self, index: Index, spark: Spark, config: Config, moment: date) -> None:
         self.index, self.spark, self.config = index, spark, config
         self.counts: dict[str, RuleCounts] = {}
         self.removed: dict[str, Removed] = {}
@@ -193,14 +190,12 @@ class _Settling:
 
     def _named(self, key: str, rule: list[str] | Items) -> np.ndarray:
         """An item that is not out yet may well be named."""
-        ids, items = rule_ids(self.spark, rule, self.config.timezone), self.index.items[ITEM]
+        ids, rows = rule_ids(self.spark, rule, self.config.timezone)
+        items = self.index.items[ITEM]
         unmatched = absent(ids, items)
         _check_spelling(key, ids, unmatched, items)
         if len(unmatched):
             self.notes.append(f"{key}: {len(unmatched):,} of its {len(ids):,} ids match no item.")
-        rows = None
-        if isinstance(rule, Items) and self.spark:
-            rows = count_rows(self.spark, rule) if rule.where else len(ids)
         self.counts[key] = RuleCounts(len(ids), len(ids) - len(unmatched), rows)
         return pc.is_in(items, value_set=ids).to_numpy()
 

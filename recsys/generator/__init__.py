@@ -1,8 +1,8 @@
 """Generated two-domain data, at any size, for the demo, tests and scale benchmarks.
 
 Users' interests drift, items appear and fade, activity follows a power law, and ratings mix taste
-with item quality. Items have a category and a price, and events a basket. The same settings give the
-same files.
+with item quality. Items have a category and a price, and events a basket. The same settings
+give the same files.
 """
 
 from dataclasses import dataclass

@@ -62,6 +62,14 @@ def read_inputs(spark: SparkSession, inputs: InputsConfig, timezone: str, folder
     return saved.open_inputs(spark, folder)
 
 
+def read_unique(
+    spark: SparkSession, name: str, spec: Input, key: str, timezone: str, folder: Place
+) -> tuple[DataFrame, InputCounts]:
+    """As `read_inputs`, for the items or the users alone."""
+    reader = _Reader(spark, folder, {name: spec}, {name: scan(spark, spec, timezone)}, {})
+    return reader.save_unique(name, key), reader.counts[name]
+
+
 @dataclass(frozen=True)
 class _Reader:
     spark: SparkSession

@@ -1,6 +1,6 @@
 """Run the readers and checks on the executors: an input becomes a DataFrame of checked rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -49,15 +49,22 @@ def scan(spark: SparkSession, spec: Input, timezone: str) -> Scan:
     return _scan_table(spark, spec, timezone)
 
 
-def _scan_files(spark: SparkSession, spec: Input, files: list[Place], timezone: str) -> Scan:
+def file_checker(
+    spark: Callable[[], SparkSession], spec: Input, files: list[Place], timezone: str
+) -> tuple[RowChecker, FileCondition | None, list[str]]:
+    """For the files' rows, with the `where` that judges them and the files' own columns."""
     file, names = next(((f, names) for f in files if (names := names_in(f, spec))), (None, []))
     if file is None:
         raise InputError(f"{spec.path} has no rows. Check `path` and `format`.")
     if format_of(file, spec) != "csv":
         locate([column for _, column in spec.columns.mapped()], names, file)
     with explaining_where(spec, names):
-        condition = FileCondition(spark, spec, names, timezone) if spec.where else None
-    checker = RowChecker(spec, timezone, condition.carried if condition else {})
+        condition = FileCondition(spark(), spec, names, timezone) if spec.where else None
+    return RowChecker(spec, timezone, condition.carried if condition else {}), condition, names
+
+
+def _scan_files(spark: SparkSession, spec: Input, files: list[Place], timezone: str) -> Scan:
+    checker, condition, names = file_checker(lambda: spark, spec, files, timezone)
     tasks = _share_out(files, spec, spark.sparkContext.defaultParallelism)
 
     def read(task_numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

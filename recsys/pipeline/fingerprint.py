@@ -1,8 +1,11 @@
 """Find earlier work that still holds: same settings, same input files, same code."""
 
+import hashlib
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +14,14 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import recsys
+from recsys.config.inputs import Input
 from recsys.config.job import Config
 from recsys.config.period import day_number
 from recsys.config.section import digest
 from recsys.ingest.files import list_files
+from recsys.ingest.on_driver import Spark
 from recsys.spark import start_spark
-from recsys.storage import version_of
+from recsys.storage import Place, version_of
 from recsys.workspace.folder import Workspace
 from recsys.workspace.run import Run
 
@@ -31,24 +36,40 @@ _OPERATIONAL = {
     "tuning",
     "share",
 }
+_REFRESHED = {"top_n", "rules", "lists", "holdout"}
 _LEARNED_BY = {"timezone", "interval", "history", "seed", "feedback", "topics", "ranking", "rating"}
 
 
 def data_fingerprint(config: Config, spark_log: Path) -> str:
     """Files count by name, size and time of change. A table has to be read to tell."""
-    paths = [given.path for given in config.all_inputs if given.path]
-    files = [(file, version_of(file)) for path in paths for file in list_files(path)]
-    tables = [
-        _content(start_spark(spark_log, config.spark_settings), given.table)
-        for given in config.all_inputs
-        if given.table
-    ]
+    spark = partial(start_spark, spark_log, config.spark_settings)
+    files, tables = _versions(config.all_inputs, spark, version_of)
     return digest(config.inputs.model_dump(mode="json"), config.timezone, files, tables)
 
 
-def input_bytes(config: Config) -> float:
-    """The size of all input files. A table's is not known, and counts as infinite."""
-    inputs = config.all_inputs
+def refreshed_inputs(config: Config) -> list[Input]:
+    """What a refresh reads."""
+    users = config.inputs.users if config.ruled_user_attributes else None
+    files = [file for rules in config.all_rules.values() for file in rules.files]
+    return [each for each in (config.inputs.items, users, *files) if each]
+
+
+def listing_key(config: Config, spark: Spark) -> str:
+    """All that a refresh applies. Files count by content, so one exported again changes nothing."""
+    inputs = refreshed_inputs(config)
+    settings = config.model_dump(mode="json", include=_REFRESHED)
+    return digest(settings, *inputs, _versions(inputs, spark, _file_content))
+
+
+def learned_settings(config: Config) -> dict[str, str]:
+    """By key, a digest of each setting that a refresh cannot apply."""
+    settings = config.model_dump(mode="json", exclude=_OPERATIONAL | _REFRESHED)
+    settings["inputs"] = _learned_columns(config)
+    return {key: digest(value) for key, value in settings.items()}
+
+
+def input_bytes(inputs: list[Input]) -> float:
+    """The size of all their files. A table's is not known, and counts as infinite."""
     files = (file for given in inputs if given.path for file in list_files(given.path))
     has_table = any(given.table for given in inputs)
     return math.inf if has_table else sum(file.stat().st_size for file in files)
@@ -61,6 +82,11 @@ def run_key(config: Config, as_of: date | None, spark_log: Path) -> str:
 
 def lineage(config: Config) -> str:
     """What topics and weights rest on, apart from the rows. Paths and rules may change."""
+    settings = config.model_dump(mode="json", include=_LEARNED_BY)
+    return digest(settings, _learned_columns(config), config.learned_repeats, code_version())
+
+
+def _learned_columns(config: Config) -> list[tuple[str, Any]]:
     inputs = config.inputs
     mapped = {"": inputs.interactions, " items": inputs.items, **inputs.sources}
     columns = [
@@ -74,12 +100,7 @@ def lineage(config: Config) -> str:
         if given
         for name, each in given.columns.learned.items()
     ]
-    return digest(
-        config.model_dump(mode="json", include=_LEARNED_BY),
-        columns,
-        config.learned_repeats,
-        code_version(),
-    )
+    return columns
 
 
 def run_to_resume(workspace: Workspace, key: str) -> Run | None:
@@ -91,12 +112,13 @@ def run_to_resume(workspace: Workspace, key: str) -> Run | None:
 
 
 def run_to_start_from(workspace: Workspace, config: Config, tonight: Run) -> Run | None:
-    """The live run, until a refit is due. It must be of an earlier moment, or it saw the future.
+    """The live model's night, until a refit is due. It must be earlier, or it saw the future.
 
     A second run for the live run's own moment starts where that one did, so only its rows differ.
     A run that has its interval already cannot start from one with another.
     """
-    start, record = workspace.live(), tonight.record
+    live, record = workspace.live(), tonight.record
+    start = live and workspace.find(live.night_id)
     if start and start.record.cutoff == record.cutoff:
         start = workspace.find(start.record.started_from)
     if record.full or not (start and start.record.refitted):
@@ -108,6 +130,23 @@ def run_to_start_from(workspace: Workspace, config: Config, tonight: Run) -> Run
         and record.interval in (None, start.record.interval)
     )
     return start if fits and not start.damaged_file(("features/", "model/")) else None
+
+
+def _versions(
+    inputs: list[Input], spark: Spark, version: Callable[[Place], Any]
+) -> tuple[list[Any], list[Any]]:
+    """Of the files, and of the tables."""
+    paths = [given.path for given in inputs if given.path]
+    files = [(file, version(file)) for path in paths for file in list_files(path)]
+    tables = [_content(spark(), given.table) for given in inputs if given.table]
+    return files, tables
+
+
+def _file_content(file: Place) -> Any:
+    if isinstance(file, Path):
+        with suppress(PermissionError), file.open("rb") as stream:  # ingest says what is wrong
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    return version_of(file)
 
 
 def _content(spark: SparkSession, table: str) -> Any:

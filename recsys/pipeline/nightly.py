@@ -124,7 +124,7 @@ def _run_stages(
 def _start_spark_and_mlflow(config: Config, publisher: Publisher) -> None:
     """Each takes seconds, one in the JVM and one in Python."""
     log = publisher.workspace.spark_log
-    defaults = SMALL_JOB_DEFAULTS if input_bytes(config) < SMALL_INPUT_BYTES else {}
+    defaults = SMALL_JOB_DEFAULTS if input_bytes(config.all_inputs) < SMALL_INPUT_BYTES else {}
     with ThreadPoolExecutor(1) as pool, explaining_failures(log):
         connecting = pool.submit(lambda: publisher.followers.tracker)
         start_spark(log, defaults | config.spark_settings)

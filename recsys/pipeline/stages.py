@@ -26,11 +26,11 @@ from recsys.metrics.statistics import Comparison
 from recsys.models.base import Runtime
 from recsys.pipeline import health
 from recsys.pipeline.feature_stages import FeatureStages
-from recsys.pipeline.fingerprint import lineage
+from recsys.pipeline.fingerprint import learned_settings, lineage, listing_key
 from recsys.pipeline.runner import Signal
 from recsys.scoring import product_pages
 from recsys.spark import release_memory
-from recsys.storage import copy_tree, spark_url
+from recsys.storage import spark_url
 from recsys.training.setup import fixed_interval, nightly_types
 from recsys.training.sizing import Size, Workers, choose_workers
 from recsys.training.task import Task, train_and_save
@@ -50,6 +50,8 @@ class Ingested:
     domains: dict[str, DomainHealth]
     filled: dict[str, float]
     rules: str
+    listing: str
+    learned: dict[str, str]
     ratings: RatingHealth | None
     notes: list[str]
 
@@ -101,6 +103,7 @@ def ingest(
 
     A derived interval is that of the run that `start_of` finds, whose weights were learned on it.
     """
+    listing = listing_key(config, lambda: spark)
     inputs = read_inputs(spark, config.inputs, config.timezone, run.inputs)
     check_event_types(inputs.interactions, config.feedback)
     moment = as_of or day_after_newest(inputs.interactions, config)
@@ -126,6 +129,8 @@ def ingest(
         domains=health.domain_health(features.visible, index, config),
         filled=health.filled_shares(inputs, config),
         rules=digest(config.rules),
+        listing=listing,
+        learned=learned_settings(config),
         ratings=ratings,
         notes=index.rule_notes + ([scale.describe()] if scale else []),
     )
@@ -170,14 +175,9 @@ def neighbourhoods(features: FeatureStages, run: Run, table_written: Signal | No
     write_product_pages(run, features.store.index, features.config.top_n)
 
 
-def write_product_pages(run: Run, index: Index, top_n: int, earlier: Run | None = None) -> None:
-    """`similar_items` and `bought_together` for the stock in `index`, without Spark or events.
-
-    A run that has counted nothing itself takes over what an `earlier` one with its items stored.
-    """
+def write_product_pages(run: Run, index: Index, top_n: int) -> None:
+    """`similar_items` and `bought_together` for the stock in `index`, without Spark or events."""
     saved = FeatureStore(run.features).product_pages
-    if earlier:
-        copy_tree(FeatureStore(earlier.features).product_pages, saved)
     assert run.record.as_of
     product_pages.write(saved, index, top_n, run.table, run.id, run.record.as_of)
 

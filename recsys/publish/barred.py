@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -79,9 +80,9 @@ def _named(rule: list[str] | Items, config: Config, workspace: Workspace) -> pa.
     from recsys.spark import start_spark
     from recsys.spark.failures import explaining_failures
 
+    spark = partial(start_spark, workspace.spark_log, config.spark_settings)
     with explaining_failures(workspace.spark_log):
-        spark = start_spark(workspace.spark_log, config.spark_settings)
-        return rule_ids(spark, rule, config.timezone)
+        return rule_ids(spark, rule, config.timezone)[0]
 
 
 def _among(ids: pa.ChunkedArray, others: pa.Array | pa.ChunkedArray) -> np.ndarray:

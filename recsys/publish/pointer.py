@@ -87,11 +87,7 @@ class Publisher:
             finished = [run for run in self.workspace.runs() if run.record.mlflow_run]
             if not (run_id or finished):
                 raise InputError(f"{self.workspace.folder} has no finished run to promote.")
-            run = (
-                self.workspace.run(run_id)
-                if run_id
-                else max(finished, key=lambda run: run.record.recency)
-            )
+            run = self.workspace.run(run_id) if run_id else self._last_to_run(finished)
             if broken := " ".join(broken_output(run.record)):
                 raise RefusedError(f"Run {run.id} cannot be promoted. {broken}")
             if not run.record.model_version:
@@ -119,9 +115,17 @@ class Publisher:
             return self.followers.follow_pointer()
         return []
 
+    def _last_to_run(self, finished: list[Run]) -> Run:
+        """A live refresh does not hide the night that was held back before it."""
+        runs, live = sorted(finished, key=lambda run: run.record.recency), self.workspace.live()
+        if live and live.record.night and runs[-1].id == live.id:
+            nights = [run for run in runs if not run.record.night]
+            return nights[-1] if nights and nights[-1].id != live.night_id else live
+        return runs[-1]
+
     def _judge(self, run: Run) -> Judged:
         """A backfill has less data and replaces nothing, so it is judged on its own."""
-        record, (live, before) = run.record, self._references()
+        record, (live, before) = run.record, self._references(run)
         is_back = self._goes_back(run)
         verdict = judge(run, None if is_back and record.as_of_given else live, before)
         refusals, warnings = list(verdict.refusals), list(verdict.warnings)
@@ -130,19 +134,25 @@ class Publisher:
         if live and is_back and not record.as_of_given:
             refusals.append(
                 f"The newest rows are gone: the interactions end before {record.as_of}, and the "
-                f"live run is as of {live.record.moment}. Check their export."
+                f"live run is as of {live.record.as_trained.moment}. Check their export."
             )
         return Judged(refusals, warnings, verdict.silent, live.id if live else None)
 
-    def _references(self) -> tuple[Run | None, Run | None]:
-        """The live run, and the one that was live before it."""
-        before = self.workspace.earlier_runs()[-1:]
-        return self.workspace.live(), self.workspace.run(before[0]) if before else None
+    def _references(self, run: Run) -> tuple[Run | None, Run | None]:
+        """The live run, and the one before it. A new model looks past refreshes that passed."""
+        live, before = self.workspace.live(), self.workspace.earlier_runs()[-1:]
+        is_doubted_refresh = live and live.record.night and live.record.refusals
+        if live and run.night_id != live.night_id and not is_doubted_refresh:
+            return live, self.workspace.previous_model()
+        return live, self.workspace.run(before[0]) if before else None
 
     def _goes_back(self, run: Run) -> bool:
-        live, before = self._references()
-        earlier = before.record if before else None
-        return bool(live and goes_back(run.record, live.record, earlier, self.config.today))
+        """By the events that each has seen, whatever date a refresh was given."""
+        live, before = self.workspace.live(), self.workspace.previous_model()
+        earlier, today = before.record.as_trained if before else None, self.config.today
+        return bool(
+            live and goes_back(run.record.as_trained, live.record.as_trained, earlier, today)
+        )
 
     def _reason_to_hold_back(self, run: Run, shadow: bool) -> Outcome | None:
         pointer = self.workspace.pointer()

@@ -101,7 +101,7 @@ class Recommender:
         """
         users = self.index.user_numbers(pairs[columns.USER])
         items = self.index.item_numbers(pairs[columns.ITEM])
-        days = None if times is None else _local_days(times, self.index.timezone)
+        days = None if times is None else local_days(times, self.index.timezone)
         predicted, rated = self._ratings(users, items, days), self.artifact.rated
         unknown_user = (users < 0) | ~rated["users"][users]
         unknown_item = (items < 0) | ~rated["items"][items]
@@ -166,7 +166,7 @@ class Recommender:
         return pc.replace_with_mask(plain, mask, pa.array(texts, pa.string()))
 
 
-def _local_days(times: pa.Array, zone: str) -> np.ndarray:
+def local_days(times: pa.Array, zone: str) -> np.ndarray:
     """Days since 1970 by the zone's clocks, as in training; NaN for a null."""
     counts = times.fill_null(0).to_numpy().clip(-_FURTHEST_TIME, _FURTHEST_TIME)
     clock = pd.to_datetime(counts, unit="us", utc=True).tz_convert(ZoneInfo(zone)).tz_localize(None)

@@ -165,6 +165,13 @@ class Workspace:
         pointer, present = self.pointer(), {run.id for run in self.runs()}
         return [run_id for run_id in (pointer.earlier if pointer else []) if run_id in present]
 
+    def previous_model(self) -> Run | None:
+        """The last run that was live with another model than the live one's."""
+        live, earlier = self.live(), self.earlier_runs()
+        runs = {run.id: run for run in self.runs()}
+        others = (runs[each] for each in reversed(earlier))
+        return next((run for run in others if live and run.night_id != live.night_id), None)
+
     def require_live(self) -> Run:
         if live := self.live():
             return live

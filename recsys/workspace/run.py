@@ -70,6 +70,16 @@ class RatingHealth(_Frozen):
     """The share of ratings that are likes."""
 
 
+class Night(_Frozen):
+    """The run that trained a refresh's model, with the fields in which their records differ."""
+
+    run_id: str
+    as_of: date
+    time_of_day: time
+    as_of_given: bool
+    refusals: list[str]
+
+
 class Record(_Frozen):
     """What a run has done and found, as saved in its run.json."""
 
@@ -78,6 +88,12 @@ class Record(_Frozen):
     """Runs with the same key compute the same thing."""
     rules: str = ""
     """A digest of the config's rules."""
+    listing: str = ""
+    """A digest of all that a refresh applies: settings, and the content of their files."""
+    learned: dict[str, str] = {}
+    """By key, a digest of each setting that only training applies."""
+    night: Night | None = None
+    """Set for a refresh, whose facts about events and training are that night's."""
     full: bool = False
     """It was asked to start from nothing."""
     lineage: str = ""
@@ -136,6 +152,11 @@ class Record(_Frozen):
     def cutoff(self) -> float:
         """The moment in days since 1970, as events' times are; -inf until it is known."""
         return day_number(self.moment) if self.moment else float("-inf")
+
+    @property
+    def as_trained(self) -> Self:
+        """Under the id and the date of the night that read the events. For a night, itself."""
+        return self.model_copy(update=dict(self.night)) if self.night else self
 
     def has_horizon_of(self, earlier: "Record") -> bool:
         """0.1.0 recorded none: it had the stated interval, or else 14d."""
@@ -197,12 +218,20 @@ class Run:
         return self.record.run_id
 
     @property
+    def night_id(self) -> str:
+        """The run that trained its model: itself, unless it is a refresh."""
+        return self.record.as_trained.run_id
+
+    @property
     def inputs(self) -> Place:
         return self.folder / "inputs"
 
     @property
     def features(self) -> Place:
-        return self.folder / "features"
+        """A refresh has its night's, which stays for as long as the refresh does."""
+        return (
+            self.folder.parent / self.night_id if self.record.night else self.folder
+        ) / "features"
 
     @property
     def model(self) -> Place:

@@ -139,7 +139,8 @@ def test_other_stock_needs_only_what_the_run_stored(camping, tmp_path):
     listable = pa.array([item != "cells" for item in index.items["item"].to_pylist()])
     items = index.items.drop_columns("listable").append_column("listable", listable)
     later = Run(tmp_path, camping.record)
-    write_product_pages(later, replace(index, items=items), 2, camping)
+    later.features.symlink_to(camping.features)
+    write_product_pages(later, replace(index, items=items), 2)
     assert lists(later, "bought_together")["torch"] == ["gone", "strap"]
     similar = lists(later, "similar_items")
     assert similar["torch"][0] == "gone" and not any("cells" in each for each in similar.values())

@@ -39,8 +39,12 @@ def judge(run: Run, live: Run | None, before_live: Run | None = None) -> Verdict
     tonight = Outputs(run)
     doubts = list(_doubts(tonight, live, before_live))
     # A live run that was promoted over doubts may be the odd one out.
-    if doubts and live.record.refusals and before_live and not any(_doubts(tonight, before_live)):
+    is_same_model = run.night_id == live.night_id
+    was_promoted = live.record.refusals or (live.record.as_trained.refusals and not is_same_model)
+    if doubts and was_promoted and before_live and not any(_doubts(tonight, before_live)):
         doubts = []
+    if is_same_model:
+        return Verdict(_advising_once(doubts), [], live.record.silent)
     unsettled = [reason for name, reason in stale.items() if name not in silent]
     accepted = [f"{stale[name]} A promotion has accepted this." for name in silent]
     if not record.has_horizon_of(live.record):
@@ -105,19 +109,25 @@ def _first_doubts(run: Run) -> Iterator[str]:
 
 
 def _doubts(tonight: Outputs, live: Run, before_live: Run | None = None) -> Iterator[str]:
-    """Causes come before their effects."""
+    """Causes come before their effects. Runs with one model differ in no event or validation."""
     run, theirs = tonight.run, Outputs(live)
-    is_readable = is_whole(live)
-    if is_readable:
+    is_readable, is_new_model = is_whole(live), run.night_id != live.night_id
+    if is_readable and is_new_model:
         yield from continuity.broken_ids(tonight, theirs)
-    live_logs = logs_of(live.record)
-    for name, log in logs_of(run.record).items():
-        yield from days.unusual_days(log, live_logs.get(name))
-        if name in live_logs:
-            yield from days.lost_days(log, live_logs[name])
+    if is_new_model:
+        yield from _changed_logs(run.record, live.record)
     yield from sizes.changed_inputs(run.record, live.record)
     if is_readable:
         yield from sizes.changed_rules(tonight, theirs)
         yield from lists.unfit_to_replace(tonight, theirs)
-    references = [each.record for each in (live, before_live) if each]
-    yield from validation.worse_than_before(run.record, references)
+    if is_new_model:
+        references = [each.record for each in (live, before_live) if each]
+        yield from validation.worse_than_before(run.record, references)
+
+
+def _changed_logs(run: Record, live: Record) -> Iterator[str]:
+    live_logs = logs_of(live)
+    for name, log in logs_of(run).items():
+        yield from days.unusual_days(log, live_logs.get(name))
+        if name in live_logs:
+            yield from days.lost_days(log, live_logs[name])

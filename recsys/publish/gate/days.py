@@ -98,6 +98,7 @@ class Signal:
 
 
 def logs_of(run: Record) -> dict[str, Log]:
+    run = run.as_trained
     assert run.as_of is not None
     has_today = run.moment != run.as_of
     return {name: Log(name, health, run.as_of, has_today) for name, health in run.domains.items()}
