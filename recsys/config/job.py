@@ -86,6 +86,11 @@ def _as_spark_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, int | float) else value
 
 
+def _off_is_none(value: Any) -> Any:
+    """YAML reads a bare `off` as false."""
+    return None if value is False or value == "off" else value
+
+
 class Config(Section):
     name: str
     workspace: PathOrUri
@@ -96,6 +101,8 @@ class Config(Section):
     top_n: int = Field(10, ge=1, le=MAX_TOP_N)
     seed: int = Field(0, ge=0, lt=2**31)
     keep_runs: int = Field(7, ge=2)
+    keep_lists: Annotated[PeriodText | None, BeforeValidator(_off_is_none)] = Period(35, "d")
+    """How long published lists are logged."""
     share: Share | None = None
     refit_every: PeriodText = Period(7, "d")
     inputs: InputsConfig
@@ -277,6 +284,19 @@ class Config(Section):
             raise ValueError("evaluation.new_items needs inputs.items")
         if self.ranker is None and self.rater is None:
             raise ValueError("ranking.model is none and there is no rater, so nothing would run")
+        return self
+
+    @model_validator(mode="after")
+    def _log_reaches_back_far_enough(self) -> Self:
+        # Months differ in length, and the verdict must not depend on today's date.
+        days = [date(2001, month, 1) for month in range(1, 13)]
+        for key, rules in self.all_rules.items():
+            within, kept = rules.rotate and rules.rotate.within, self.keep_lists
+            if within and (not kept or any(within.before(day) < kept.before(day) for day in days)):
+                raise ValueError(
+                    f"{key}.rotate looks back {within}, but keep_lists is {kept or 'off'}; "
+                    f"set keep_lists to {within} or more"
+                )
         return self
 
     @model_validator(mode="after")

@@ -29,6 +29,7 @@ from recsys.workspace.run import Run
 _OPERATIONAL = {
     "workspace",
     "keep_runs",
+    "keep_lists",
     "publish",
     "mlflow",
     "spark",

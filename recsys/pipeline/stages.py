@@ -6,6 +6,7 @@ The last, which is the gate, is in recsys.publish.
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import date, time
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -28,6 +29,7 @@ from recsys.pipeline import health
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.fingerprint import learned_settings, lineage, listing_key
 from recsys.pipeline.runner import Signal
+from recsys.publish.rotation import write_rested
 from recsys.scoring import product_pages
 from recsys.spark import release_memory
 from recsys.storage import spark_url
@@ -194,7 +196,8 @@ def train(
     """The training sets, the Jaccard table and the weights of `start` ─► `run.model`."""
     task = Task(config, run.features, run.model, start.model if start else None, wait_for_table)
     release_memory()
-    trained = train_and_save(task, runtime, workers.count, spark)
+    rotate = partial(write_rested, config, run.model)
+    trained = train_and_save(task, runtime, workers.count, spark, before_manifest=rotate)
     notes = run.record.notes + ([workers.note] if workers.note else [])
     notes += [note for own in trained.notes.values() for note in own]
     parameters = {"engine": ENGINE, **trained.parameters}

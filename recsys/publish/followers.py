@@ -1,4 +1,4 @@
-"""Keep the `champion` alias and the sinks in step with the pointer."""
+"""Keep the `champion` alias, the sinks and the log of lists in step with the pointer."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from recsys.config.job import Config, Sink
 from recsys.errors import BusyError, CrossloopError
+from recsys.publish.list_log import ListLog
 from recsys.publish.registry import register
 from recsys.publish.sinks import open_sink
 from recsys.publish.sinks.base import Owner, Table
@@ -43,8 +44,13 @@ class Followers:
             self.follow_pointer()
         self.workspace.confirm()
 
+    def before_move(self) -> None:
+        """A run that a kill kept out of the log can be added only while it is still live."""
+        with suppress(CrossloopError):
+            ListLog(self.config).follow(self.workspace)
+
     def follow_pointer(self) -> list[str]:
-        """Put the alias and each sink on the live run, and name those that were behind.
+        """Put the log, the alias and each sink on the live run, and name those that were behind.
 
         One that fails does not hold up the others.
         """
@@ -53,7 +59,8 @@ class Followers:
         if not live.record.published:
             live = self.workspace.update(live, published=True)
         followers: dict[str, Callable[[], bool]] = {
-            "The champion alias": partial(self._move_alias, live)
+            "The log of published lists": partial(ListLog(self.config).follow, self.workspace),
+            "The champion alias": partial(self._move_alias, live),
         }
         for sink in self.config.publish:
             table = self._open(sink)

@@ -94,6 +94,7 @@ class Publisher:
                 raise InputError(f"Run {run.id} did not finish, so it cannot be promoted.")
             _require_whole(run)
             replaced = self.workspace.live()
+            self.followers.before_move()
             self._point_at(self.workspace.update(run, silent=list(stale_inputs(run.record))))
             return self._moved_by_hand(replaced)
 
@@ -106,6 +107,7 @@ class Publisher:
             replaced = self.workspace.live()
             # The pointer moves first, so a rollback works while MLflow is down.
             back = Pointer(run=earlier[-1], earlier=earlier[:-1], hold=hold or pointer.hold)
+            self.followers.before_move()
             self.workspace.point(back)
             return self._moved_by_hand(replaced)
 

@@ -103,7 +103,7 @@ class Outputs:
 
     def count_items(self, table: str, column: str) -> np.ndarray:
         counts, folder = np.zeros(len(self.index.items), np.int64), self.run.table(table)
-        for rows in _in_large_batches(parquet_dataset(folder), column) if folder.exists() else ():
+        for rows in in_large_batches(parquet_dataset(folder), [column]) if folder.exists() else ():
             counts += np.bincount(self.index.item_numbers(rows[column]), minlength=len(counts))
         return counts
 
@@ -136,12 +136,14 @@ def _last_days(events: pd.DataFrame) -> pd.DataFrame:
     return events[day.isin(so_far.index[:n_days])]
 
 
-def _in_large_batches(table: ds.Dataset, column: str) -> Iterator[pa.Table]:
+def in_large_batches(
+    table: ds.Dataset, columns: list[str], size: int = 1 << 22
+) -> Iterator[pa.Table]:
     """A look-up of many ids hashes the whole catalogue, so there should be few."""
     held: list[pa.RecordBatch] = []
-    for batch in table.to_batches(columns=[column]):
+    for batch in table.to_batches(columns=columns):
         held.append(batch)
-        if sum(map(len, held)) > 1 << 22:
+        if sum(map(len, held)) > size:
             yield pa.Table.from_batches(held)
             held = []
     if held:

@@ -105,7 +105,11 @@ class Task:
 
 
 def train_and_save(
-    task: Task, runtime: Runtime, workers: int, spark: Callable[[], SparkSession]
+    task: Task,
+    runtime: Runtime,
+    workers: int,
+    spark: Callable[[], SparkSession],
+    before_manifest: Callable[[], None] = lambda: None,
 ) -> Trained:
     """Train the nightly models, on the executors where they can and `workers` is above 1."""
     config, store, folder = task.config, FeatureStore(task.features), task.model
@@ -129,6 +133,7 @@ def train_and_save(
     if task.wait_for_table:
         task.wait_for_table()
     copy_file(store.product_pages / BASKETS_FILE, folder / BASKETS_FILE)
+    before_manifest()
     save_manifest(folder, config.top_n)
     return trained
 

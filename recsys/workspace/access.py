@@ -74,6 +74,7 @@ class Access:
         if not isinstance(folder, Path):
             return
         names = [name for name in layout.PRIVATE_FOLDERS if name != layout.LOGS]
+        names.append(layout.list_log_folder(folder).name)
         if config.tracks_in_workspace:
             names.append(MLFLOW_DATABASE)
         if os.path.lexists(folder / layout.FRAMES / "interactions"):

@@ -6,6 +6,7 @@ Anything else in the folder is the user's.
 import re
 import secrets
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -26,16 +27,35 @@ EVALUATIONS = "evaluations"
 EVALUATION_CACHE = "evaluation-cache"
 FRAMES = "frames"
 """The Python API's copies of DataFrames. They are inputs, so not among `OWN`."""
+LIST_LOG = "list-log"
+LIST_LOG_MARK = ".crossloop-list-log"
+"""0.1.0 left the log's name to users, so only a folder with this file in it is ours."""
 
 PRIVATE_FOLDERS = (LOGS, CHECKED_INPUTS, EVALUATIONS, EVALUATION_CACHE, MLFLOW_ARTIFACTS)
 OWN = (IDENTITY, POINTER, SPARED, RUNS, MLFLOW_DATABASE, *PRIVATE_FOLDERS)
 RUN_ID = re.compile(r"\d{8}-\d{6}-\w{5}")
+_LIST_LOG_NAME = re.compile(rf"{LIST_LOG}(-\d+)?")
 REMOTE_LOGS = Path("crossloop-logs")
 
 
 def run_folders(workspace: Place) -> list[Place]:
     """Oldest first."""
     return [each for each in children(workspace / RUNS) if RUN_ID.fullmatch(each.name)]
+
+
+def list_log_folder(workspace: Place) -> Place:
+    """Where the log of published lists is, or else would be: list-log, list-log-2 and so on."""
+    taken = [each for each in children(workspace) if each.name.startswith(LIST_LOG)]
+    names = (f"{LIST_LOG}-{number}" if number > 1 else LIST_LOG for number in count(1))
+    free = (workspace / name for name in names if workspace / name not in taken)
+    ours = (each for each in taken if _LIST_LOG_NAME.fullmatch(each.name) and is_list_log(each))
+    return next(ours, None) or next(free)
+
+
+def is_list_log(folder: Place) -> bool:
+    with suppress(PermissionError):  # a folder that is closed to this account
+        return (folder / LIST_LOG_MARK).exists()
+    return False
 
 
 def log_folder(config: Config) -> Path:

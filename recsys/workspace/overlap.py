@@ -28,6 +28,7 @@ _TYPICAL_FILES = (
     f"{layout.EVALUATIONS}/20000101-000000-000/results.csv",
     f"{MLFLOW_ARTIFACTS}/0/artifacts/model/requirements.txt",
 )
+_TYPICAL_LOGGED = ("log.json", "users.parquet", "20000101-000000-00000/part-0.parquet")
 _ALL_BELOW = "**"
 
 
@@ -59,7 +60,8 @@ def check_workspace(config: Config) -> None:
     files = [folder / name for name in _TYPICAL_FILES]
     files.append(layout.log_folder(config) / "spark-2000-01-01.log")
     own = [folder / name for name in layout.OWN]
-    if found := _reader_of(map(_real, files), inputs, [_real(each) for each in own]):
+    found = _reader_of(map(_real, files), inputs, [_real(each) for each in own])
+    if found := found or _reader_of_list_log(config, inputs):
         raise ConfigError(
             f"workspace: the input {found} overlaps the files that {folder} writes and deletes. "
             "Move the workspace, or the input."
@@ -71,6 +73,18 @@ def check_workspace(config: Config) -> None:
             raise ConfigError(
                 f"{key}: {sqlite[1]} is where the input {found} is read from. Choose another place."
             )
+
+
+def _reader_of_list_log(config: Config, inputs: list[Place]) -> Place | None:
+    """The log's name depends on what is there. A store is asked only if the usual one overlaps."""
+
+    def reader_of(log: Place) -> Place | None:
+        return _reader_of((_real(log / name) for name in _TYPICAL_LOGGED), inputs, [_real(log)])
+
+    folder = config.workspace
+    if config.keep_lists and (isinstance(folder, Path) or reader_of(folder / layout.LIST_LOG)):
+        return reader_of(layout.list_log_folder(folder))
+    return None
 
 
 def _folder_of(table: str, config: Config) -> Path:
@@ -85,7 +99,8 @@ def _folder_of(table: str, config: Config) -> Path:
 
 def _workspace_holding(file: Place) -> Place | None:
     for part in (file, *file.parents):
-        if part.name in layout.OWN and (part.parent / layout.IDENTITY).exists():
+        is_own = part.name in layout.OWN or layout.is_list_log(part)
+        if is_own and (part.parent / layout.IDENTITY).exists():
             return part.parent
     return None
 

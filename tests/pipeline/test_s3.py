@@ -10,12 +10,14 @@ from threading import Barrier
 import pytest
 import s3fs
 
+from recsys.config.rules import Rules
 from recsys.errors import BusyError, ConfigError
 from recsys.publish.pruning import prune
 from recsys.publish.registry.tracker import Tracker
 from recsys.storage import file_sizes
 from recsys.workspace import lease
 from recsys.workspace.folder import Pointer, Workspace
+from tests.logged import Site, jan
 from tests.processes import BIN, finished, free_port, serving, submit
 from tests.shop import AS_OF, assert_live, exit_code, quick_shop, tiny_shop
 
@@ -58,6 +60,16 @@ def test_the_pointer_and_pruning(config):
     assert Workspace(config).live().id == runs[1].id
     left = {name.split("/")[1] if "/" in name else name for name in file_sizes(config.workspace)}
     assert left == {"live.json", "workspace.json", *(runs[kept].id for kept in (0, 1, 4))}
+
+
+def test_the_log_of_lists_and_rotation(config):
+    site = Site(config.model_copy(update={"rules": Rules(rotate={"after": 2, "within": "7d"})}))
+    (theirs := config.workspace / "list-log" / "mine.csv").write_text("mine")
+    site.publish(jan(1), {"u": "ab", "gone": "a"})
+    site.publish(jan(2), {"u": "bc"})
+    assert [set(site.logged(entry)["user"]) for entry, _ in site.log.spans()] == [{"u"}] * 2
+    assert site.rested(jan(3), ["u"]) == {("recommendations", "u", "b")}
+    assert (site.log.folder.name, theirs.read_text()) == ("list-log-2", "mine")
 
 
 def test_of_runs_that_start_at_once_no_two_hold_the_lease(config):
