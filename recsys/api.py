@@ -20,6 +20,7 @@ from recsys.data.ids import Id, as_ids, is_missing, listed
 from recsys.errors import BusyError, ConfigError, InputError
 from recsys.evaluation.evaluating import Evaluated, evaluate
 from recsys.evaluation.model_specs import choose_models
+from recsys.evaluation.outcomes import Outcomes, outcomes
 from recsys.generator.demo import write_demo
 from recsys.ingest.pairs import times_of
 from recsys.pipeline.nightly import run_nightly
@@ -173,6 +174,17 @@ class Crossloop:
             `findings.summary`, a DataFrame of the metrics, and the path of the `report`.
         """
         return evaluate(self.config, choose_models(self.config, models), lists)
+
+    def outcomes(self) -> Outcomes:
+        """What users did after the published lists, as `recsys outcomes` says it.
+
+        Returns:
+            `figures`, a DataFrame with a row per period, list, group and metric, and `notes`.
+
+        Raises:
+            InputError: No published list is logged.
+        """
+        return outcomes(self.config)
 
     def table(self, name: str = c.RECOMMENDATIONS) -> pd.DataFrame:
         """A table of the live run, whole and in no particular order.

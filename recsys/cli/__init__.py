@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from recsys.cli import comparing, operating, reading, running
+from recsys.cli import comparing, operating, outcomes, reading, running
 from recsys.cli.display import say
 from recsys.errors import CrossloopError, without_passwords
 
@@ -22,6 +22,7 @@ COMMANDS: list[Callable[..., None]] = [
     reading.show,
     reading.export,
     reading.predict,
+    outcomes.outcomes,
     operating.status,
     operating.promote,
     operating.rollback,
