@@ -17,7 +17,7 @@ from recsys.publish.rotation import write_rested
 from recsys.storage import file_sizes, make_folder, write_table
 from recsys.workspace.folder import Pointer, Workspace
 from recsys.workspace.layout import establish_identity
-from recsys.workspace.run import ListHealth, Record, Run
+from recsys.workspace.run import ListHealth, Night, Record, Run
 
 ITEMS = list("abcdefgh")
 
@@ -49,6 +49,8 @@ class Site:
         day, time_of_day = split_moment(as_of)
         health = ListHealth(users=1, missing_users=0, not_finite=0, sameness=0, by_basis={})
         facts = {"as_of_given": True, "seconds": {"score": 1}, "lists": health} | facts
+        if refreshes:
+            facts["night"] = Night(**refreshes.record.model_dump(include=set(Night.model_fields)))
         record = Record(run_id=run_id, key="", as_of=day, time_of_day=time_of_day, **facts)
         run = Run(self.workspace.folder / "runs" / run_id, record)
         lists = lists if "recommendations" in lists else {"recommendations": lists}

@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 from recsys import columns as c
 from recsys.config.job import Config
 from recsys.data.policy import IN_HOLDOUT, IN_MODEL_GROUP
-from recsys.errors import ConfigError, InputError
+from recsys.errors import BusyError, ConfigError, CrossloopError, InputError
 from recsys.etl.cutoff import IN_HISTORY, local_days
 from recsys.etl.feedback import check_event_types, is_goal
 from recsys.ingest import read_inputs
@@ -71,7 +71,12 @@ def outcomes(config: Config) -> Outcomes:
         fix = fix if config.keep_lists else "keep_lists is off; set it to a period such as 35d."
         raise InputError(f"{workspace.folder} has no log of published lists. {fix}")
     with _goal_events(config, workspace, spans) as (newest, goals_of):
-        return measure(log, spans, newest, goals_of)
+        try:
+            return measure(log, spans, newest, goals_of)
+        except CrossloopError:
+            if log.spans() == spans:
+                raise
+            raise BusyError("A run went live meanwhile, and changed the log. Try again.") from None
 
 
 def measure(

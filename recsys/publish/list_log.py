@@ -78,7 +78,7 @@ class Entry(BaseModel):
 class Journal(BaseModel):
     format: int = FORMAT
     users_of: str = ""
-    """The last run whose inputs said who the users are."""
+    """The newest night that was live. Its inputs say who the users are."""
     entries: list[Entry] = []
 
 
@@ -180,14 +180,13 @@ class ListLog:
         )
         oldest = day_number(keep.before(date_of(min(since, now))))
         entries = [each for each, until in _spans([*journal.entries, entry]) if until > oldest]
-        # A rollback, or a refresh, brings users from older inputs.
-        read_users = live.id > journal.users_of and (live.inputs / INTERACTIONS).exists()
-        if is_source := read_users or not journal.users_of:
-            self._keep_only_users_of(live, index, entries[:-1], workspace)
+        # After a rollback, the users are those of older inputs.
+        if is_newest := live.night_id >= journal.users_of:
+            self._keep_only_users_of(workspace.run(live.night_id), index, entries[:-1], workspace)
         if live.id not in logged:
-            known = None if is_source else self._users()
+            known = None if is_newest else self._users()
             self._copy(_published(live, index), entry, known)
-        journal = Journal(users_of=live.id if is_source else journal.users_of, entries=entries)
+        journal = Journal(users_of=max(live.night_id, journal.users_of), entries=entries)
         self._write(self.folder / JOURNAL, journal.model_dump_json(indent=1).encode(), workspace)
         return journal
 
