@@ -9,7 +9,8 @@ import pandas as pd
 from recsys.config.job import Config
 from recsys.config.loading import load_config
 from recsys.metrics import accuracy
-from recsys.serving.recommender import ROW, Recommender
+from recsys.serving.named_list import ROW
+from recsys.serving.recommender import Recommender
 from recsys.storage import Place
 
 CONF = Path(__file__).parents[1] / "conf" / "congress.yaml"

@@ -28,7 +28,8 @@ from recsys.publish.on_demand import read_rows
 from recsys.publish.pointer import Outcome
 from recsys.serving import inspection
 from recsys.serving.fresh_activity import Request
-from recsys.serving.recommender import ROW, Recommender
+from recsys.serving.named_list import ROW
+from recsys.serving.recommender import Recommender
 from recsys.serving.stored_lists import open_recommender
 from recsys.workspace.folder import Workspace
 from recsys.workspace.frames import Frame, next_copy, write_copy
@@ -195,21 +196,27 @@ class Crossloop:
         return read_rows(self._live(), name).read_pandas()
 
     def recommend(
-        self, users: Id | Request | Iterable[Id | Request], top_n: int | None = None
+        self,
+        users: Id | Request | Iterable[Id | Request],
+        top_n: int | None = None,
+        list: str | None = None,
     ) -> pd.DataFrame:
         """Lists from the live model.
 
         Args:
-            users: Ids, known or not, or Requests that add posts, recent items or attributes.
-            top_n: The length of each list, up to 1,000; by default the run's.
+            users: Ids, known or not, or Requests. Those add posts, recent items or attributes,
+                and can exclude items, put items in order, or complete a basket.
+            top_n: The length of each list or shelf, up to 1,000; by default the list's own.
+            list: The name of a list in the config, for all but Requests that name their own.
 
         Returns:
             One row per listed item, by user as given and then by rank: `user`, `item`, `title`,
-            `rank`, `score`, `basis`, `reason`, and `predicted_rating` if the model has a rater.
+            the other columns of the table `lists`, and `predicted_rating` if the model has a rater.
         """
         recommender = self._recommender()
-        asked: list[Any] = [users] if is_missing(users) else listed(users, "users")
+        asked: Sequence[Any] = [users] if is_missing(users) else listed(users, "users")
         requests = [user if isinstance(user, Request) else Request(user) for user in asked]
+        requests = [each.on_list(list) for each in requests] if list else requests
         lists, index = recommender.answer(requests, top_n), recommender.index
         ids = pa.array([request.user for request in requests], pa.string()).take(lists[ROW])
         titles = index.items[c.TITLE].take(index.item_numbers(lists[c.ITEM]))

@@ -43,13 +43,14 @@ class ItemAttributes:
     Args:
         matched: (items, values) bool per attribute, of which a user must share a value.
         capped: (items, values) bool per attribute, whose values can be blocked.
+        n_items: The size of the catalogue.
     """
 
     def __init__(
-        self, matched: Sequence[sparse.csr_array] = (), capped: Sequence[sparse.csr_array] = ()
+        self, matched: Sequence[sparse.csr_array], capped: Sequence[sparse.csr_array], n_items: int
     ) -> None:
         parts = [_with_column(each, np.diff(each.indptr) == 0) for each in (*matched, *capped)]
-        values = sparse.hstack(parts, format="csr")
+        values = sparse.hstack([sparse.csr_array((n_items, 0), dtype=bool), *parts], format="csr")
         self.n_matched = len(matched)
         self.bounds = np.cumsum([0, *(each.shape[1] for each in parts)])
         _, first, kind = np.unique(

@@ -9,10 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from recsys.data.attributes import ItemAttributes, Postings, Rows, holds
+from recsys.data.policy import Repeats
 from recsys.data.snapshot import Events, Users
 
 NO_ITEM = -1
-KEPT_INDICES = 4
+KEPT_INDICES = 64
 SIEVE = 1 << 14
 
 
@@ -59,17 +60,28 @@ class ItemFilter:
     attributes   what the rules read, if there are any
     marks        (users, values) bool. In a matched attribute the user's own values, of which an
                  item must have one; in a capped one the blocked values, of which it may have none.
+    only         (users, items) bool, if the choice is among a few. `ListMaker` then scores them
+                 all, so a ranker never meets such a filter.
     """
 
     available: np.ndarray
     excluded: sparse.csr_array
     attributes: ItemAttributes | None = None
     marks: sparse.csr_array | None = None
+    only: sparse.csr_array | None = None
 
     @classmethod
-    def of(cls, users: Users, available: np.ndarray) -> Self:
-        """The `available` (items,) items that each of the users has not had."""
-        return cls(available, had_pairs(users.events, (len(users), len(available))))
+    def of(
+        cls,
+        users: Users,
+        available: np.ndarray,
+        repeats: Repeats = Repeats.AS_HAD,
+        unliked_are_repeats: bool = False,
+    ) -> Self:
+        """The `available` (items,) items that each of the users may get, for what they have had."""
+        events, shape = users.events, (len(users), len(available))
+        only = _event_pairs(events, events.goal, shape) if repeats == Repeats.ONLY else None
+        return cls(available, had_pairs(events, shape, repeats, unliked_are_repeats), only=only)
 
     def __len__(self) -> int:
         return self.excluded.shape[0]
@@ -80,8 +92,12 @@ class ItemFilter:
 
     def select(self, rows: np.ndarray) -> Self:
         """For those of the users, in that order."""
-        marks = None if self.marks is None else self.marks[rows]
-        return replace(self, excluded=self.excluded[rows], marks=marks)
+        marks, only = (None if each is None else each[rows] for each in (self.marks, self.only))
+        return replace(self, excluded=self.excluded[rows], marks=marks, only=only)
+
+    def among(self, pairs: sparse.csr_array) -> Self:
+        """Also keeping to the cells of `pairs` (users, items) bool."""
+        return replace(self, only=pairs if self.only is None else self.only * pairs)
 
     def without(self, pairs: sparse.csr_array) -> Self:
         """Also excluding the cells of `pairs` (users, items) that are not zero."""
@@ -110,7 +126,18 @@ class ItemFilter:
         _strike_out(allowed, self._excluded, rows, items)
         if self.attributes:
             allowed &= self.attributes.allows(self._marks, rows, items)
+        if self.only is not None:
+            outside = np.ones(len(rows), bool)
+            _strike_out(outside, Rows.of(self.only), rows, items)
+            allowed &= ~outside
         return allowed.reshape(shape)
+
+    def pairs(self) -> sparse.csr_array:
+        """(users, items) bool, for a filter with `only`."""
+        assert self.only is not None
+        rows, items = self.only.nonzero()
+        passes = replace(self, only=None).allows(rows, items)
+        return pairs_matrix(rows[passes], items[passes], self.only.shape)
 
     def first_allowed(self, order: ItemOrder, n: int) -> np.ndarray:
         """(users, n) int32: each user's first allowed items of `order`, padded with NO_ITEM.
@@ -148,9 +175,37 @@ def pairs_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) 
     return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
 
 
-def had_pairs(events: Events, shape: tuple[int, int]) -> sparse.csr_array:
-    """(users, items) bool: the items that are not recommended to a user again."""
-    return pairs_matrix(events.user[events.had], events.item[events.had], shape)
+def listed_pairs(lists: np.ndarray, n_items: int) -> sparse.csr_array:
+    """(users, items) bool, from `lists` (users, n) with NO_ITEM anywhere."""
+    user, place = np.nonzero(lists != NO_ITEM)
+    return pairs_matrix(user, lists[user, place], (len(lists), n_items))
+
+
+def had_pairs(
+    events: Events,
+    shape: tuple[int, int],
+    repeats: Repeats = Repeats.AS_HAD,
+    unliked_are_repeats: bool = False,
+) -> sparse.csr_array:
+    """(users, items) bool: the items that a user does not get again.
+
+    Even a list with repeats leaves out those that were had with no sign of interest.
+    """
+    if repeats == Repeats.NEVER:
+        return repeat_pairs(events, shape, unliked_are_repeats)
+    had = _event_pairs(events, events.had, shape)
+    if repeats == Repeats.AS_HAD:
+        return had
+    return sparse.csr_array(had > _event_pairs(events, events.weight > 0, shape))
+
+
+def repeat_pairs(events: Events, shape: tuple[int, int], unliked: bool) -> sparse.csr_array:
+    """(users, items) bool: had or chosen before, or with `unliked`, met without interest."""
+    return _event_pairs(events, events.had | events.goal | (unliked & (events.weight == 0)), shape)
+
+
+def _event_pairs(events: Events, kept: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    return pairs_matrix(events.user[kept], events.item[kept], shape)
 
 
 @numba.njit(cache=True, nogil=True)

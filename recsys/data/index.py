@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -117,6 +117,20 @@ class Index:
     def boosts_in(self, name: str) -> np.ndarray | None:
         """(items,) float32 factors, or None if that list has no boost."""
         return self._of_lists.get(boost_column(name))
+
+    def first_like(self, name: str) -> str:
+        """The first list that always has the same rows as this one, perhaps itself."""
+
+        def facts(each: str) -> tuple[object, ...]:
+            policy = self.policies[each]
+            repeats = (
+                self.learned_repeats[0] if policy.repeats == Repeats.AS_HAD else policy.repeats
+            )
+            has_own = policy.rotates or listable_column(each) in self._of_lists
+            has_own = has_own or boost_column(each) in self._of_lists
+            return replace(policy, repeats=repeats), has_own and each
+
+        return next(other for other in self.policies if facts(other) == facts(name))
 
     @cached_property
     def _of_lists(self) -> dict[str, np.ndarray]:

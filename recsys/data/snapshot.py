@@ -221,6 +221,17 @@ class Users:
         strangers = np.full_like(self.index, STRANGER)
         return Users(strangers, nothing, self.topics, self.terms, segments=self.segments)
 
+    def forgetting(self, marked: np.ndarray) -> "Users":
+        """With strangers, of whom nothing is known, in place of the `marked` (users,) ones."""
+        events, topics, terms, segments = self.events, self.topics, self.terms, self.segments
+        return Users(
+            np.where(marked, np.int32(STRANGER), self.index),
+            events.where(~marked[events.user]),
+            topics.where(~marked[topics.user]),
+            terms.where(~marked[terms.user]),
+            segments=segments.where(~marked[segments.user]),
+        )
+
     @cached_property
     def has_history(self) -> np.ndarray:
         return np.bincount(self.events.user[self.events.weight > 0], minlength=len(self)) > 0

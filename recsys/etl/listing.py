@@ -148,8 +148,8 @@ class _Settling:
     def policy(self, name: str, own: NamedList, allowed: np.ndarray) -> ListPolicy:
         index, both = self.index, (self.config.rules, own.rules)
         top_n = own.top_n or self.config.top_n
-        repeats = Repeats(own.repeats or index.learned_repeats[0])
-        if repeats.learned_as not in index.learned_repeats:
+        repeats = Repeats(own.repeats or Repeats.AS_HAD)
+        if own.repeats and repeats.learned_as not in index.learned_repeats:
             self.notes.append(
                 f"lists.{name}: the model has not learned lists with `repeats: {repeats}`, so "
                 "the next run will make this one better."

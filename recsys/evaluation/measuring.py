@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from recsys.columns import ITEM, RATING, USER
+from recsys.columns import ITEM, RATING, RECOMMENDATIONS, USER
 from recsys.data.filters import had_pairs, pairs_matrix
 from recsys.data.snapshot import Events, Snapshot
 from recsys.evaluation.folds import FoldData
@@ -15,7 +15,8 @@ from recsys.models.ranking.lists import ListMaker
 from recsys.models.ranking.popularity import fallback_scores
 from recsys.models.ranking.validation import AreaUnderCurve
 from recsys.models.rating.base import Pairs, Rater
-from recsys.serving.rules import ListRules
+from recsys.serving.rules import AttributeRules
+from recsys.serving.selection import Selector
 from recsys.training.ranking import train_ranker
 from recsys.training.rating import train_rater
 from recsys.training.setup import blas_threads_for
@@ -55,10 +56,9 @@ def _measure_lists(ranker: Ranker, fold: FoldData, with_auc: bool) -> pd.DataFra
     truth, had_unseen = _truth(data, fold.choices(data), maker.available)
     is_existing = np.bincount(data.users.events.user, minlength=data.n_users) > 0
     tested = fold.sample(data, np.flatnonzero(np.diff(truth.indptr)))
-    tested, rules = (
-        tested[is_existing[tested] | ranker.serves_new_users],
-        ListRules(fold.store.index),
-    )
+    tested, index = tested[is_existing[tested] | ranker.serves_new_users], fold.store.index
+    rules = AttributeRules(index, policy := index.policies[RECOMMENDATIONS])
+    selector = Selector(policy, rules, index.boosts_in(RECOMMENDATIONS))
     ever = data.users.matrix(data.n_items, np.ones(len(data.users.events)))
     # An item that nobody had counts as had by one user, or its novelty would be infinite.
     had_by = group.sum(np.bincount(ever.indices, minlength=data.n_items))
@@ -76,7 +76,7 @@ def _measure_lists(ranker: Ranker, fold: FoldData, with_auc: bool) -> pd.DataFra
         chosen = pairs_matrix(user[eligible], item[eligible], allowed.excluded.shape)[hittable]
         rows, allowed = rows[hittable], allowed.select(hittable)
         users = ranker.encode(users.select(hittable))
-        top = rules.top(maker.recommend, users, top_n, allowed).items
+        top = selector.top(maker.recommend, users, top_n, allowed).items
         hits, n_chosen = accuracy.hits_in(top, chosen), chosen.sum(axis=1)
         measures = {
             "hr": accuracy.hit_rate(hits),

@@ -9,6 +9,7 @@ from datetime import date, time
 from functools import partial
 from typing import Any
 
+from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -31,6 +32,7 @@ from recsys.pipeline.fingerprint import learned_settings, lineage, listing_key
 from recsys.pipeline.runner import Signal
 from recsys.publish.rotation import write_rested
 from recsys.scoring import product_pages
+from recsys.serving.recommender import Recommender
 from recsys.spark import release_memory
 from recsys.storage import spark_url
 from recsys.training.setup import fixed_interval, nightly_types
@@ -205,13 +207,22 @@ def train(
 
 
 def score(spark: SparkSession, config: Config, run: Run, store: FeatureStore) -> Scored:
-    """The trained model ─► every user's list, and every item's topics."""
+    """The trained model ─► every user's lists, the popular ones, and every item's topics."""
     if store.text_model.n_topics:
         _write(run, c.ITEM_TOPICS, scoring.item_topics(spark, store))
     if not config.ranker:
         return Scored(None)
-    lists = _write(run, c.RECOMMENDATIONS, scoring.recommendations(spark, run.model))
-    return Scored(health.list_health(lists, run.model, config.top_n))
+    recommender = Recommender(run.model)
+    scoring.write_part(recommender.popular(), run.table(c.POPULAR), run.id, run.record.as_of)
+    rows = scoring.all_lists(spark, run.model).persist(StorageLevel.DISK_ONLY)
+    try:
+        written = {
+            table: _write(run, table, rows.where(F.col(c.LIST).isin(names)).select(columns))
+            for table, (names, columns) in scoring.list_tables(recommender.artifact).items()
+        }
+    finally:
+        rows.unpersist()
+    return Scored(health.list_health(written[c.RECOMMENDATIONS], run.model, config.top_n))
 
 
 def _write(run: Run, table: str, rows: DataFrame) -> DataFrame:

@@ -1,42 +1,59 @@
 """The published tables, computed on the executors."""
 
 from collections.abc import Iterable, Iterator
+from datetime import date
 from functools import lru_cache
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from recsys import columns as c
 from recsys.data.index import NUMBER
 from recsys.etl.store import ITEM_TEXT, FeatureStore
 from recsys.serving.artifact import Artifact
-from recsys.serving.recommender import ROW, Recommender
+from recsys.serving.recommender import PUBLISHED, Recommender
 from recsys.spark import release_memory
-from recsys.storage import Place
+from recsys.storage import Place, make_folder, write_table
 
-_LIST_SCHEMA = (
-    f"{c.USER} string, {c.ITEM} string, {c.RANK} int, {c.SCORE} double, "
-    f"{c.BASIS} string, {c.REASON} string"
-)
 TASKS_PER_CORE = 4
 
 
-def recommendations(spark: SparkSession, model: Place) -> DataFrame:
-    """Each bucket of users is scored in the same blocks, whichever task gets it."""
+def all_lists(spark: SparkSession, model: Place) -> DataFrame:
+    """As PUBLISHED. Each bucket of users is scored in the same blocks, whichever task gets it."""
 
     def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for bucket in batch["id"].to_pylist():
-                yield from _bucket_lists(_loaded(model), bucket)
+                yield from _loaded(model).published(bucket)
 
     release_memory()  # what training left, which local tasks could use
-    artifact = Artifact(model)
-    n_buckets = artifact.index.n_buckets
+    n_buckets = Artifact(model).index.n_buckets
     n_tasks = min(n_buckets, spark.sparkContext.defaultParallelism * TASKS_PER_CORE)
-    schema = _LIST_SCHEMA + (f", {c.PREDICTED_RATING} double" if artifact.has("rater") else "")
-    return spark.range(n_buckets, numPartitions=n_tasks).mapInArrow(score, schema)
+    buckets = spark.range(n_buckets, numPartitions=n_tasks)
+    return buckets.mapInArrow(score, from_arrow_schema(PUBLISHED))
+
+
+def list_tables(artifact: Artifact) -> dict[str, tuple[list[str], list[str]]]:
+    """For each table that is cut from `all_lists`: the lists that it holds, and its columns."""
+    default = [c.USER, c.ITEM, c.RANK, c.SCORE, c.BASIS, c.REASON]
+    rated = [c.PREDICTED_RATING] * artifact.has("rater")
+    named = [name for name in PUBLISHED.names if name != c.PREDICTED_RATING]
+    return {
+        c.RECOMMENDATIONS: ([c.RECOMMENDATIONS], default + rated),
+        c.LISTS: (artifact.index.published, named),
+    }
+
+
+def write_part(
+    rows: pa.Table, folder: Place, run_id: str, as_of: date | None, number: int = 0
+) -> None:
+    """One file of a published table, from this process."""
+    for name, value in {c.RUN_ID: run_id, c.AS_OF: as_of}.items():
+        rows = rows.append_column(name, pa.repeat(value, len(rows)))
+    make_folder(folder)
+    write_table(rows, folder / f"part-{number:05}.parquet")
 
 
 def item_topics(spark: SparkSession, store: FeatureStore) -> DataFrame:
@@ -49,14 +66,6 @@ def item_topics(spark: SparkSession, store: FeatureStore) -> DataFrame:
 @lru_cache(1)
 def _loaded(model: Place) -> Recommender:
     return Recommender(model)
-
-
-def _bucket_lists(recommender: Recommender, bucket: int) -> Iterator[pa.RecordBatch]:
-    numbers = recommender.index.users_of_bucket(bucket)
-    users = recommender.artifact.state.users(numbers)
-    for lists in recommender.lists(users):
-        ids = recommender.index.users[c.USER].take(numbers[np.asarray(lists[ROW])])
-        yield from lists.drop_columns(ROW).add_column(0, c.USER, ids).to_batches()
 
 
 def _with_item_ids(rows: DataFrame, items: DataFrame) -> DataFrame:

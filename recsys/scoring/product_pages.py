@@ -16,9 +16,10 @@ from recsys.data.index import Index
 from recsys.data.neighbours import Neighbours
 from recsys.data.snapshot import Catalogue
 from recsys.models.ranking.base import blocks_of
+from recsys.scoring import write_part
 from recsys.scoring.look_alikes import LookAlikes, topped_up
 from recsys.serving.baskets import BASKETS_FILE
-from recsys.storage import Place, make_folder, read_arrays, remove_tree, write_arrays, write_table
+from recsys.storage import Place, make_folder, read_arrays, remove_tree, write_arrays
 
 _JACCARD_FILE, _LOOK_ALIKES_FILE = "jaccard.safetensors", "look-alikes.safetensors"
 ITEMS_PER_FILE = 100_000
@@ -59,7 +60,7 @@ def write(
     )
     look_alikes = LookAlikes.from_state_dict(read_arrays(saved / _LOOK_ALIKES_FILE))
     similar = _filled(jaccard, look_alikes, index)
-    stamp = {c.RUN_ID: run_id, c.AS_OF: as_of}
+    stamp = run_id, as_of
     _write(table(c.SIMILAR_ITEMS), similar, index, (c.SIMILAR_ITEM, c.SIMILARITY), stamp)
     _write(table(c.BOUGHT_TOGETHER), partners, index, (c.OTHER_ITEM, c.SCORE), stamp)
 
@@ -92,7 +93,7 @@ def _filled(jaccard: _Lists, look_alikes: LookAlikes, index: Index) -> _Lists:
 
 
 def _write(
-    folder: Place, lists: _Lists, index: Index, names: tuple[str, str], stamp: dict[str, object]
+    folder: Place, lists: _Lists, index: Index, names: tuple[str, str], stamp: tuple[str, date]
 ) -> None:
     remove_tree(folder)
     make_folder(folder)
@@ -105,6 +106,5 @@ def _write(
             names[0]: ids.take(others[item, place]),
             c.RANK: place.astype(np.int32) + 1,
             names[1]: pa.array(scores[item, place].astype(np.float64), from_pandas=True),
-            **{name: pa.repeat(value, len(item)) for name, value in stamp.items()},
         }
-        write_table(pa.table(columns), folder / f"part-{number:05}.parquet")
+        write_part(pa.table(columns), folder, *stamp, number)

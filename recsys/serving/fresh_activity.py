@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from recsys.config.lists import MAX_TOP_N
 from recsys.config.section import unknown_name
 from recsys.data.ids import Id, as_id, as_ids, is_missing, listed
 from recsys.data.snapshot import Counts, Events, Timeline, Users
@@ -39,6 +40,11 @@ class Request:
             and one that the model does not know is skipped.
         attributes: Each name's values, in place of the stored ones, for `rules.match` and for
             the attributes that the model learned from.
+        list: The name of a list in the config; by default that of the table `recommendations`.
+        exclude: Up to 10,000 ids to leave out.
+        items: Up to 1,000 ids to put in order, such as a search's results. Those that the model
+            does not know, or that the rules forbid, are left out.
+        basket: Up to 10,000 ids. The list has what goes with them first, and none of them.
 
     Raises:
         InputError: An id is missing, a fraction, or a float too large to be exact.
@@ -49,6 +55,10 @@ class Request:
     source: str | None
     recent_items: Sequence[str]
     attributes: Attributes
+    list: str | None
+    exclude: Sequence[str]
+    items: Sequence[str] | None
+    basket: Sequence[str]
 
     def __init__(
         self,
@@ -57,17 +67,30 @@ class Request:
         source: str | None = None,
         recent_items: Id | Iterable[Id] = (),
         attributes: Mapping[str, Id | Iterable[Id]] | None = None,
+        *,
+        list: str | None = None,
+        exclude: Id | Iterable[Id] = (),
+        items: Id | Iterable[Id] | None = None,
+        basket: Id | Iterable[Id] = (),
     ) -> None:
         if not isinstance(attributes, Mapping | None):
             raise InputError('attributes must map names to values, as in {"chamber": "House"}.')
         written = [post for post in listed(posts, "posts") if not is_missing(post)]
         vars(self).update(
             user=as_id(user, "user"),
-            posts=list(filter(None, as_ids(written, "posts"))),
+            posts=[post for post in as_ids(written, "posts") if post],
             source=None if is_missing(source) else as_id(source, "source"),
             recent_items=as_ids(recent_items, "recent_items"),
             attributes={name: _values(each, name) for name, each in (attributes or {}).items()},
+            list=None if is_missing(list) else as_id(list, "list") or None,
+            exclude=as_ids(exclude, "exclude"),
+            items=None if items is None else as_ids(items, "items"),
+            basket=as_ids(basket, "basket"),
         )
+
+    def on_list(self, name: str) -> "Request":
+        """The same request, for that list unless it names another."""
+        return Request(**vars(self) | {"list": self.list or name})
 
 
 def _values(attribute: Id | Iterable[Id], name: str) -> list[str]:
@@ -87,8 +110,8 @@ def users_of(artifact: Artifact, requests: Sequence[Request]) -> Users:
     events, topics, terms = [vars(stored.events)], [vars(stored.topics)], [vars(stored.terms)]
     for row, request in enumerate(requests):
         _check_size(request)
-        if request.recent_items:
-            events.append(_events(artifact, row, request.recent_items))
+        if recent := [*request.recent_items, *request.basket]:
+            events.append(_events(artifact, row, recent))
         if request.posts:
             domain = _domain(artifact, request.source)
             nothing: Sequence[str | None] = [None] * len(request.posts)
@@ -108,7 +131,10 @@ def users_of(artifact: Artifact, requests: Sequence[Request]) -> Users:
 
 
 def _check_size(request: Request) -> None:
-    if max(len(request.posts), len(request.recent_items)) > MAX_ENTRIES:
+    if len(request.items or ()) > MAX_TOP_N:
+        raise InputError(f"User {request.user}: give at most {MAX_TOP_N:,} items to put in order.")
+    given = (request.posts, request.recent_items, request.exclude, request.basket)
+    if max(map(len, given)) > MAX_ENTRIES:
         raise InputError(f"User {request.user}: give at most {MAX_ENTRIES:,} posts or items.")
     if any(len(post) > MAX_POST_LENGTH for post in request.posts):
         raise InputError(f"User {request.user}: a post is over {MAX_POST_LENGTH:,} characters.")

@@ -17,7 +17,7 @@ from recsys.data.ids import as_id, as_ids, is_missing, is_several
 from recsys.errors import ConfigError, InputError
 from recsys.serving.artifact import has_retired_ranker
 from recsys.serving.fresh_activity import Request
-from recsys.serving.recommender import ROW
+from recsys.serving.named_list import ROW
 from recsys.serving.stored_lists import open_recommender
 
 LIST_COLUMNS = {
@@ -25,8 +25,12 @@ LIST_COLUMNS = {
     "scores": c.SCORE,
     "reasons": c.REASON,
     "predicted_ratings": c.PREDICTED_RATING,
+    "reason_codes": c.REASON_CODE,
+    "reason_items": c.REASON_ITEMS,
+    "is_repeat": c.IS_REPEAT,
+    "shelves": c.SHELF,
 }
-ARRAY_COLUMNS = ("posts", "recent_items", "attributes")
+ARRAY_COLUMNS = ("posts", "recent_items", "attributes", "exclude", "items", "basket")
 _USE_RECORDS = "Send one record a user, as `dataframe_records` or a DataFrame."
 _UNIX_TIME = re.compile(r"(?P<seconds>\d{9,10})(\d{3})?(\.\d*)?")
 
@@ -45,13 +49,12 @@ class ServedModel:
         """A row with an `item` gets that pair's rating; any other row gets a list.
 
         Args:
-            model_input: `user`, and perhaps `item` and `time`, or `posts`, `source`,
-                `recent_items` and `attributes` as in a Request.
-            params: `top_n`; by default the run's.
+            model_input: `user`, and perhaps `item` and `time`, or any of a Request's arguments.
+            params: `top_n`; by default the list's.
 
         Returns:
-            For each row `user`, `basis`, and the arrays `items`, `scores`, `reasons` and
-            `predicted_ratings`.
+            For each row `user`, `basis`, the arrays of LIST_COLUMNS, and `group`. An array that
+            the list has no use for, such as `shelves`, is empty.
         """
         try:
             return self._answer(_by_rows(model_input), (params or {}).get("top_n"))
@@ -64,7 +67,12 @@ class ServedModel:
         if any(c.USER not in row for row in rows):
             raise InputError("Every row needs a user.")
         answers: list[dict[str, Any]] = [
-            {c.USER: row[c.USER], c.BASIS: None, **{name: [] for name in LIST_COLUMNS}}
+            {
+                c.USER: row[c.USER],
+                c.BASIS: None,
+                c.GROUP: None,
+                **{name: [] for name in LIST_COLUMNS},
+            }
             for row in rows
         ]
         for has_item in {c.ITEM in row for row in rows}:
@@ -74,7 +82,7 @@ class ServedModel:
                 self._fill_ratings(asked, blanks)
             else:
                 self._fill_lists(asked, blanks, top_n)
-        return pd.DataFrame(answers, model_input.index, [c.USER, c.BASIS, *LIST_COLUMNS])
+        return pd.DataFrame(answers, model_input.index, [c.USER, c.BASIS, *LIST_COLUMNS, c.GROUP])
 
     def _fill_lists(self, rows: list[dict], answers: list[dict], top_n: int | None) -> None:
         requests = [
@@ -84,14 +92,18 @@ class ServedModel:
                 row.get("source"),
                 row.get("recent_items", []),
                 _attributes(row.get("attributes", [])),
+                list=row.get(c.LIST),
+                exclude=row.get("exclude", []),
+                items=row.get("items"),
+                basket=row.get("basket", []),
             )
             for row in rows
         ]
         for entry in self._recommender.answer(requests, top_n).to_pylist():
             answer = answers[entry[ROW]]
-            answer[c.BASIS] = entry[c.BASIS]
+            answer[c.BASIS], answer[c.GROUP] = entry[c.BASIS], entry[c.GROUP]
             for name, column in LIST_COLUMNS.items():
-                if column in entry:
+                if entry.get(column) is not None:
                     answer[name].append(entry[column])
 
     def _fill_ratings(self, rows: list[dict], answers: list[dict]) -> None:

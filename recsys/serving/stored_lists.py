@@ -14,7 +14,8 @@ from recsys.models.ranking.lists import ListMaker
 from recsys.models.ranking.popularity import Fallback
 from recsys.serving.artifact import has_retired_ranker, retired_ranker_error
 from recsys.serving.fresh_activity import Request
-from recsys.serving.recommender import ROW, Recommender
+from recsys.serving.named_list import ROW
+from recsys.serving.recommender import Recommender
 from recsys.storage import Place, parquet_dataset
 
 
@@ -39,6 +40,9 @@ class StoredLists(Recommender):
         for request, known in zip(requests, is_known, strict=True):
             if request.posts or request.recent_items or (known and request.attributes):
                 raise retired_ranker_error("use posts, recent items or a known user's attributes")
+            if request.exclude or request.basket or request.items is not None:
+                raise retired_ranker_error("exclude items, order them or complete a basket")
+            self.named(request.list or c.RECOMMENDATIONS)
         strangers = np.flatnonzero(~is_known)
         popular = super().answer([requests[row] for row in strangers], top_n)
         popular = popular.set_column(0, ROW, pa.array(strangers[popular[ROW].to_numpy()]))
@@ -47,7 +51,9 @@ class StoredLists(Recommender):
         users = pa.array([request.user for request in requests], pa.string())
         asked = pa.table({ROW: np.flatnonzero(is_known), c.USER: users.filter(pa.array(is_known))})
         stored = self._stored(asked, self.artifact.top_n if top_n is None else top_n)
-        both = pa.concat_tables([popular, stored.select(popular.column_names).cast(popular.schema)])
+        shared = pa.schema([each for each in popular.schema if each.name in stored.column_names])
+        parts = [popular, stored.select(shared.names).cast(shared)]
+        both = pa.concat_tables(parts, promote_options="default")
         return both.sort_by([(ROW, "ascending"), (c.RANK, "ascending")])
 
     def _stored(self, asked: pa.Table, top_n: int) -> pa.Table:

@@ -31,7 +31,9 @@ def filters(draw):
     matched, capped = ([table(n_items, *shape) for shape in draw(SHAPES)] for _ in range(2))
     if not matched and not capped:
         return allowed, expected, random
-    attributes = ItemAttributes(*(list(map(sparse.csr_array, each)) for each in (matched, capped)))
+    attributes = ItemAttributes(
+        *(list(map(sparse.csr_array, each)) for each in (matched, capped)), n_items
+    )
     own = [table(N_USERS, items.shape[1], 0.3) for items in matched]
     for of_users, of_items in zip(own, matched, strict=True):
         expected &= (of_users @ of_items.T) | ~of_items.any(axis=1)

@@ -17,8 +17,8 @@ from recsys.data.snapshot import Timeline
 from recsys.errors import ConfigError, InputError
 from recsys.models.ranking.base import TopK
 from recsys.models.ranking.popularity import Pop
-from recsys.serving import rules as rules_module
-from recsys.serving.rules import ListRules
+from recsys.serving import selection
+from recsys.serving.rules import AttributeRules
 from tests.models.ranking.fixed import Table, with_scores
 from tests.models.ranking.planted import snapshot_of
 from tests.shop import Shop, tiny_shop
@@ -37,19 +37,14 @@ def rules_for(items, users, matches=(), caps=None):
         return pa.table({attribute_column(name): pa.array(columns[name], kind) for name in columns})
 
     facts = (date(2025, 1, 1), Timeline.untimed(), "UTC", [])
-    return ListRules(
-        Index(
-            *facts,
-            table(users),
-            table(items),
-            {"recommendations": ListPolicy(matches=list(matches), caps=caps or {})},
-        )
-    )
+    policy = ListPolicy(matches=list(matches), caps=caps or {})
+    index = Index(*facts, table(users), table(items), {"recommendations": policy})
+    return selection.Selector(policy, AttributeRules(index, policy))
 
 
-def lists_under(rules, recommend, users, available, n):
-    allowed = rules.narrowed(ItemFilter.of(users, available), users.index)
-    return rules.top(recommend, users, n, allowed)
+def lists_under(selector, recommend, users, available, n):
+    allowed = selector.rules.narrowed(ItemFilter.of(users, available), users.index)
+    return selector.top(recommend, users, n, allowed)
 
 
 @settings(max_examples=100)
@@ -92,7 +87,7 @@ def test_any_mix_of_rules_gives_what_going_down_the_whole_order_does(
     rules = rules_for(*columns, matches, caps)
     users = snapshot_of([(*pair, 0) for pair in enumerate(had)], len(people), len(items)).users
     for ranker in (with_scores(*scores), Table([scores] * len(people))):
-        with patch.object(rules_module, "SPARE_ITEMS", seed % 2):
+        with patch.object(selection, "SPARE_ITEMS", seed % 2):
             found = lists_under(rules, ranker.recommend, users, available, n).items
         assert found.tolist() == [[*listed, *[NO_ITEM] * n][:n] for listed in expected]
 
@@ -103,12 +98,12 @@ def test_a_stranger_has_only_the_values_that_a_request_gives():
     )
     everything = ItemFilter.of(snapshot_of([], 4, 3).users, np.ones(3, bool))
     given = [{}, {"side": ["right"]}, {}, {"side": ["right", "up"]}]
-    allowed = rules.narrowed(everything, np.array([0, 0, -1, -1]), given).dense()
+    allowed = rules.rules.narrowed(everything, np.array([0, 0, -1, -1]), given).dense()
     assert allowed.tolist() == [[1, 0, 1], [0, 1, 1], [0, 0, 1], [0, 1, 1]]
 
 
 def test_scores_fall_with_rank_if_asking_again_finds_a_better_item(monkeypatch):
-    monkeypatch.setattr(rules_module, "SPARE_ITEMS", 0)
+    monkeypatch.setattr(selection, "SPARE_ITEMS", 0)
     answers = iter([([0, 1], [2, 1]), ([2, NO_ITEM], [3, -np.inf])])
 
     def recommend(users, k, allowed):
@@ -121,7 +116,7 @@ def test_scores_fall_with_rank_if_asking_again_finds_a_better_item(monkeypatch):
 
 
 def test_a_ranker_that_ignores_full_categories_is_not_asked_for_ever(monkeypatch):
-    monkeypatch.setattr(rules_module, "SPARE_ITEMS", 0)
+    monkeypatch.setattr(selection, "SPARE_ITEMS", 0)
     answers = iter([TopK(np.array([[0, 1]], np.int32), np.ones((1, 2), np.float32))] * 2)
     rules = rules_for({"tag": [["a"], ["a"], ["b"]]}, {}, caps={"tag": 1})
     users = snapshot_of([], 1, 3).users

@@ -10,6 +10,7 @@ import numpy as np
 
 from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.holdout import Holdout
+from recsys.data.policy import Repeats
 from recsys.data.snapshot import Snapshot, Users
 from recsys.errors import TrainingError
 from recsys.models.base import Model, SettingsT, Start
@@ -67,13 +68,14 @@ class Popular:
 
 @dataclass(frozen=True)
 class Phrase:
-    """Any other reason, in the words that users are to see."""
+    """Any other reason, in the words that users are to see. A site words it by its `code`."""
 
     text: str
+    code: str = "other"
 
 
 Reason = NearItems | Repeat | SourceActivity | Rising | Popular | Phrase
-LIKE_YOU = Phrase("Popular with people like you")
+LIKE_YOU = Phrase("Popular with people like you", "similar_users")
 
 
 class TopK(NamedTuple):
@@ -174,6 +176,13 @@ class Ranker(Model[SettingsT], ABC):
         """The same model, putting the higher `popularity` (items,) first among equal scores.
 
         A model whose scores hardly ever tie returns itself.
+        """
+        return self
+
+    def for_repeats(self, repeats: Repeats) -> Self:
+        """The same model, for a list that allows repeats or never has them.
+
+        A model that scores alike for both, or has not learned that kind, returns itself.
         """
         return self
 

@@ -1,15 +1,19 @@
 """From a ranker to every user's list, with a fallback for those whom it cannot serve."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
+from scipy import sparse
 
 from recsys.data.filters import NO_ITEM, ItemFilter
+from recsys.data.policy import Repeats
 from recsys.data.snapshot import Snapshot, Users
 from recsys.models.ranking.base import Basis, Ranker, TopK, blocks_of, not_finite
 from recsys.models.ranking.popularity import Fallback, fallback_scores
 
 BLOCK_USERS = 512
+PAIRS_AT_ONCE = 1 << 17
 
 
 class ListMaker:
@@ -33,6 +37,12 @@ class ListMaker:
         available = data.catalogue.available(data.timeline.as_of)
         return cls(ranker, available, fallback_scores(data, ranker.runtime.group))
 
+    def for_repeats(self, repeats: Repeats) -> "ListMaker":
+        """For a list that treats repeats so."""
+        other = copy(self)
+        other.ranker = self.ranker.for_repeats(repeats.learned_as)
+        return other
+
     def blocks(self, n_users: int) -> Iterator[np.ndarray]:
         return blocks_of(n_users, BLOCK_USERS)
 
@@ -47,6 +57,8 @@ class ListMaker:
 
     def recommend(self, users: Users, k: int, allowed: ItemFilter) -> TopK:
         """As `Ranker.recommend`, for any users."""
+        if allowed.only is not None:
+            return self._best_of(users, k, allowed.pairs())
         top = TopK.empty(len(users), k)
         for ranker, rows, own in self._shares(users):
             theirs = allowed if own is users else allowed.select(rows)
@@ -59,6 +71,23 @@ class ListMaker:
         for ranker, rows, own in self._shares(users):
             scores[rows] = ranker.score(own, items[rows])
         return self._checked(items, scores)
+
+    def _best_of(self, users: Users, k: int, pairs: sparse.csr_array) -> TopK:
+        """Scores all `pairs` (users, items), for users with about as many at a time."""
+        top, sizes = TopK.empty(len(users), k), np.diff(pairs.indptr)
+        waiting = np.argsort(sizes, kind="stable")[np.count_nonzero(sizes == 0) :]
+        while len(waiting):
+            cells = sizes[waiting] * np.arange(1, len(waiting) + 1)
+            count = max(np.searchsorted(cells, PAIRS_AT_ONCE), 1)
+            rows, waiting = np.sort(waiting[:count]), waiting[count:]
+            place = np.arange(sizes[rows].max())
+            own = pairs.indices.take(pairs.indptr[rows, None] + place, mode="clip")
+            items = np.where(place < sizes[rows, None], own, NO_ITEM).astype(np.int32)
+            scores = self.score(users if len(rows) == len(users) else users.select(rows), items)
+            best = np.lexsort((-self.fallback[items], -scores))[:, :k]
+            for part, values in zip(top, (items, scores), strict=True):
+                part[rows, : best.shape[1]] = np.take_along_axis(values, best, axis=1)
+        return top
 
     def _shares(self, users: Users) -> Iterator[tuple[Ranker, np.ndarray, Users]]:
         falls_back = self.falls_back(users)

@@ -55,7 +55,7 @@ def _save(model: Path, code: Path, destination: Path) -> None:
         loader_module=f"{code.name}.serving.pyfunc",
         data_path=str(model),
         code_paths=[str(code)],
-        signature=_signature(artifact.top_n),
+        signature=_signature(),
         input_example=pd.DataFrame(example),
         # A folder with no uv.lock, or MLflow would copy the current folder's project files.
         uv_project_path=model,
@@ -76,7 +76,7 @@ def _copy_code(model: Path, folder: Path) -> Path:
     return folder / name
 
 
-def _signature(top_n: int) -> ModelSignature:
+def _signature() -> ModelSignature:
     text, texts, numbers = DataType.string, Array(DataType.string), Array(DataType.double)
     # MLflow would refuse numbers in an array of strings, or turn 42.0 and null into other ids.
     values = Array(AnyType())
@@ -87,11 +87,26 @@ def _signature(top_n: int) -> ModelSignature:
         "source": text,
         "recent_items": values,
         "attributes": values,
+        c.LIST: text,
+        "exclude": values,
+        "items": values,
+        "basket": values,
     }
-    lists = {"items": texts, "scores": numbers, "reasons": texts, "predicted_ratings": numbers}
+    answered: dict[str, DataType | Array] = {
+        c.BASIS: text,
+        "items": texts,
+        "scores": numbers,
+        "reasons": texts,
+        "predicted_ratings": numbers,
+        "reason_codes": texts,
+        "reason_items": Array(texts),
+        "is_repeat": Array(DataType.boolean),
+        "shelves": texts,
+        c.GROUP: text,
+    }
     user = ColSpec(text, c.USER)
     return ModelSignature(
         Schema([user, *(ColSpec(kind, name, required=False) for name, kind in optional.items())]),
-        Schema([user, ColSpec(text, c.BASIS), *(ColSpec(k, name) for name, k in lists.items())]),
-        ParamSchema([ParamSpec("top_n", DataType.long, top_n)]),
+        Schema([user, *(ColSpec(kind, name) for name, kind in answered.items())]),
+        ParamSchema([ParamSpec("top_n", DataType.long, None)]),
     )

@@ -20,7 +20,7 @@ from recsys.models.ranking.unified.users import UserFeatures
 PAIRS_AT_ONCE = 1 << 12
 RISING = 2.0
 MIN_RISING_COUNT = MIN_POPULAR_COUNT = 1.5
-UNTRIED = Phrase("Something to discover")
+UNTRIED = Phrase("Something to discover", "discovery")
 
 
 @dataclass(frozen=True)
