@@ -118,8 +118,11 @@ def best_partners(
     other = (1 - demand / (once.sum() + prior)) ** 2 * (own * usual) ** POPULARITY
     compare = partial(_partners_within, stored, own, other, listable, cut)
     best = compare_ranges(spark, n_lines, compare, [cut], panel_pairs, listable)
-    best.write.mode("overwrite").parquet(spark_url(found))
-    batches = parquet_dataset(found).to_batches(list(NEIGHBOUR_TYPES))
+    if n_items * keep <= panel_pairs // 10:  # few enough rows to spare the files
+        batches = best.toArrow().to_batches()
+    else:
+        best.write.mode("overwrite").parquet(spark_url(found))
+        batches = parquet_dataset(found).to_batches(list(NEIGHBOUR_TYPES))
     return Neighbours.from_batches(n_items, map(_rows, batches), Cut(2 * keep)), demand
 
 
