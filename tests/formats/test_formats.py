@@ -190,6 +190,7 @@ def test_a_newer_model_is_refused_by_name(shop):
 
 def test_its_rater_takes_a_time_or_none_and_gives_a_warm_start(shop):
     artifact, row = Artifact(shop.live.model), shop.table().iloc[0]
+    assert artifact.baskets is None
     pairs = pd.DataFrame({"user": row["user"], "item": row["item"], "time": [None, "2025-03-01"]})
     untimed, timed = Crossloop.open(shop.conf).predict(pairs)["predicted_rating"]
     assert untimed == pytest.approx(row["predicted_rating"], abs=1e-3) and 1 <= timed <= 5
