@@ -61,7 +61,9 @@ class Sink(Section):
     """A table that follows the live run: in the database at `url`, or else in Spark's catalog."""
 
     table: str = Field(pattern=r"^\w+(\.\w+){0,2}$")
-    rows: Literal["recommendations", "similar_items", "item_topics"] = "recommendations"
+    rows: Literal["recommendations", "similar_items", "bought_together", "item_topics"] = (
+        "recommendations"
+    )
     url: str | None = Field(None, min_length=1, repr=False)
 
 

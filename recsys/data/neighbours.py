@@ -136,7 +136,9 @@ def jaccard_batches(
         np.bincount(user_panel.indices, minlength=user_panel.shape[1]).astype(np.int32),
         np.array(passes, np.int64),
         np.array([] if listable is None else listable, bool),
-        *(np.array(each, np.float64) for each in weighting[:3]),
+        np.array(weighting.users, np.float64),
+        np.array(weighting.own, np.float64),
+        np.array(weighting.other, np.float64),
         weighting.prior,
     )
     done, longest_row = 0, min(sum(keep for keep, *_ in passes), user_panel.shape[1])

@@ -107,7 +107,7 @@ def test_side_by_side_gives_the_tables_of_one_after_the_other(spark, tmp_path, m
     apart.run(**night(30), until="neighbourhoods")
     apart.run(**night(30))
 
-    def fail(*_):
+    def fail(*_, **__):
         raise InputError("training failed")
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="training failed"):
