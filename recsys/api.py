@@ -14,9 +14,10 @@ from pyspark.sql import DataFrame as SparkFrame
 from recsys import columns as c
 from recsys.config.inputs import InteractionColumns, ItemColumns, SourceColumns, UserColumns
 from recsys.config.job import Config
+from recsys.config.lists import AUDIENCE_SIZE
 from recsys.config.loading import load_config, make_config
 from recsys.config.section import unknown_name
-from recsys.data.ids import Id, as_ids, is_missing, listed
+from recsys.data.ids import Id, as_id, as_ids, is_missing, listed
 from recsys.errors import BusyError, ConfigError, InputError
 from recsys.evaluation.evaluating import Evaluated, evaluate
 from recsys.evaluation.model_specs import choose_models
@@ -24,7 +25,7 @@ from recsys.evaluation.outcomes import Outcomes, outcomes
 from recsys.generator.demo import write_demo
 from recsys.ingest.pairs import times_of
 from recsys.pipeline.nightly import run_nightly
-from recsys.publish.on_demand import read_rows
+from recsys.publish.on_demand import read_audience, read_rows
 from recsys.publish.pointer import Outcome
 from recsys.serving import inspection
 from recsys.serving.fresh_activity import Request
@@ -223,6 +224,26 @@ class Crossloop:
         named = lists.drop_columns(ROW).add_column(0, c.USER, ids).add_column(2, c.TITLE, titles)
         return named.to_pandas(use_threads=False)
 
+    def audience(
+        self, item: Id, top_n: int = AUDIENCE_SIZE, list: str | None = None
+    ) -> pd.DataFrame:
+        """The users most likely to want an item, among those who may get it.
+
+        Args:
+            item: An id that the live model knows. It may be unsold.
+            top_n: The most users to give.
+            list: The list whose repeats and rules hold; by default those of `recommendations`.
+
+        Returns:
+            One row per user, best first, and none for the holdout: `user`, `item`, `rank`,
+            `score`, which compares across users, `is_repeat`, `run_id` and `as_of`.
+
+        Raises:
+            InputError: The item or the list is unknown, or the item is denied or not available.
+        """
+        live, wanted = self._live(), as_id(item, "item")
+        return read_audience(live, self._recommender(live), wanted, top_n, list).read_pandas()
+
     def predict(self, pairs: Frame) -> pd.DataFrame:
         """Ratings from the live model.
 
@@ -264,8 +285,8 @@ class Crossloop:
         """
         return inspection.attention(self._recommender().artifact, user)
 
-    def _recommender(self) -> Recommender:
-        live = self._live()
+    def _recommender(self, live: Run | None = None) -> Recommender:
+        live = live or self._live()
         if (recommender := self._loaded.get(live.id)) is None:
             self._loaded.clear()
             recommender = self._loaded[live.id] = open_recommender(live.model)

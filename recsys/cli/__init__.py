@@ -23,6 +23,7 @@ COMMANDS: list[Callable[..., None]] = [
     reading.export,
     reading.predict,
     outcomes.outcomes,
+    reading.audience,
     operating.status,
     operating.promote,
     operating.rollback,

@@ -9,6 +9,7 @@ import typer
 from recsys import columns as c
 from recsys.cli.display import say, show_table
 from recsys.cli.options import Conf, Destination, Overrides
+from recsys.config.lists import AUDIENCE_SIZE
 from recsys.config.loading import load_config
 from recsys.errors import InputError
 from recsys.workspace.folder import Workspace
@@ -73,3 +74,27 @@ def predict(
         rows = rows.append_column(name, rated[name])
     write_file(rows.to_batches(), rows.schema, to, config, pairs.resolve())
     say(f"Wrote {len(rows):,} predicted ratings to {to}")
+
+
+def audience(
+    conf: Conf,
+    item: Annotated[str, typer.Argument(help="The item's id.")],
+    to: Destination,
+    top: Annotated[int, typer.Option(min=1, help="The most users to write.")] = AUDIENCE_SIZE,
+    name: Annotated[
+        str | None, typer.Option("--list", help="Follow this list's repeats and rules.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write the users most likely to want an item, best first."""
+    from recsys.pipeline.exporting import write_file
+    from recsys.publish.on_demand import read_audience
+    from recsys.serving.recommender import Recommender
+
+    config = load_config(conf, overrides)
+    live = Workspace(config).require_live()
+    rows = read_audience(live, Recommender(live.model), item, top, name)
+    count = write_file(rows, rows.schema, to, config)
+    say(f"Wrote {count:,} users to {to}")
+    if count < top:
+        say("Any others are in the holdout, or kept from the item by `repeats` or a match rule.")

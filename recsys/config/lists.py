@@ -11,6 +11,7 @@ from recsys.config.section import Section
 
 MAX_TOP_N = 1000
 MAX_LISTS, MAX_SHELVES, DEFAULT_SHELVES = 32, 50, 3
+AUDIENCE_SIZE = 1000
 TOP_LEVEL = "rules"
 
 

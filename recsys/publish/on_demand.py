@@ -5,7 +5,9 @@ import pyarrow as pa
 from recsys import columns as c
 from recsys.publish.tables import open_table
 from recsys.serving.artifact import Artifact
+from recsys.serving.audience import audience
 from recsys.serving.embeddings import embeddings
+from recsys.serving.recommender import Recommender
 from recsys.workspace.run import Run
 
 
@@ -14,6 +16,13 @@ def read_rows(run: Run, table: str) -> pa.RecordBatchReader:
     if table in (c.ITEM_EMBEDDINGS, c.USER_EMBEDDINGS):
         return _stamped(run, embeddings(Artifact(run.model), table))
     return open_table(run, table).scanner().to_reader()
+
+
+def read_audience(
+    run: Run, recommender: Recommender, item: str, top_n: int, name: str | None
+) -> pa.RecordBatchReader:
+    """As `audience`, from the `recommender` of that run."""
+    return _stamped(run, audience(recommender, item, top_n, name).to_reader())
 
 
 def _stamped(run: Run, rows: pa.RecordBatchReader) -> pa.RecordBatchReader:

@@ -107,6 +107,7 @@ def test_what_stored_lists_cannot_answer_waits_for_the_next_run(shop):
         lambda: loop.recommend(Request("?", posts="bread")),
         lambda: loop.recommend(Request("7", recent_items="i12")),
         lambda: loop.attention("7"),
+        lambda: loop.audience("i12"),
         lambda: loop.table("item_embeddings"),
     ]:
         with pytest.raises(InputError, match=r"trained by Crossloop 0\.1\.0.*next `recsys run`"):
