@@ -14,7 +14,7 @@ from recsys import columns as c
 from recsys.data.filters import NO_ITEM, ItemFilter, pairs_matrix, repeat_pairs
 from recsys.data.policy import IN_HOLDOUT, IN_MODEL_GROUP, ListPolicy, Repeats
 from recsys.data.snapshot import Users
-from recsys.models.ranking.base import Basis, Reason, Repeat
+from recsys.models.ranking.base import Basis, Reason, Repeat, TopK
 from recsys.models.ranking.lists import ListMaker
 from recsys.serving.artifact import Artifact
 from recsys.serving.reasons import BY_BASIS, PINNED, Together, Wording
@@ -52,13 +52,19 @@ class Block:
 class NamedList:
     """`policy` may differ from the list's own, for a request that orders given items."""
 
-    def __init__(self, artifact: Artifact, maker: ListMaker, name: str, policy: ListPolicy) -> None:
+    def __init__(
+        self,
+        artifact: Artifact,
+        maker: ListMaker,
+        name: str,
+        policy: ListPolicy,
+        boosted: bool = True,
+    ) -> None:
         self._artifact, self._index = artifact, artifact.index
         self.name, self.policy = name, policy
         self.maker = maker.for_repeats(policy.repeats)
-        self._selector = Selector(
-            policy, AttributeRules(self._index, policy), self._index.boosts_in(name)
-        )
+        boosts = self._index.boosts_in(name) if boosted else None
+        self._selector = Selector(policy, AttributeRules(self._index, policy), boosts)
 
     def allowed(self, users: Users, attributes: Sequence[Attributes] = ()) -> ItemFilter:
         """The items that are listable, open to each user, and repeats or not as the list wants."""
@@ -66,8 +72,8 @@ class NamedList:
         allowed = ItemFilter.of(users, available, self.policy.repeats, unliked)
         return self._selector.rules.narrowed(allowed, users.index, attributes)
 
-    def rows(self, block: Block, ranked: Users, top_n: int) -> tuple[pa.Table, np.ndarray]:
-        """A row per listed item, and its item's number. `ranked` is `block.as_ranked`, encoded."""
+    def top(self, block: Block, ranked: Users, top_n: int) -> tuple[TopK, np.ndarray]:
+        """The lists, a shelf after the other, and (users, shelves) the value of each shelf."""
         allowed = self.allowed(block.users, block.attributes)
         for pairs in (block.excluded, block.baskets):
             allowed = allowed if pairs is None else allowed.without(pairs)
@@ -75,17 +81,19 @@ class NamedList:
         rested, offer = self._rested(block.users), self._companions(block, top_n, allowed)
         asked = (self.maker.recommend, ranked, top_n, allowed, rested, offer)
         if self._shelves:
-            (top, scores), values = self._shelves.top(*asked)
-        else:
-            top, scores = self._selector.top(*asked)
+            return self._shelves.top(*asked)
+        return self._selector.top(*asked), np.zeros((len(ranked), 0), np.int32)
+
+    def rows(self, block: Block, ranked: Users, top_n: int) -> tuple[pa.Table, np.ndarray]:
+        """A row per listed item, and its item's number. `ranked` is `block.as_ranked`, encoded."""
+        (top, scores), values = self.top(block, ranked, top_n)
         user, place = np.nonzero(top != NO_ITEM)
         item, (shelf, rank) = top[user, place], np.divmod(place.astype(np.int32), top_n)
         shelves = [pa.nulls(len(user), pa.string()), pa.nulls(len(user), pa.int32())]
         if self._shelves:
             shelves = [self._shelves.vocabulary.values.take(values[user, shelf]), shelf + 1]
-        repeats = repeat_pairs(
-            block.users.events, allowed.excluded.shape, self._index.unliked_are_repeats
-        )
+        shape, available = (len(top), len(self._index.items)), self._index.listable_in(self.name)
+        repeats = repeat_pairs(block.users.events, shape, self._index.unliked_are_repeats)
         basis = self.maker.ranker.basis(ranked)
         with _without_collection():
             words = self._wording(self._reasons(block, ranked, basis, top), item)
@@ -96,7 +104,7 @@ class NamedList:
             c.SCORE: scores[user, place].astype(np.float64),
             c.BASIS: _BASIS_NAMES.take(basis[user]),
             **words,
-            c.IS_REPEAT: ~ItemFilter(allowed.available, repeats).allows(user, item),
+            c.IS_REPEAT: ~ItemFilter(available, repeats).allows(user, item),
             c.GROUP: _GROUPS.take(block.held[user].astype(np.int8)),
             c.SHELF: shelves[0],
             c.SHELF_RANK: shelves[1],
