@@ -1,12 +1,14 @@
 """Split the newest part off a snapshot, to validate on."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from recsys.data.filters import ItemFilter, had_pairs, pairs_matrix
+from recsys.data.policy import Repeats
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Events, Snapshot
 
@@ -22,12 +24,32 @@ class Holdout:
     """`truth` (rows, items) marks what the users at `rows` chose next and could have got.
 
     `hidden` has the events taken from `past` to make some users new. No model may see them.
+    `further` has the same window for each of the past's `further_repeats`.
     """
 
     past: Snapshot
     rows: np.ndarray
     truth: sparse.csr_array
     hidden: Events | None = None
+    repeats: Repeats = Repeats.AS_HAD
+    further: tuple["Holdout", ...] = ()
+
+    @classmethod
+    def of(cls, data: Snapshot, past: Snapshot, later: np.ndarray) -> "Holdout":
+        """For all who chose something in the mask `later` of the events of `data`."""
+
+        def of_kind(repeats: Repeats) -> Holdout:
+            truth = choices_after(data, past, later, repeats)
+            rows = np.flatnonzero(np.diff(truth.indptr))
+            return cls(past, rows, truth[rows], repeats=repeats)
+
+        return replace(of_kind(Repeats.AS_HAD), further=tuple(map(of_kind, past.further_repeats)))
+
+    def keeping(self, choose: Callable[[np.ndarray], np.ndarray]) -> "Holdout":
+        """Some of its users, for each kind of list. `choose` gives places in the `rows` it gets."""
+        kept = choose(self.rows)
+        further = tuple(each.keeping(choose) for each in self.further)
+        return replace(self, rows=self.rows[kept], truth=self.truth[kept], further=further)
 
     @cached_property
     def available(self) -> np.ndarray:
@@ -36,7 +58,7 @@ class Holdout:
     def allowed(self, block: np.ndarray) -> ItemFilter:
         """For those places in `rows`: available, and not had even in hiding."""
         rows, shape = self.rows[block], (len(block), self.past.n_items)
-        had = had_pairs(self.past.users.events.of_users(rows), shape)
+        had = had_pairs(self.past.users.events.of_users(rows), shape, self.repeats)
         if self.hidden is not None:
             had = had + had_pairs(self.hidden.of_users(rows), shape)
         return ItemFilter(self.available, had)
@@ -50,8 +72,8 @@ def hold_out(data: Snapshot, seed: int, group: ProcessGroup = SINGLE_PROCESS) ->
     )
     if holdout is None or not group.count(len(holdout.rows)):
         return None
-    sample = np.sort(random.permutation(len(holdout.rows))[: group.share_of(MAX_USERS)])
-    return Holdout(holdout.past, holdout.rows[sample], holdout.truth[sample])
+    most = group.share_of(MAX_USERS)
+    return holdout.keeping(lambda rows: np.sort(random.permutation(len(rows))[:most]))
 
 
 def with_new_users(holdout: Holdout, seed: int, group: ProcessGroup = SINGLE_PROCESS) -> Holdout:
@@ -69,27 +91,24 @@ def with_new_users(holdout: Holdout, seed: int, group: ProcessGroup = SINGLE_PRO
     )
 
 
-def choices_after(data: Snapshot, past: Snapshot, later: np.ndarray) -> sparse.csr_array:
+def choices_after(
+    data: Snapshot, past: Snapshot, later: np.ndarray, repeats: Repeats = Repeats.AS_HAD
+) -> sparse.csr_array:
     """(users, items): the goal events in the mask `later` that a list made at `past` can hit."""
     events, earlier = data.users.events, past.users.events
     available = past.catalogue.available(past.timeline.as_of)
-
-    def pairs(rows: Events, kept: np.ndarray) -> sparse.csr_array:
-        return pairs_matrix(rows.user[kept], rows.item[kept], (data.n_users, data.n_items))
-
     if data.sampled is not None:
         later = later & data.sampled[events.user]
-    chosen = pairs(events, later & events.goal & available[events.item])
+    kept, shape = later & events.goal & available[events.item], (data.n_users, data.n_items)
+    chosen = pairs_matrix(events.user[kept], events.item[kept], shape)
     chose = np.diff(chosen.indptr) > 0
-    return sparse.csr_array(chosen > pairs(earlier, earlier.had & chose[earlier.user]))
+    return sparse.csr_array(chosen > had_pairs(earlier.where(chose[earlier.user]), shape, repeats))
 
 
 def next_choices(data: Snapshot, past: Snapshot, later: np.ndarray) -> Holdout:
     """For the users who were known at `past`."""
-    truth = choices_after(data, past, later)
     known = past.users.has_history | past.users.has_side_information
-    rows = np.flatnonzero(known & (np.diff(truth.indptr) > 0))
-    return Holdout(past, rows, truth[rows])
+    return Holdout.of(data, past, later).keeping(lambda rows: np.flatnonzero(known[rows]))
 
 
 def _last_intervals(data: Snapshot, group: ProcessGroup) -> Holdout | None:

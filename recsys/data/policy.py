@@ -1,6 +1,6 @@
 """What makes one list differ from another, as a model keeps it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
@@ -49,7 +49,7 @@ class ListPolicy:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        return cls(**saved | {"repeats": Repeats(saved["repeats"])})
+        return replace(cls(**saved), repeats=Repeats(saved["repeats"]))
 
 
 class Removed(NamedTuple):

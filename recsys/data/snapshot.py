@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys.data.neighbours import Neighbours
+from recsys.data.policy import Repeats
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 
 TARGET = 0
@@ -340,7 +341,8 @@ class Snapshot:
     workers hold some of the users. `neighbours` reads the Jaccard table of exactly these events, so
     a snapshot that hides any of them has none. `sampled` (users,) is given if the source rows of
     only some users were read; the others are not trained or validated on. `n_segments` has the
-    number of values of each user attribute.
+    number of values of each user attribute. `further_repeats` are the kinds of list that are
+    wanted beside that of `events.had`, for a ranker that learns each apart.
     """
 
     timeline: Timeline
@@ -350,6 +352,7 @@ class Snapshot:
     neighbours: Callable[[], Neighbours] | None = None
     sampled: np.ndarray | None = None
     n_segments: tuple[int, ...] = ()
+    further_repeats: tuple[Repeats, ...] = ()
 
     @property
     def n_users(self) -> int:
@@ -384,6 +387,7 @@ class Snapshot:
             self.n_sources,
             sampled=self.sampled,
             n_segments=self.n_segments,
+            further_repeats=self.further_repeats,
         )
 
     def settled(self) -> "Snapshot":

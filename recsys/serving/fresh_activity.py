@@ -90,7 +90,7 @@ class Request:
 
     def on_list(self, name: str) -> "Request":
         """The same request, for that list unless it names another."""
-        return Request(**vars(self) | {"list": self.list or name})
+        return self if self.list else Request(**dict(vars(self), list=name))
 
 
 def _values(attribute: Id | Iterable[Id], name: str) -> list[str]:

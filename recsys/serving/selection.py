@@ -87,7 +87,7 @@ class Selector:
         if rested is not None:
             self._fill(recommend, users, allowed.among(rested), lists)
         if not (self._reorders or offer):  # a narrower search can find a better item than the first
-            part = sum(np.arange(n) >= end[:, None] for end in ends)
+            part = np.sum([np.arange(n) >= end[:, None] for end in ends], axis=0)
             lists = _ordered(lists, np.lexsort((np.where(part, -lists.scores, 0), part)))
         return self._with_pins_in_place(lists, ends[0]) if self.policy.pins else lists
 
@@ -146,9 +146,13 @@ class Selector:
             rows, given = rows[goes_on & ~offer.is_whole & (own.items[:, -1] == NO_ITEM)], None
 
     def _extend(self, lists: TopK, offer: Offer) -> None:
-        rules, attributes = self.rules, self.rules.attributes
-        facts = (attributes.kind_of, attributes.kinds, rules.limits, rules.penalties)
-        _extend(*lists, offer.items.copy(), offer.scores, offer.standing, *facts)
+        rules, kind_of, kinds = (
+            self.rules,
+            self.rules.attributes.kind_of,
+            self.rules.attributes.kinds,
+        )
+        offered = offer._replace(items=offer.items.copy())
+        _extend(lists, offered, kind_of, kinds, rules.limits, rules.penalties)
 
     def _boosted_among(self, available: np.ndarray) -> list[np.ndarray]:
         """Masks of the items above some of the factors. They are kept, as orders index them."""
@@ -192,19 +196,17 @@ def _ordered(lists: TopK, order: np.ndarray) -> TopK:
 
 @numba.njit(cache=True, nogil=True)
 def _extend(
-    items: np.ndarray,
-    scores: np.ndarray,
-    offered: np.ndarray,
-    offered_scores: np.ndarray,
-    standing: np.ndarray,
+    lists: TopK,
+    offer: Offer,
     kind_of: np.ndarray,
     kinds: Rows,
     limits: np.ndarray,
     penalties: np.ndarray,
 ) -> None:
-    """Fills up each row of `items` and `scores`, always with the offered item that has room and
+    """Fills up each of the `lists`, always with the offered item that has room and
     the best standing after penalties. It strikes out the offered items that it is done with.
     """
+    (items, scores), (offered, offered_scores, standing, _) = lists, offer
     counts = np.zeros(len(limits), np.int32)
 
     def values(item: int) -> np.ndarray:

@@ -71,6 +71,7 @@ class Task:
 
         def read() -> Snapshot:
             data = store.snapshot(runtime.group, ranker.samples_sources)
+            data = replace(data, further_repeats=tuple(store.index.learned_repeats[1:]))
             if self.wait_for_table is None:
                 return data
             return replace(data, neighbours=partial(_once_written, self.wait_for_table, store))

@@ -24,7 +24,7 @@ Cut = Callable[[np.random.Generator], Split]
 def past_cohorts(
     signals: Signals, context: Context, progress: Callable[[int, int], None]
 ) -> list[Cohort]:
-    """New users, then existing ones, from the newest cut-offs back until there are enough."""
+    """For each cohort, from the newest cut-offs back until there are enough."""
     return _cohorts(signals, context, _cuts(context), progress)
 
 

@@ -31,7 +31,7 @@ and under its name, each trained group's user inputs
 
 @dataclass(frozen=True)
 class Cohort:
-    """What some `splits` give for new users, or for those with a history.
+    """What some `splits` give for one cohort of users.
 
     recall   (users,) the share of each one's choices that were candidates
     ndcg     (users, rankings) of each generator's ranking on its own
@@ -52,11 +52,11 @@ class Cohort:
 def cohorts_of(
     split: Split, signals: Signals, n_candidates: int, random: np.random.Generator
 ) -> list[Cohort]:
-    """For new users, then for those with a history. `signals` are those of the split's past."""
+    """For each of the split's cohorts. `signals` are those of its past."""
     cohorts = []
-    for existing in (False, True):
+    for cohort in range(split.n_cohorts):
         parts = []
-        for users, allowed, truth in split.blocks(signals, existing):
+        for users, allowed, truth in split.blocks(signals, cohort):
             rankings = signals.rankings(users, allowed, n_candidates)
             candidates = signals.fused(rankings, allowed, n_candidates)
             chosen, n_chosen = PairValues.of(truth), np.diff(truth.indptr)

@@ -1,7 +1,7 @@
 """The safety net: one generator's ranking orders the lists if it clearly beats the re-ranker.
 
 The challenger is the ranking that did best in the training windows. It meets the re-ranker on the
-holdout, which neither has seen. New and existing users each have their own.
+holdout, which neither has seen. Each re-ranker has its own.
 """
 
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class Trial:
 
     def __str__(self) -> str:
         said = (
-            f"For {self.cohort} users the re-ranker validated at {self.ndcg.model:.3f}, and the "
+            f"For {self.cohort} the re-ranker validated at {self.ndcg.model:.3f}, and the "
             f"best single generator, {self.name}, at {self.ndcg.baseline:.3f}."
         )
         return f"{said} That generator orders their lists." if self.is_lost else said

@@ -3,7 +3,8 @@
 user ─► candidate generators ─► feature groups ─► re-ranker ─► top k
 
 Generators and feature groups are fitted in closed form at each of several past cut-offs. The
-re-ranker learns, from what users chose after those cut-offs, how to weigh the features.
+re-ranker learns, from what users chose after those cut-offs, how to weigh the features. New
+users have a re-ranker of their own, and so has each further way to treat repeats.
 """
 
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ import torch
 
 from recsys.data.filters import ItemFilter
 from recsys.data.holdout import Holdout
+from recsys.data.policy import Repeats
 from recsys.data.snapshot import Snapshot, Users
 from recsys.memory import trim_heap
 from recsys.metrics.statistics import compare
@@ -45,16 +47,22 @@ from recsys.models.ranking.unified.splits import Split
 from recsys.models.ranking.unified.trainer import Trainer
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
-KINDS = ("new", "existing")
+NEW, EXISTING = "new", "existing"
+WHO = {
+    NEW: "new users",
+    EXISTING: "existing users",
+    Repeats.ALLOW: "lists with repeats",
+    Repeats.NEVER: "lists without repeats",
+}
 VALIDATED, VALIDATED_UNTIL = "validated", "validated_until"
-CHALLENGERS, LEADERS = "validated_challengers", "leaders"
+CHALLENGERS, LEADERS, KIND = "validated_challengers", "leaders", "kind"
 CATCH_UP_EPOCHS = 2
 REFRESH_RATE = 0.1
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """For each of KINDS, the lists to go on with, and the trainer unless the start was warm."""
+    """For each re-ranker, the lists to go on with, and the trainer unless the start was warm."""
 
     examples: list[Examples]
     trainers: list[Trainer] | None
@@ -77,17 +85,20 @@ class Unified(Ranker[UnifiedSettings]):
     fits_in_threads = True
 
     signals: Signals
+    kinds: tuple[str, ...] = (NEW, EXISTING)
+    """What each of the `rerankers` is for. Further kinds are for users with a history too."""
     rerankers: tuple[Reranker, ...]
     validated: Arrays
     """The weights before they saw the holdout, and their date. Later nights validate with them."""
     leaders: tuple[int, ...]
-    """For each of KINDS, the place of the generator's ranking that orders the lists, or NONE."""
+    """For each of `kinds`, the place of the generator's ranking that orders the lists, or NONE."""
 
     def fit(
         self, data: Snapshot, holdout: Holdout | None = None, start: Start | None = None
     ) -> Checkpoint | None:
         self.curves.clear()
-        self.notes, self.validated, self.leaders = [], {}, (NONE, NONE)
+        self.kinds = (NEW, EXISTING, *data.further_repeats)
+        self.notes, self.validated, self.leaders = [], {}, (NONE,) * len(self.kinds)
         with self._context(data) as context:
             self.signals = Signals.fit(context)
             if holdout is None:
@@ -125,7 +136,7 @@ class Unified(Ranker[UnifiedSettings]):
             self.signals = self.signals.refitted(context)
             if checkpoint.trainers:
                 lists = self._with_cold_items(lists, context)
-            for kind, trainer, examples in zip(KINDS, trainers, lists, strict=True):
+            for kind, trainer, examples in zip(self.kinds, trainers, lists, strict=True):
                 for _ in range(epochs):
                     self._record(kind, "loss", trainer.epoch(examples))
             self.rerankers = tuple(trainer.average for trainer in trainers)
@@ -136,6 +147,9 @@ class Unified(Ranker[UnifiedSettings]):
         with self._context(data) as context:
             other.signals = self.signals.refitted(context)
         return other
+
+    def for_repeats(self, repeats: Repeats) -> Self:
+        return self._of_kind(self.kinds.index(repeats)) if repeats in self.kinds else self
 
     def encode(self, users: Users) -> UserFeatures:
         return self.signals.encoder.encode(users)
@@ -164,7 +178,7 @@ class Unified(Ranker[UnifiedSettings]):
 
     @property
     def scores_are_logits(self) -> bool:
-        return self.settings.loss == "softmax" and self.leaders[KINDS.index("existing")] == NONE
+        return self.settings.loss == "softmax" and self.leaders[self.kinds.index(EXISTING)] == NONE
 
     @property
     def item_topics(self) -> np.ndarray:
@@ -178,16 +192,21 @@ class Unified(Ranker[UnifiedSettings]):
         inputs = self.signals.trained["towers"].user_inputs(self.encode(users))
         new, existing = (
             each.terms["towers"].network.preferences(each.tensor(inputs)).past_attention()
-            for each in self.rerankers
+            for each in self.rerankers[:2]
         )
         return list(np.where(users.has_history[:, None], existing, new))
 
     def state_dict(self) -> Arrays:
         arrays = self.signals.state_dict() | self._weights("reranker") | self.validated
-        return arrays | {LEADERS: np.array(self.leaders)}
+        return (
+            arrays
+            | {LEADERS: np.array(self.leaders)}
+            | {f"{KIND}.{kind}": np.array([place]) for place, kind in enumerate(self.kinds)}
+        )
 
     def load_state_dict(self, arrays: Arrays) -> None:
         self.signals = Signals.from_state_dict(arrays)
+        self.kinds = _saved_kinds(arrays)
         with seeded(self.runtime):
             self.rerankers = self._rerankers(arrays, "reranker")
         self.validated = _with_prefix(arrays, VALIDATED)
@@ -195,7 +214,15 @@ class Unified(Ranker[UnifiedSettings]):
 
     @property
     def _scorer(self) -> Scorer:
-        return Scorer(self.signals, self.rerankers, self.leaders)
+        return Scorer(self.signals, self.rerankers[:2], self.leaders[:2])
+
+    def _of_kind(self, place: int) -> Self:
+        """With that re-ranker for the users who have a history."""
+        other, kept = copy(self), (0, max(place, 1))
+        other.kinds = (NEW, EXISTING)
+        other.rerankers = tuple(self.rerankers[each] for each in kept)
+        other.leaders = tuple(self.leaders[each] for each in kept)
+        return other
 
     def _n_candidates(self, k: int, allowed: ItemFilter) -> int:
         return min(max(self.settings.candidates, k), allowed.n_items)
@@ -216,43 +243,46 @@ class Unified(Ranker[UnifiedSettings]):
     def _with_cold_items(self, examples: list[Examples], context: Context) -> list[Examples]:
         if not (cold := cold_cohorts(self.signals, context)):
             return examples
-        return [joined([own, more.examples]) for own, more in zip(examples, cold, strict=True)]
+        # No cold item is a repeat, so one set of lists serves every kind.
+        return [joined([own, dict(cold[place > 0].examples)]) for place, own in enumerate(examples)]
 
     def _validate(self, split: Split, held_out: list[Cohort], challengers: np.ndarray) -> None:
         """Record the candidates' recall, and let each cohort's challenger meet its re-ranker."""
-        group, leaders = self.runtime.group, [NONE, NONE]
+        group, leaders, trials = self.runtime.group, list(self.leaders), {}
         n_users = [group.count(len(each.recall)) for each in held_out]
-        for existing, (kind, cohort) in enumerate(zip(KINDS, held_out, strict=True)):
-            if not n_users[existing]:
+        for number, (kind, cohort) in enumerate(zip(self.kinds, held_out, strict=True)):
+            if not n_users[number]:
                 continue
             self._record(kind, "retrieval_recall", group.mean(cohort.recall))
-            place, deficit = int(challengers[existing, 0]), challengers[existing, 1]
+            place, deficit = int(challengers[number, 0]), challengers[number, 1]
             if place == NONE:
                 continue
+            recommend = self._of_kind(number).recommend
             ours = [
-                list_ndcg(self.recommend(users, LIST_LENGTH, allowed).items, PairValues.of(truth))
-                for users, allowed, truth in split.blocks(self.signals, bool(existing))
+                list_ndcg(recommend(users, LIST_LENGTH, allowed).items, PairValues.of(truth))
+                for users, allowed, truth in split.blocks(self.signals, number)
             ]
             theirs = group.gather(cohort.ndcg[:, place].copy())
             ndcg = compare(group.gather(np.concatenate(ours)), theirs, np.arange(len(theirs)))
-            trial = Trial(kind, list(self.signals.ranking_names)[place], ndcg, deficit)
+            name = list(self.signals.ranking_names)[place]
+            trials[kind] = trial = Trial(WHO[kind], name, ndcg, deficit)
             self.notes.append(str(trial))
-            leaders[existing] = place if trial.is_lost else NONE
+            leaders[number] = place if trial.is_lost else NONE
         # Without side information nobody stands in for new users, whom a trend serves as well.
-        if not n_users[0] and leaders[1] != NONE and trial.name.startswith("trending."):
+        if not n_users[0] and leaders[1] != NONE and trials[EXISTING].name.startswith("trending."):
             leaders[0] = leaders[1]
-            self.notes.append("It orders new users' lists too.")
+            self.notes.append(f"{trials[EXISTING].name} orders new users' lists too.")
         self.leaders = tuple(leaders)
 
     def _train(
         self, examples: list[Examples], checks: list[Examples] | None, context: Context
     ) -> list[Trainer]:
         trainers = self._trainers(self._rerankers(), self.settings, context)
-        for number, (kind, trainer) in enumerate(zip(KINDS, trainers, strict=True)):
+        for number, (kind, trainer) in enumerate(zip(self.kinds, trainers, strict=True)):
             trainer.fit(
                 examples[number], checks[number] if checks else None, partial(self._record, kind)
             )
-            self.runtime.progress("unified: training", number + 1, len(KINDS))
+            self.runtime.progress("unified: training", number + 1, len(self.kinds))
         self.rerankers = tuple(trainer.average for trainer in trainers)
         trim_heap()
         return trainers
@@ -273,28 +303,34 @@ class Unified(Ranker[UnifiedSettings]):
 
     def _rerankers(self, arrays: Arrays | None = None, label: str = "") -> tuple[Reranker, ...]:
         """New ones, or those saved in `arrays` under `label`."""
-        rerankers = [Reranker(self.signals, self.settings, kind == "existing") for kind in KINDS]
-        for kind, reranker in zip(KINDS, rerankers, strict=True):
+        rerankers = [Reranker(self.signals, self.settings, kind != NEW) for kind in self.kinds]
+        for kind, reranker in zip(self.kinds, rerankers, strict=True):
             if arrays is not None:
                 load_weights(reranker, arrays, f"{label}.{kind}")
         return tuple(each.to(self.runtime.device).eval() for each in rerankers)
 
     def _weights(self, label: str) -> Arrays:
-        new, existing = map(weights_of, self.rerankers, (f"{label}.{kind}" for kind in KINDS))
-        return new | existing
+        parts = map(weights_of, self.rerankers, (f"{label}.{kind}" for kind in self.kinds))
+        return {key: weights for part in parts for key, weights in part.items()}
 
     def _can_validate(self, live: Arrays, past: Snapshot) -> bool:
         """Whether `live` has weights for these features that learned nothing from after `past`."""
         same = np.array_equal(live["columns"], self.signals.signature)
+        same = same and _saved_kinds(live) == self.kinds
         return same and VALIDATED_UNTIL in live and live[VALIDATED_UNTIL][0] <= past.timeline.as_of
 
     def _record(self, kind: str, curve: str, value: float) -> None:
-        self.record(curve if kind == "existing" else f"{curve}_{kind}", value)
+        self.record(curve if kind == EXISTING else f"{curve}_{kind}", value)
 
 
 def _challenger(cohort: Cohort, trainer: Trainer) -> Challenger:
     rankings = trainer.group.sum(cohort.ndcg.sum(axis=0))
     return Challenger.best_of(rankings, trainer.summed_ndcg(cohort.examples), cohort.splits)
+
+
+def _saved_kinds(arrays: Arrays) -> tuple[str, ...]:
+    places = _with_prefix(arrays, f"{KIND}.")
+    return tuple(key.partition(".")[2] for key in sorted(places, key=lambda key: places[key][0]))
 
 
 def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys.data.filters import ItemFilter
-from recsys.data.holdout import Holdout, choices_after
+from recsys.data.holdout import Holdout
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Snapshot
 from recsys.models.ranking.unified.signals import Signals
@@ -72,15 +72,15 @@ class Split:
         cls, data: Snapshot, window: Window, random: np.random.Generator, group: ProcessGroup
     ) -> Self:
         past = data.earlier(window.start).settled()
-        truth = choices_after(data, past, window.events(data))
-        return cls.of(_sampled(past, truth, random, group), ~np.isfinite(data.catalogue.launch))
+        choices = Holdout.of(data, past, window.events(data))
+        return cls.of(_sampled(choices, random, group), ~np.isfinite(data.catalogue.launch))
 
     @classmethod
     def at_random(cls, data: Snapshot, random: np.random.Generator, group: ProcessGroup) -> Self:
         """For a log with no past to speak of: a share of the events is hidden from the rest."""
         hidden = random.random(len(data.users.events)) < HELD_OUT_SHARE
         past = data.hiding(hidden, group)
-        return cls.of(_sampled(past, choices_after(data, past, hidden), random, group))
+        return cls.of(_sampled(Holdout.of(data, past, hidden), random, group))
 
     def with_cold_items(self, random: np.random.Generator, group: ProcessGroup) -> Self:
         """A share of the items lose their events, and users choose among those alone."""
@@ -98,17 +98,27 @@ class Split:
     @property
     def asked(self) -> np.ndarray:
         """The items that its users have had."""
-        return np.unique(self.choices.past.users.events.of_users(self.choices.rows).item)
+        rows = np.unique(np.concatenate([each.rows for each in self._by_cohort]))
+        return np.unique(self.choices.past.users.events.of_users(rows).item)
+
+    @property
+    def n_cohorts(self) -> int:
+        """New users, those with a history, and those again for each further kind of list."""
+        return len(self._by_cohort)
+
+    @property
+    def _by_cohort(self) -> list[Holdout]:
+        return [self.choices, self.choices, *self.choices.further]
 
     def blocks(
-        self, signals: Signals, existing: bool
+        self, signals: Signals, cohort: int
     ) -> Iterator[tuple[UserFeatures, ItemFilter, sparse.csr_array]]:
-        """Users with a history or else new ones, what they may get, and what they chose.
+        """A cohort's users, what they may get, and what they chose.
 
         A new user has no target events to learn from, so those with side information stand in, with
         their target side hidden. There is always a block, if only for its shapes.
         """
-        choices = self.choices
+        choices, existing = self._by_cohort[cohort], cohort > 0
         everyone = choices.past.users.select(choices.rows)
         stand_in = (everyone.has_source & signals.uses_sources) | signals.knows_segments(everyone)
         members, truth = everyone.has_history, choices.truth
@@ -126,12 +136,13 @@ class Split:
             yield signals.encoder.encode(users), allowed, truth[block]
 
 
-def _sampled(
-    past: Snapshot, truth: sparse.csr_array, random: np.random.Generator, group: ProcessGroup
-) -> Holdout:
+def _sampled(choices: Holdout, random: np.random.Generator, group: ProcessGroup) -> Holdout:
     """Some of the users who chose something, newcomers included."""
-    rows = random.permutation(np.flatnonzero(np.diff(truth.indptr)))
     most_existing, most_new = map(group.share_of, (MAX_EXISTING, MAX_NEW))
-    existing = past.users.has_history[rows]
-    rows = np.concatenate([rows[existing][:most_existing], rows[~existing][:most_new]])
-    return Holdout(past, rows, truth[rows])
+
+    def some(rows: np.ndarray) -> np.ndarray:
+        places = random.permutation(len(rows))
+        existing = choices.past.users.has_history[rows[places]]
+        return np.concatenate([places[existing][:most_existing], places[~existing][:most_new]])
+
+    return choices.keeping(some)
