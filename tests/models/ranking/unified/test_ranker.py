@@ -10,6 +10,7 @@ from scipy import sparse
 from recsys.data.filters import ItemFilter
 from recsys.data.holdout import hold_out
 from recsys.data.neighbours import Neighbours
+from recsys.data.policy import Repeats
 from recsys.data.snapshot import STRANGER, Counts
 from recsys.errors import TrainingError
 from recsys.models.ranking.base import Basis, NearItems, Popular, Repeat, Rising, SourceActivity
@@ -62,6 +63,34 @@ def all_scores(ranker, users, n_items=DATA.n_items):
 
 def with_users(data, **tables):
     return replace(data, users=replace(data.users, **tables))
+
+
+def with_a_staple(data):
+    """Each user has one item of another group every week."""
+    events = data.users.events
+    rows = [*zip(events.user, events.item, events.time, strict=True)]
+    rows += [(user, user + 5, AS_OF - 3 - 7 * week) for user in EXISTING for week in range(8)]
+    return snapshot_of(rows, data.n_users, data.n_items, data.timeline)
+
+
+@pytest.mark.parametrize("further", [Repeats.ALLOW, Repeats.NEVER])
+def test_each_way_to_treat_repeats_is_learned_whatever_counts_as_had(further):
+    data = replace(with_a_staple(DATA), further_repeats=(further,))
+    data.users.events.had[:] = further == Repeats.ALLOW
+    trained, holdout = Unified(UnifiedSettings(**QUICK)), hold_out(data, 0)
+    trained.refit(data, trained.fit(holdout.past, holdout))
+    served = Unified(trained.settings)
+    served.load_state_dict(trained.state_dict())
+    users, available = data.users.select(EXISTING), data.catalogue.available(AS_OF)
+
+    def firsts(learned_as, repeats):
+        allowed = ItemFilter.of(users, available, repeats)
+        return served.for_repeats(learned_as).recommend(users, 1, allowed).items[:, 0]
+
+    assert np.mean(firsts(Repeats.ALLOW, Repeats.ALLOW) == EXISTING + 5) > 0.95
+    assert np.mean(group_of(firsts(Repeats.NEVER, Repeats.NEVER)) == group_of(EXISTING)) > 0.8
+    # The re-ranker that never met a repeat does not know a staple.
+    assert np.mean(firsts(Repeats.NEVER, Repeats.ALLOW) == EXISTING + 5) < 0.5
 
 
 def test_each_user_may_be_on_a_different_source():
