@@ -207,14 +207,15 @@ class Config(Section):
 
     @property
     def learned_repeats(self) -> list[str]:
-        """The kinds of list to train for. First that of `feedback.had`: allow, never or had."""
+        """The kinds of list to train for. First that of `feedback.had`: allow, never or had.
+
+        Training with repeats teaches first choices too, but not the other way round.
+        """
         had, predict = self.feedback.had, self.feedback.predict
         covers = had is None or (predict is not None and set(predict) <= set(had))
         default = "never" if covers else "had" if had else "allow"
-        stated = {
-            "allow" if each.repeats == "only" else each.repeats for each in self.lists.values()
-        }
-        return [default, *(kind for kind in ("allow", "never") if kind in stated - {default})]
+        has_repeats = any(each.repeats in ("allow", "only") for each in self.lists.values())
+        return [default, "allow"] if has_repeats and default != "allow" else [default]
 
     @property
     def tracks_in_workspace(self) -> bool:

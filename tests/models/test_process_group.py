@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from recsys.data.holdout import hold_out
+from recsys.data.policy import Repeats
 from recsys.data.process_group import SINGLE_PROCESS
 from recsys.models.base import Runtime
 from recsys.models.ranking.popularity import fallback_scores
@@ -89,7 +90,7 @@ def test_the_segments_tables_are_those_of_one_worker(workers):
 
 
 def fit_unified(group, options):
-    data = shard(group, planted(**options))
+    data = replace(shard(group, planted(**options)), further_repeats=(Repeats.ALLOW,))
     ranker = Unified(
         UnifiedSettings(epochs=3, cutoffs=3, profile_size=16, source_size=16), Runtime(group=group)
     )

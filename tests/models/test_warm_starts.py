@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from recsys.data.holdout import hold_out
+from recsys.data.policy import Repeats
 from recsys.models.base import Runtime, Start
 from recsys.models.ranking.listwise_mf.ranker import ListwiseMF
 from recsys.models.ranking.listwise_mf.weights import ListwiseSettings
@@ -16,7 +17,7 @@ from recsys.models.rating.rlt import Rlt, RltSettings
 from tests.models.ranking.planted import lists_for, planted, share_in_own_group
 from tests.models.rating import generated
 
-DATA = planted(n_intervals=10, per_user=20)
+DATA = replace(planted(n_intervals=10, per_user=20), further_repeats=(Repeats.ALLOW,))
 QUICK = UnifiedSettings(epochs=2, cutoffs=3, profile_size=16, source_size=16)
 
 

@@ -4,7 +4,7 @@ user ─► candidate generators ─► feature groups ─► re-ranker ─► t
 
 Generators and feature groups are fitted in closed form at each of several past cut-offs. The
 re-ranker learns, from what users chose after those cut-offs, how to weigh the features. New
-users have a re-ranker of their own, and so has each further way to treat repeats.
+users have a re-ranker of their own, and so have lists with repeats where the default list has none.
 """
 
 from collections.abc import Iterator
@@ -48,12 +48,7 @@ from recsys.models.ranking.unified.trainer import Trainer
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
 NEW, EXISTING = "new", "existing"
-WHO = {
-    NEW: "new users",
-    EXISTING: "existing users",
-    Repeats.ALLOW: "lists with repeats",
-    Repeats.NEVER: "lists without repeats",
-}
+WHO = {NEW: "new users", EXISTING: "existing users", Repeats.ALLOW: "lists with repeats"}
 VALIDATED, VALIDATED_UNTIL = "validated", "validated_until"
 CHALLENGERS, LEADERS, KIND = "validated_challengers", "leaders", "kind"
 CATCH_UP_EPOCHS = 2

@@ -73,10 +73,8 @@ def with_a_staple(data):
     return snapshot_of(rows, data.n_users, data.n_items, data.timeline)
 
 
-@pytest.mark.parametrize("further", [Repeats.ALLOW, Repeats.NEVER])
-def test_each_way_to_treat_repeats_is_learned_whatever_counts_as_had(further):
-    data = replace(with_a_staple(DATA), further_repeats=(further,))
-    data.users.events.had[:] = further == Repeats.ALLOW
+def test_a_list_with_repeats_is_learned_beside_one_without():
+    data = replace(with_a_staple(DATA), further_repeats=(Repeats.ALLOW,))
     trained, holdout = Unified(UnifiedSettings(**QUICK)), hold_out(data, 0)
     trained.refit(data, trained.fit(holdout.past, holdout))
     served = Unified(trained.settings)
