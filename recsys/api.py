@@ -25,8 +25,9 @@ from recsys.evaluation.outcomes import Outcomes, outcomes
 from recsys.generator.demo import write_demo
 from recsys.ingest.pairs import times_of
 from recsys.pipeline.nightly import run_nightly
+from recsys.pipeline.refresh import run_refresh
 from recsys.publish.on_demand import read_audience, read_rows
-from recsys.publish.pointer import Outcome
+from recsys.publish.pointer import Outcome, Result
 from recsys.serving import inspection
 from recsys.serving.fresh_activity import Request
 from recsys.serving.named_list import ROW
@@ -157,13 +158,22 @@ class Crossloop:
             RefusedError: The gate found it unfit to publish, and the live run stays.
         """
         self._loaded.clear()  # training can use the memory
-        result = run_nightly(self.config, as_of, full=full)
-        messages = [*result.run.record.warnings, *result.warnings]
-        if result.outcome not in (Outcome.PUBLISHED, Outcome.UNCHANGED):
-            messages.append(result.outcome.value)
-        for message in messages:
-            warnings.warn(message, stacklevel=2)
-        return result.run
+        return _with_warnings(run_nightly(self.config, as_of, full=full))
+
+    def refresh(self, as_of: date | None = None) -> Run:
+        """Apply the current items, stock, rules and lists to the live model, with no training.
+
+        Args:
+            as_of: When the items must be available; by default the live run's date and time.
+
+        Returns:
+            The new run, or the live one if nothing has changed. Its `record.notes` count the
+            items that wait for the next run.
+
+        Raises:
+            RefusedError: The gate found it unfit to publish, and the live run stays.
+        """
+        return _with_warnings(run_refresh(self.config, as_of))
 
     def evaluate(self, models: Sequence[str] = (), lists: Path | None = None) -> Evaluated:
         """Compare models on held-out events, as `recsys evaluate` does.
@@ -294,6 +304,15 @@ class Crossloop:
 
     def _live(self) -> Run:
         return Workspace(self.config).require_live()
+
+
+def _with_warnings(result: Result) -> Run:
+    messages = [*result.run.record.warnings, *result.warnings]
+    if result.outcome not in (Outcome.PUBLISHED, Outcome.UNCHANGED):
+        messages.append(result.outcome.value)
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
+    return result.run
 
 
 def _mapped(frame: Frame, kind: Any, attributes: Mapping[str, Any]) -> tuple[Frame, dict[str, Any]]:

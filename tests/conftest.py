@@ -29,3 +29,19 @@ def shop(spark, tmp_path_factory):
     shop = Shop.generate(tmp_path_factory.mktemp("shop") / "a földer")
     shop.run()
     return shop
+
+
+@pytest.fixture(scope="session")
+def _store(spark, tmp_path_factory):
+    from tests.store import Store
+
+    store = Store.generate(tmp_path_factory.mktemp("store"))
+    store.run()
+    return store
+
+
+@pytest.fixture
+def store(_store):
+    """One published night with several lists. A test may change its files and refresh it."""
+    yield _store
+    _store.restore()

@@ -17,6 +17,7 @@ COMMANDS: list[Callable[..., None]] = [
     running.init,
     running.check,
     running.run,
+    running.refresh,
     comparing.evaluate,
     comparing.tune,
     reading.show,

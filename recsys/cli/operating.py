@@ -60,10 +60,12 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
     if pointer is None:
         say("Nothing is published yet.")
         return
-    _now_live(workspace.require_live(), barred_by_now(config, read_files=False))
+    publisher = Publisher(config)
+    warnings = [*barred_by_now(config, read_files=False), *publisher.followers.left_behind()]
+    _now_live(workspace.require_live(), warnings)
     if pointer.hold:
         say("On hold: no run publishes until `recsys promote`.")
-    for follower in Publisher(config).mend():
+    for follower in publisher.mend():
         say(f"{follower} was behind, and is now on the live run.")
 
 

@@ -2,9 +2,15 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+
+def moment_option(meaning: str) -> Any:
+    formats = ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M"]
+    return typer.Option(formats=formats, metavar="DATE[THH:MM]", help=meaning)
+
 
 Conf = Annotated[Path, typer.Argument(metavar="CONF", help="The config file.")]
 Overrides = Annotated[
@@ -13,11 +19,9 @@ Overrides = Annotated[
 ]
 AsOf = Annotated[
     datetime | None,
-    typer.Option(
-        formats=["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M"],
-        metavar="DATE[THH:MM]",
-        help="See only rows from before this day, or this time of it, in the config's timezone. "
-        "Default: the day after the newest interaction.",
+    moment_option(
+        "See only rows from before this day, or this time of it, in the config's timezone. "
+        "Default: the day after the newest interaction."
     ),
 ]
 Full = Annotated[bool, typer.Option("--full", help="Start from nothing; reuse no earlier work.")]

@@ -17,6 +17,8 @@ from recsys.workspace.folder import Workspace
 
 class TableName(StrEnum):
     RECOMMENDATIONS = c.RECOMMENDATIONS
+    LISTS = c.LISTS
+    POPULAR = c.POPULAR
     SIMILAR_ITEMS = c.SIMILAR_ITEMS
     BOUGHT_TOGETHER = c.BOUGHT_TOGETHER
     ITEM_TOPICS = c.ITEM_TOPICS
@@ -24,19 +26,26 @@ class TableName(StrEnum):
     USER_EMBEDDINGS = c.USER_EMBEDDINGS
 
 
-def show(conf: Conf, user: str, overrides: Overrides = None) -> None:
-    """Print a user's list, with titles and reasons."""
-    from recsys.publish.tables import as_sample, lists_of
+def show(
+    conf: Conf,
+    user: str,
+    only: Annotated[
+        str | None, typer.Option("--list", metavar="NAME", help="Only this one.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Print a user's lists and shelves, with titles and reasons."""
+    from recsys.publish.tables import user_lists
 
     live = Workspace(load_config(conf, overrides)).require_live()
-    rows = lists_of(live, [user])
-    if rows.empty:
+    if not (samples := user_lists(live, user, only)):
         raise InputError(
             f"The user '{user}' has no list as of {live.record.moment}: they are in no input "
             "before that date, or have had every available item."
         )
-    sample = as_sample(rows)
-    show_table(f"{sample.heading}, as of {live.record.moment}", sample.rows)
+    show_table(f"{samples[0].heading}, as of {live.record.moment}", samples[0].rows)
+    for sample in samples[1:]:
+        show_table(sample.heading, sample.rows)
 
 
 def export(

@@ -4,18 +4,27 @@ Like the other commands, they import Spark, torch and MLflow only when called, s
 """
 
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from recsys.cli.display import TerminalMonitor, say, show_table
-from recsys.cli.options import AsOf, Conf, Full, Overrides
+from recsys.cli.options import AsOf, Conf, Full, Overrides, moment_option
 from recsys.config.loading import load_config
 from recsys.errors import InputError
 
 if TYPE_CHECKING:
     from recsys.publish.pointer import Result
+
+NoPublish = Annotated[bool, typer.Option("--no-publish", help="Make a shadow run.")]
+RefreshAsOf = Annotated[
+    datetime | None,
+    moment_option(
+        "When the items must be available, in the config's timezone. Default: the live run's."
+    ),
+]
 
 
 def init(
@@ -53,7 +62,7 @@ def run(
     conf: Conf,
     as_of: AsOf = None,
     full: Full = False,
-    no_publish: Annotated[bool, typer.Option("--no-publish", help="Make a shadow run.")] = False,
+    no_publish: NoPublish = False,
     overrides: Overrides = None,
 ) -> None:
     """Run the nightly job: train, make lists, check them and publish."""
@@ -61,6 +70,19 @@ def run(
 
     config = load_config(conf, overrides)
     _tell(run_nightly(config, as_of, full=full, shadow=no_publish, monitor=TerminalMonitor()))
+
+
+def refresh(
+    conf: Conf,
+    as_of: RefreshAsOf = None,
+    no_publish: NoPublish = False,
+    overrides: Overrides = None,
+) -> None:
+    """Apply the current items, stock, rules and lists to the live model, with no training."""
+    from recsys.pipeline.refresh import run_refresh
+
+    config = load_config(conf, overrides)
+    _tell(run_refresh(config, as_of, shadow=no_publish, monitor=TerminalMonitor()))
 
 
 def up_to(stage: str) -> Callable[..., None]:
@@ -80,15 +102,15 @@ def demo(
     ),
     overrides: Overrides = None,
 ) -> None:
-    """Run the whole job on a generated sample, and print some lists."""
+    """Run the whole job on a generated shop, and print some lists and a product page."""
     from recsys.generator.demo import write_demo
     from recsys.pipeline.nightly import run_nightly
-    from recsys.publish.tables import sample_lists
+    from recsys.publish.tables import shop_window
 
     conf = write_demo(folder)
     say(f"Generated data and its config: {conf}")
     result = run_nightly(load_config(conf, overrides), monitor=TerminalMonitor())
-    for sample in sample_lists(result.run, per_basis=1):
+    for sample in shop_window(result.run):
         show_table(sample.heading, sample.rows)
     _tell(result)
     say(f"Next, compare it with the baselines: recsys evaluate {conf}")
@@ -97,12 +119,11 @@ def demo(
 def _tell(result: "Result") -> None:
     run, record = result.run, result.run.record
     for name, counts in record.input_rows.items():
-        if counts["skipped"]:
-            saved = run.inputs / "bad_rows" / name
+        if counts["skipped"] and (saved := run.inputs / "bad_rows" / name).exists():
             say(f"Skipped {counts['skipped']:,} bad rows of {name}; they are in {saved}")
     for note in record.notes:
         say(note)
-    for name, found in record.validation.items():
+    for name, found in {} if record.night else record.validation.items():
         say(f"Validation {name}: {found.model:.4f}, against a baseline of {found.baseline:.4f}")
     for warning in (*record.warnings, *result.warnings):
         say(f"Warning: {warning}", stderr=True)

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
-from recsys.columns import ITEM_TOPICS, RECOMMENDATIONS
+from recsys.columns import ITEM_TOPICS, LISTS, POPULAR, RECOMMENDATIONS
 from recsys.config.evaluation import Evaluation, Tuning
 from recsys.config.inputs import Feedback, Input, InputsConfig
 from recsys.config.lists import (
@@ -61,9 +61,9 @@ class Sink(Section):
     """A table that follows the live run: in the database at `url`, or else in Spark's catalog."""
 
     table: str = Field(pattern=r"^\w+(\.\w+){0,2}$")
-    rows: Literal["recommendations", "similar_items", "bought_together", "item_topics"] = (
-        "recommendations"
-    )
+    rows: Literal[
+        "recommendations", "lists", "popular", "similar_items", "bought_together", "item_topics"
+    ] = "recommendations"
     url: str | None = Field(None, min_length=1, repr=False)
 
 
@@ -308,7 +308,8 @@ class Config(Section):
             raise ValueError("a workspace at a URI cannot hold SQLite: set mlflow.tracking_uri")
         if self.share and not is_local(self.workspace):
             raise ValueError("share: at a URI, the store's own permissions say who has access")
-        made = {RECOMMENDATIONS: self.ranker, ITEM_TOPICS: self.has_text}
+        made: dict[str, object] = dict.fromkeys([RECOMMENDATIONS, LISTS, POPULAR], self.ranker)
+        made[ITEM_TOPICS] = self.has_text
         for sink in self.publish:
             if not made.get(sink.rows, True):
                 raise ValueError(f"publish: this config makes no {sink.rows} for {sink.table}")

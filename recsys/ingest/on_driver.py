@@ -24,11 +24,6 @@ Spark = Callable[[], SparkSession]
 MAX_BYTES = 32 * 2**20
 
 
-def needs_spark(spec: Input) -> bool:
-    """For a table, a `where`, or files that the executors read faster."""
-    return bool(spec.where) or not _is_small(spec)
-
-
 def keyed_rows(
     spark: Spark, name: str, spec: Input, key: str, timezone: str, folder: Place
 ) -> tuple[pa.Table, InputCounts]:

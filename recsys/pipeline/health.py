@@ -1,10 +1,14 @@
 """Measure a run's inputs and lists, for the gate and the report."""
 
-from functools import partial
+from functools import partial, reduce
 from math import ceil
+from operator import or_
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -16,13 +20,15 @@ from recsys.ingest import Inputs
 from recsys.ingest.checking import ATTRIBUTE
 from recsys.ingest.saved import ATTRIBUTES
 from recsys.models.ranking.lists import BLOCK_USERS
+from recsys.publish.tables import in_large_batches
 from recsys.serving.recommender import Recommender
 from recsys.spark.background import in_background
-from recsys.storage import Place
-from recsys.workspace.run import INTERACTIONS, DomainHealth, IdHealth, ListHealth
+from recsys.storage import Place, parquet_dataset
+from recsys.workspace.run import INTERACTIONS, DomainHealth, IdHealth, ListHealth, Run
 
 DAYS_KEPT = 400
 DAYS_OF_IDS = 90
+ROWS_AT_ONCE = 1 << 20
 _DAILY = ("daily_rows", "daily_distinct", "daily_useful")
 
 
@@ -69,26 +75,85 @@ def filled_shares(inputs: Inputs, config: Config) -> dict[str, float]:
     return shares
 
 
-def list_health(lists: DataFrame, model: Place, top_n: int) -> ListHealth:
-    numbers = [name for name in (c.SCORE, c.PREDICTED_RATING) if name in lists.columns]
-    total = sum((F.abs(name) for name in numbers), F.lit(0.0))
-    # Spark orders NaN above infinity.
-    broken = F.count_if(total.isNull() | (total >= float("inf"))).alias("broken")
-    firsts = F.count_if(F.col(c.RANK) == 1).alias("users")
-    counts = lists.groupBy(c.BASIS, c.ITEM).agg(F.count("*").alias("places"), firsts, broken)
-    found = counts.toArrow().to_pandas()
-    places, users = found.groupby(c.ITEM)["places"].sum(), int(found["users"].sum())
-    recommender = Recommender(model)
-    missing = len(recommender.index.users) - users
-    if missing and users:
-        missing = _could_have_had_a_list(lists, recommender)
-    return ListHealth(
-        users=users,
-        missing_users=missing,
-        not_finite=int(found["broken"].sum()),
-        sameness=places.nlargest(2 * top_n).sum() / max(places.sum(), 1),
-        by_basis=found.groupby(c.BASIS)["users"].sum().to_dict(),
+def filled_in(rows: pa.Table, key: str) -> dict[str, float]:
+    """As `filled_shares`, for the rows of one input on the driver."""
+
+    def has_value(name: str) -> pa.ChunkedArray:
+        is_attribute = name.startswith(ATTRIBUTE)
+        return (
+            pc.list_value_length(rows[name]).cast("bool") if is_attribute else rows[name].is_valid()
+        )
+
+    return {name: pc.mean(has_value(name)).as_py() for name in rows.column_names if name != key}
+
+
+def list_health(run: Run, recommender: Recommender) -> dict[str, ListHealth]:
+    """For the default list and each named one, as written. The tables are read as streams."""
+    index, health = recommender.index, {}
+    named = list(index.policies)[1:]
+    for table, names in [(c.RECOMMENDATIONS, [c.RECOMMENDATIONS]), (c.LISTS, named)]:
+        totals = _totals(parquet_dataset(run.table(table))) if names else pd.DataFrame()
+        for name in names:
+            own, policy = totals[totals[c.LIST] == name], index.policies[name]
+            places, users = own.groupby(c.ITEM)["places"].sum(), int(own["users"].sum())
+            missing = len(index.users) - users
+            # Only a named list may be empty by its rules.
+            if missing and (users or table == c.LISTS):
+                missing = _could_have_had_a_list(run.table(table), name, recommender)
+            length = (policy.top_n or recommender.artifact.top_n) * policy.shelves
+            health[name] = ListHealth(
+                users=users,
+                missing_users=missing,
+                not_finite=int(own["broken"].sum()),
+                sameness=places.nlargest(2 * length).sum() / max(places.sum(), 1),
+                by_basis=own.groupby(c.BASIS)["users"].sum().to_dict(),
+                rows=int(places.sum()),
+                items=len(places),
+            )
+    return health
+
+
+def not_finite(run: Run) -> dict[str, int]:
+    """For the tables that are for no user. A similar item that only fills a list has no score."""
+    broken = {
+        c.POPULAR: _is_broken(c.SCORE),
+        c.BOUGHT_TOGETHER: _is_broken(c.SCORE),
+        c.SIMILAR_ITEMS: ~pc.is_finite(ds.field(c.SIMILARITY)),
+    }
+    present = (name for name in broken if run.table(name).exists())
+    return {name: parquet_dataset(run.table(name)).count_rows(broken[name]) for name in present}
+
+
+def _is_broken(column: str) -> ds.Expression:
+    return ds.field(column).is_null() | ~pc.is_finite(ds.field(column))
+
+
+def _is_first(table: ds.Dataset) -> ds.Expression:
+    """For one row of each user's list."""
+    first, shelf = ds.field(c.RANK) == 1, ds.field(c.SHELF_RANK)
+    return first & (shelf.is_null() | (shelf == 1)) if c.LIST in table.schema.names else first
+
+
+def _totals(table: ds.Dataset) -> pd.DataFrame:
+    """By list, basis and item: its places, the users whose list it opens, and its broken rows."""
+    names, keys, counts = (
+        table.schema.names,
+        [c.LIST, c.BASIS, c.ITEM],
+        ["places", "users", "broken"],
     )
+    numbers = (name for name in (c.SCORE, c.PREDICTED_RATING) if name in names)
+    marks = [ds.scalar(True), _is_first(table), reduce(or_, map(_is_broken, numbers))]
+    columns = {
+        name: ds.field(name) if name in names else ds.scalar(c.RECOMMENDATIONS) for name in keys
+    }
+    columns |= {name: mark.cast(pa.int64()) for name, mark in zip(counts, marks, strict=True)}
+    totals = table.head(0, columns)
+    for rows in in_large_batches(table, columns, ROWS_AT_ONCE):
+        grouped = pa.concat_tables([totals, rows]).group_by(keys)
+        sums = grouped.aggregate([(name, "sum") for name in counts])
+        totals = sums.select([*keys, *(f"{name}_sum" for name in counts)])
+        totals = totals.rename_columns(list(columns)).cast(rows.schema)
+    return totals.to_pandas()
 
 
 def _rows_by_age(visible: Visible, index: Index, config: Config) -> DataFrame:
@@ -149,11 +214,13 @@ def _overlaps(rows: DataFrame, sources: list[str]) -> dict[str, float]:
     return dict(zip(sources, row, strict=True))
 
 
-def _could_have_had_a_list(lists: DataFrame, recommender: Recommender) -> int:
+def _could_have_had_a_list(folder: Place, name: str, recommender: Recommender) -> int:
     """Among users without one: they may have had, or be barred from, every item."""
-    index, listed = recommender.index, lists.where(F.col(c.RANK) == 1).select(c.USER).toArrow()
+    index, table = recommender.index, parquet_dataset(folder)
+    is_own = ds.field(c.LIST) == name if c.LIST in table.schema.names else ds.scalar(True)
+    listed = table.to_table([c.USER], _is_first(table) & is_own)
     unlisted = np.setdiff1d(np.arange(len(index.users)), index.user_numbers(listed[c.USER]))
     by_bucket = unlisted[np.argsort(unlisted % index.n_buckets, kind="stable")]
     blocks = np.array_split(by_bucket, len(unlisted) // BLOCK_USERS + 1)
     users = map(recommender.artifact.state.users, blocks)
-    return sum(int(recommender.could_get_a_list(block).sum()) for block in users)
+    return sum(int(recommender.could_get_a_list(block, name).sum()) for block in users)

@@ -117,7 +117,7 @@ def _run_stages(
     run = runner.do(run, "neighbourhoods", neighbourhoods)
     run = runner.do(run, "train", train)
 
-    run = runner.do(run, "score", lambda: stages.score(spark(), config, run, store))
+    run = runner.do(run, "score", lambda: stages.score(spark(), run, store))
     return runner.do(run, "publish", lambda: publisher.check_and_register(run))
 
 

@@ -30,6 +30,7 @@ from recsys.pipeline import health
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.fingerprint import learned_settings, lineage, listing_key
 from recsys.pipeline.runner import Signal
+from recsys.publish.gate.named_lists import list_designs
 from recsys.publish.rotation import write_rested
 from recsys.scoring import product_pages
 from recsys.serving.recommender import Recommender
@@ -38,7 +39,15 @@ from recsys.storage import spark_url
 from recsys.training.setup import fixed_interval, nightly_types
 from recsys.training.sizing import Size, Workers, choose_workers
 from recsys.training.task import Task, train_and_save
-from recsys.workspace.run import INTERACTIONS, DomainHealth, ListHealth, RatingHealth, Record, Run
+from recsys.workspace.run import (
+    INTERACTIONS,
+    DomainHealth,
+    ListDesign,
+    ListHealth,
+    RatingHealth,
+    Record,
+    Run,
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,7 @@ class Ingested:
     domains: dict[str, DomainHealth]
     filled: dict[str, float]
     rules: str
+    designs: dict[str, ListDesign]
     listing: str
     learned: dict[str, str]
     ratings: RatingHealth | None
@@ -80,6 +90,8 @@ class Fitted:
 @dataclass(frozen=True)
 class Scored:
     lists: ListHealth | None
+    named_lists: dict[str, ListHealth]
+    not_finite: dict[str, int]
 
 
 def open_features(
@@ -133,6 +145,7 @@ def ingest(
         domains=health.domain_health(features.visible, index, config),
         filled=health.filled_shares(inputs, config),
         rules=digest(config.rules),
+        designs=list_designs(config),
         listing=listing,
         learned=learned_settings(config),
         ratings=ratings,
@@ -206,28 +219,32 @@ def train(
     return Fitted(trained.validation, trained.curves, parameters, notes)
 
 
-def score(spark: SparkSession, config: Config, run: Run, store: FeatureStore) -> Scored:
+def score(spark: SparkSession, run: Run, store: FeatureStore) -> Scored:
     """The trained model ─► every user's lists, the popular ones, and every item's topics."""
     if store.text_model.n_topics:
         _write(run, c.ITEM_TOPICS, scoring.item_topics(spark, store))
-    if not config.ranker:
-        return Scored(None)
-    recommender = Recommender(run.model)
-    scoring.write_part(recommender.popular(), run.table(c.POPULAR), run.id, run.record.as_of)
-    rows = scoring.all_lists(spark, run.model).persist(StorageLevel.DISK_ONLY)
-    try:
-        written = {
-            table: _write(run, table, rows.where(F.col(c.LIST).isin(names)).select(columns))
-            for table, (names, columns) in scoring.list_tables(recommender.artifact).items()
-        }
-    finally:
-        rows.unpersist()
-    return Scored(health.list_health(written[c.RECOMMENDATIONS], run.model, config.top_n))
+    return lists(spark, run)
 
 
-def _write(run: Run, table: str, rows: DataFrame) -> DataFrame:
-    """Returns the table as written."""
-    url = spark_url(run.table(table))
+def lists(spark: SparkSession | None, run: Run) -> Scored:
+    """The model ─► every user's lists and the popular ones. Without Spark, on the driver."""
+    recommender, stamp = Recommender(run.model), (run.id, run.record.as_of)
+    if not recommender.artifact.has("ranker"):
+        return Scored(None, {}, health.not_finite(run))
+    scoring.write_part(recommender.popular(), run.table(c.POPULAR), *stamp)
+    if spark is None:
+        scoring.write_lists(recommender, run.table, *stamp)
+    else:
+        rows = scoring.all_lists(spark, run.model).persist(StorageLevel.DISK_ONLY)
+        try:
+            for table, (names, columns) in scoring.list_tables(recommender.artifact).items():
+                _write(run, table, rows.where(F.col(c.LIST).isin(names)).select(columns))
+        finally:
+            rows.unpersist()
+    found = health.list_health(run, recommender)
+    return Scored(found.pop(c.RECOMMENDATIONS), found, health.not_finite(run))
+
+
+def _write(run: Run, table: str, rows: DataFrame) -> None:
     rows = rows.withColumns({c.RUN_ID: F.lit(run.id), c.AS_OF: F.lit(run.record.as_of)})
-    rows.write.mode("overwrite").parquet(url)
-    return rows.sparkSession.read.schema(rows.schema).parquet(url)
+    rows.write.mode("overwrite").parquet(spark_url(run.table(table)))

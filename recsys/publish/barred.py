@@ -11,21 +11,32 @@ import pyarrow.compute as pc
 from recsys import columns as c
 from recsys.config.inputs import Items
 from recsys.config.job import Config
+from recsys.config.lists import TOP_LEVEL, rules_key
 from recsys.config.period import day_number
 from recsys.config.section import digest
-from recsys.data.index import LISTABLE, Index
+from recsys.data.index import Index
 from recsys.errors import CrossloopError
+from recsys.publish.gate.named_lists import list_designs
 from recsys.publish.tables import Outputs, is_whole
+from recsys.storage import Place
 from recsys.workspace.folder import Workspace
 from recsys.workspace.run import Run
 
 EXAMPLES = 3
+EVERYWHERE = ""
+Barred = dict[str, np.ndarray]
+"""(items,) bool for EVERYWHERE, and by its name for a list with rules of its own."""
+_ITEM_COLUMNS = {
+    **dict.fromkeys([c.RECOMMENDATIONS, c.LISTS, c.POPULAR], c.ITEM),
+    c.SIMILAR_ITEMS: c.SIMILAR_ITEM,
+    c.BOUGHT_TOGETHER: c.OTHER_ITEM,
+}
 
 
 def barred_by_now(config: Config, moment: date | None = None, read_files: bool = True) -> list[str]:
     """Warnings about the live tables, by the config's rules and by what a later run has found.
 
-    Expiry is judged at `moment`, by default now. With `read_files`, Spark reads the rules' files.
+    Expiry is judged at `moment`, by default now. With `read_files`, the rules' files are read.
     """
     workspace = Workspace(config)
     live = workspace.live()
@@ -34,34 +45,66 @@ def barred_by_now(config: Config, moment: date | None = None, read_files: bool =
     outputs, warnings = Outputs(live), []
     today = min(day_number(moment or config.now), day_number(config.today) + 1)
     ids = outputs.index.items[c.ITEM]
-    barred = outputs.index.items[c.AVAILABLE_UNTIL].to_numpy() <= today
+    barred = {EVERYWHERE: outputs.index.items[c.AVAILABLE_UNTIL].to_numpy() <= today}
+    rules = {EVERYWHERE: (TOP_LEVEL, config.rules)}
+    for name in config.lists.keys() & live.record.named_lists.keys():
+        rules[name] = (rules_key(name), config.lists[name].rules)
+        barred[name] = np.zeros(len(ids), bool)
     if later := _later_run(live, workspace.runs(), config.today):
-        index = Index.load(later.features)
-        known, is_out = index.item_numbers(ids), index.items[c.AVAILABLE_UNTIL].to_numpy() <= today
-        if later.record.rules == digest(config.rules):  # and not rules that were only tried
-            is_out |= ~index.listable
-        barred = np.where(known >= 0, is_out[known], barred)
-    for name, rule in config.rules.id_lists.items():
-        try:
-            if read_files or not isinstance(rule, Items):
-                barred |= _among(ids, _named(rule, config, workspace)) == (name == "deny")
-        except CrossloopError as error:
-            warnings.append(f"The live lists could not be checked against rules.{name}: {error}")
+        barred |= _found_by(later, ids, barred, config, today)
+    for where, (key, own) in rules.items():
+        for name, rule in own.id_lists.items():
+            try:
+                if read_files or not isinstance(rule, Items):
+                    barred[where] |= _among(ids, _named(rule, config, workspace)) == (
+                        name == "deny"
+                    )
+            except CrossloopError as error:
+                warnings.append(
+                    f"The live lists could not be checked against {key}.{name}: {error}"
+                )
     if found := _described(outputs, barred):
         warnings.append(f"The live lists hold {found} denied or expired by now.")
     return warnings
 
 
 def listed_again(run: Run, replaced: Run) -> Iterator[str]:
-    """Items in `run`'s tables that the run before it kept out, though they had been released."""
+    """Items in `run`'s tables that the run before it kept out, though they had been released.
+
+    Items come and go under a list's own rules, so those count only if the rules have changed.
+    """
     if not is_whole(replaced) or not is_whole(run):
         return
     outputs, then = Outputs(run), Outputs(replaced).index
-    was_out = pc.field(c.AVAILABLE_FROM) < then.timeline.as_of
-    had_ended = pc.field(c.AVAILABLE_UNTIL) <= replaced.record.cutoff
-    was_barred = then.items.filter((was_out | had_ended) & ~pc.field(LISTABLE))[c.ITEM]
-    if found := _described(outputs, _among(outputs.index.items[c.ITEM], was_barred)):
+    was_out = then.items[c.AVAILABLE_FROM].to_numpy() < then.timeline.as_of
+    had_ended = then.items[c.AVAILABLE_UNTIL].to_numpy() <= replaced.record.cutoff
+    kept_out = {EVERYWHERE: (was_out | had_ended) & ~then.listable}
+    for name in run.record.named_lists.keys() & replaced.record.named_lists.keys():
+        if run.record.design_of(name) != replaced.record.design_of(name):
+            kept_out[name] = then.listable & ~then.listable_in(name)
+    ids, theirs = outputs.index.items[c.ITEM], then.items[c.ITEM]
+    barred = {where: _among(ids, theirs.filter(marked)) for where, marked in kept_out.items()}
+    if found := _described(outputs, barred):
         yield f"Run {run.id} lists {found} denied or not available for run {replaced.id}."
+
+
+def _found_by(
+    later: Run, ids: pa.ChunkedArray, barred: Barred, config: Config, today: float
+) -> Barred:
+    """`barred`, corrected by what a later run read. Rules that were only tried do not count."""
+    index, designs = Index.load(_index_folder(later)), list_designs(config)
+    found = {EVERYWHERE: index.items[c.AVAILABLE_UNTIL].to_numpy() <= today}
+    if later.record.rules == digest(config.rules):
+        found[EVERYWHERE] |= ~index.listable
+    for name in barred.keys() & designs.keys():
+        if later.record.design_of(name) == designs[name]:
+            found[name] = index.listable & ~index.listable_in(name)
+    known = index.item_numbers(ids)
+    return {name: np.where(known >= 0, out[known], barred[name]) for name, out in found.items()}
+
+
+def _index_folder(run: Run) -> Place:
+    return run.model if run.record.night else run.features
 
 
 def _later_run(live: Run, runs: list[Run], today: date) -> Run | None:
@@ -69,13 +112,14 @@ def _later_run(live: Run, runs: list[Run], today: date) -> Run | None:
     first, last = live.record.cutoff, day_number(today) + 1
     current = [run for run in runs if run.record.seconds and first <= run.record.cutoff <= last]
     newest = max(current, key=lambda run: run.record.recency, default=live)
-    return None if newest.id == live.id or newest.damaged_file(("features/",)) else newest
+    is_damaged = newest.damaged_file((f"{_index_folder(newest).name}/",))
+    return None if newest.id == live.id or is_damaged else newest
 
 
 def _named(rule: list[str] | Items, config: Config, workspace: Workspace) -> pa.Array:
     if not isinstance(rule, Items):
         return pa.array(rule, pa.string())
-    # Spark is slow to import, and only a file needs it.
+    # Spark is slow to import, and only a file may need it.
     from recsys.etl.listing import rule_ids
     from recsys.spark import start_spark
     from recsys.spark.failures import explaining_failures
@@ -89,13 +133,15 @@ def _among(ids: pa.ChunkedArray, others: pa.Array | pa.ChunkedArray) -> np.ndarr
     return pc.is_in(ids, value_set=others).to_numpy()
 
 
-def _described(outputs: Outputs, marked: np.ndarray) -> str | None:
-    """The marked items that are in a published table, most listed first."""
-    if not marked.any():
-        return None
-    places = outputs.places + outputs.count_items(c.SIMILAR_ITEMS, c.SIMILAR_ITEM)
-    places += outputs.count_items(c.BOUGHT_TOGETHER, c.OTHER_ITEM)
-    found = np.flatnonzero(marked & (places > 0))
+def _described(outputs: Outputs, barred: Barred) -> str | None:
+    """The items that are in a published table where they are barred, most listed first."""
+    places = np.zeros(len(outputs.index.items), np.int64)
+    for where, marked in barred.items():
+        if marked.any():
+            own = None if where == EVERYWHERE else pc.field(c.LIST) == where
+            tables = _ITEM_COLUMNS if own is None else [c.LISTS, c.POPULAR]
+            places += marked * sum(outputs.count_items(t, _ITEM_COLUMNS[t], own) for t in tables)
+    found = np.flatnonzero(places)
     if not len(found):
         return None
     most = found[np.argsort(-places[found], kind="stable")[:EXAMPLES]]

@@ -78,6 +78,16 @@ class Followers:
             raise CrossloopError(" ".join([f"Run {live.id} is live.", *failures, advice]))
         return moved
 
+    def left_behind(self) -> list[str]:
+        """Warnings of the sinks that the live run has no rows for. A site still reads them."""
+        live = self.workspace.require_live()
+        return [
+            f"Run {live.id} has no {sink.rows}, so the table {sink.table} stays as it was until "
+            "the next run."
+            for sink in self.config.publish
+            if not live.table(sink.rows).exists()
+        ]
+
     def _open(self, sink: Sink) -> Table:
         owner = Owner(
             self.workspace.id,

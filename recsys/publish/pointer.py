@@ -191,7 +191,7 @@ class Publisher:
             self.followers.follow_pointer()
         except CrossloopError as error:  # the pointer has moved all the same
             raise type(error)(" ".join([str(error), *self._barred(live, replaced)])) from None
-        warnings = self._barred(live, replaced)
+        warnings = (*self._barred(live, replaced), *self.followers.left_behind())
         return Result(self.workspace.require_live(), Outcome.PUBLISHED, warnings)
 
     def _barred(self, live: Run, replaced: Run | None) -> tuple[str, ...]:

@@ -9,11 +9,14 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from recsys import columns as c
+from recsys.config.section import unknown_name
 from recsys.data.index import ITEMS_FILE, Index
 from recsys.data.manifest import MANIFEST
+from recsys.data.policy import IN_HOLDOUT
 from recsys.data.state import EVENTS, STATE
 from recsys.errors import InputError
 from recsys.publish.report.pages import Sample
@@ -30,7 +33,9 @@ _WHO = {
     "attributes": "From their attributes, for the new user",
     "popular": "What is popular, for the user",
 }
+_SHOWN = [c.RANK, c.ITEM, c.TITLE, c.PREDICTED_RATING, c.REASON]
 _WHY_ABSENT = {
+    **dict.fromkeys([c.LISTS, c.POPULAR], "it is from release 0.1.0, or ranking.model was none"),
     c.RECOMMENDATIONS: "ranking.model was none",
     c.ITEM_TOPICS: "no input had text",
     c.SIMILAR_ITEMS: "it did not finish",
@@ -47,11 +52,20 @@ def open_table(run: Run, name: str) -> ds.Dataset:
 def lists_of(run: Run, users: list[str]) -> pd.DataFrame:
     """Their rows of the recommendations table in order, with titles."""
     rows = open_table(run, c.RECOMMENDATIONS).to_table(filter=ds.field(c.USER).isin(users))
-    lists = rows.to_pandas().sort_values([c.USER, c.RANK], ignore_index=True)
-    listed = ds.field(c.ITEM).isin(rows[c.ITEM].unique())
-    items = parquet_dataset(run.model / ITEMS_FILE).to_table([c.ITEM, c.TITLE], listed)
-    titles = items.to_pandas().set_index(c.ITEM)[c.TITLE]
-    return lists.assign(**{c.TITLE: lists[c.ITEM].map(titles).fillna("")})
+    return _titled(run, rows).sort_values([c.USER, c.RANK], ignore_index=True)
+
+
+def shop_window(run: Run) -> list[Sample]:
+    """All lists of an existing user, a new user's default list, and a product page."""
+    samples: list[Sample] = []
+    for basis in sorted(run.record.lists.by_basis) if run.record.lists else ():
+        firsts = (ds.field(c.BASIS) == basis) & (ds.field(c.RANK) == 1)
+        users = open_table(run, c.RECOMMENDATIONS).to_table([c.USER], firsts)[c.USER]
+        only = None if basis == "history" else c.RECOMMENDATIONS
+        samples += user_lists(run, pc.min(users).as_py(), only)
+    items = open_table(run, c.BOUGHT_TOGETHER).to_table([c.ITEM, c.SCORE])
+    best = items.sort_by([(c.SCORE, "descending")])[c.ITEM][:1].to_pylist()
+    return samples + [sample for item in best for sample in product_page(run, item)]
 
 
 def sample_lists(run: Run, per_basis: int = SAMPLES_PER_BASIS) -> list[Sample]:
@@ -69,8 +83,60 @@ def sample_lists(run: Run, per_basis: int = SAMPLES_PER_BASIS) -> list[Sample]:
 def as_sample(rows: pd.DataFrame) -> Sample:
     """One user's rows, as people read them."""
     user, basis = rows.iloc[0][[c.USER, c.BASIS]]
-    shown = [c.RANK, c.ITEM, c.TITLE, c.PREDICTED_RATING, c.REASON]
-    return Sample(f"{_WHO[basis]} {user}", rows.filter(shown).round(1))
+    return Sample(f"{_WHO[basis]} {user}", rows.filter(_SHOWN).round(1))
+
+
+def user_lists(run: Run, user: str, only: str | None = None) -> list[Sample]:
+    """The user's default list, and then each named one and its shelves. Or `only` one of them."""
+    names = [c.RECOMMENDATIONS, *run.record.named_lists]
+    if only is not None and only not in names:
+        raise InputError(f"--list: {unknown_name('list', only, names)}")
+    default = lists_of(run, [user])
+    samples = []
+    if only in (None, c.RECOMMENDATIONS) and len(default):
+        samples.append(as_sample(default))
+    if wanted := [name for name in names[1:] if only in (None, name)]:
+        rows = _titled(run, open_table(run, c.LISTS).to_table(filter=ds.field(c.USER) == user))
+        if default.empty and rows.empty:
+            return []
+        for name in wanted:
+            samples += _shelves(name, rows[rows[c.LIST] == name])
+    return samples
+
+
+def product_page(run: Run, item: str) -> list[Sample]:
+    """What is bought with the item, and what is like it."""
+    samples = []
+    for table, other, heading in [
+        (c.BOUGHT_TOGETHER, c.OTHER_ITEM, "Bought together with"),
+        (c.SIMILAR_ITEMS, c.SIMILAR_ITEM, "Similar to"),
+    ]:
+        wanted = ds.field(c.ITEM) == item
+        rows = open_table(run, table).to_table([other, c.RANK], wanted).sort_by(c.RANK)
+        shown = _titled(run, rows.rename_columns([c.ITEM, c.RANK])).filter(_SHOWN)
+        title = _titled(run, pa.table({c.ITEM: [item]}))[c.TITLE][0]
+        samples.append(Sample(f"{heading} {item} {title}".strip(), shown))
+    return samples
+
+
+def _shelves(name: str, rows: pd.DataFrame) -> list[Sample]:
+    heading = f"The list {name}"
+    if rows.empty:
+        return [Sample(f"{heading} has nothing for them", pd.DataFrame())]
+    if rows[c.GROUP].iloc[0] == IN_HOLDOUT:
+        heading += ", for the holdout"
+    rows = rows.sort_values([c.SHELF_RANK, c.RANK])
+    return [
+        Sample(heading if pd.isna(shelf) else f"{heading}, shelf {shelf}", own.filter(_SHOWN))
+        for shelf, own in rows.groupby(c.SHELF, sort=False, dropna=False)
+    ]
+
+
+def _titled(run: Run, rows: pa.Table) -> pd.DataFrame:
+    listed = ds.field(c.ITEM).isin(rows[c.ITEM].unique())
+    items = parquet_dataset(run.model / ITEMS_FILE).to_table([c.ITEM, c.TITLE], listed)
+    titles, frame = items.to_pandas().set_index(c.ITEM)[c.TITLE], rows.to_pandas()
+    return frame.assign(**{c.TITLE: frame[c.ITEM].map(titles).fillna("")})
 
 
 def is_whole(run: Run) -> bool:
@@ -93,17 +159,22 @@ class Outputs:
         return json.loads((self.run.model / MANIFEST).read_bytes())["top_n"]
 
     def rows_of(self, table: str) -> int | None:
+        """Without the similar items that only fill a list up."""
         folder = self.run.table(table)
-        return parquet_dataset(folder).count_rows() if folder.exists() else None
+        counted = ds.field(c.SIMILARITY).is_valid() if table == c.SIMILAR_ITEMS else None
+        return parquet_dataset(folder).count_rows(counted) if folder.exists() else None
 
     @cached_property
     def places(self) -> np.ndarray:
         """(items,) in how many lists each is."""
         return self.count_items(c.RECOMMENDATIONS, c.ITEM)
 
-    def count_items(self, table: str, column: str) -> np.ndarray:
+    def count_items(self, table: str, column: str, only: ds.Expression | None = None) -> np.ndarray:
         counts, folder = np.zeros(len(self.index.items), np.int64), self.run.table(table)
-        for rows in in_large_batches(parquet_dataset(folder), [column]) if folder.exists() else ():
+        if not folder.exists():
+            return counts
+        found = parquet_dataset(folder)
+        for rows in in_large_batches(found if only is None else found.filter(only), [column]):
             counts += np.bincount(self.index.item_numbers(rows[column]), minlength=len(counts))
         return counts
 
@@ -137,7 +208,7 @@ def _last_days(events: pd.DataFrame) -> pd.DataFrame:
 
 
 def in_large_batches(
-    table: ds.Dataset, columns: list[str], size: int = 1 << 22
+    table: ds.Dataset, columns: list[str] | dict[str, ds.Expression], size: int = 1 << 22
 ) -> Iterator[pa.Table]:
     """A look-up of many ids hashes the whole catalogue, so there should be few."""
     held: list[pa.RecordBatch] = []

@@ -1,10 +1,11 @@
 """The published tables, computed on the executors."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from functools import lru_cache
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -44,6 +45,17 @@ def list_tables(artifact: Artifact) -> dict[str, tuple[list[str], list[str]]]:
         c.RECOMMENDATIONS: ([c.RECOMMENDATIONS], default + rated),
         c.LISTS: (artifact.index.published, named),
     }
+
+
+def write_lists(
+    recommender: Recommender, table: Callable[[str], Place], run_id: str, as_of: date | None
+) -> None:
+    """The `list_tables`, from this process. `table` gives the folder for a table's name."""
+    for bucket in range(recommender.index.n_buckets):
+        rows = pa.Table.from_batches(recommender.published(bucket), PUBLISHED)
+        for name, (lists, columns) in list_tables(recommender.artifact).items():
+            own = rows.filter(pc.field(c.LIST).isin(lists)).select(columns)
+            write_part(own, table(name), run_id, as_of, bucket)
 
 
 def write_part(

@@ -60,6 +60,22 @@ class ListHealth(_Frozen):
     sameness: float
     """The share of all list places that the 2 × top_n most listed items take."""
     by_basis: dict[str, int]
+    rows: int = 0
+    items: int = 0
+    """The different items in it. Like `rows`, 0 in a record of 0.1.0."""
+
+
+class ListDesign(_Frozen):
+    """What makes a list differ from night to night on purpose."""
+
+    settings: str = ""
+    """A digest of its own settings, the top-level merchandising rules and the holdout."""
+    only: str = ""
+    """A digest of its `only` rules, with the top-level one."""
+    is_selection: bool = False
+    """It has an `only` rule of its own, which any number of items may meet."""
+    follows_calendar: bool = False
+    """One of its conditions has a `within`."""
 
 
 class RatingHealth(_Frozen):
@@ -122,7 +138,12 @@ class Record(_Frozen):
     filled: dict[str, float] = {}
     """For each optional column, such as items.title, the share of rows that have a value."""
     ratings: RatingHealth | None = None
+    designs: dict[str, ListDesign] = {}
     lists: ListHealth | None = None
+    """Of the default list."""
+    named_lists: dict[str, ListHealth] = {}
+    not_finite: dict[str, int] = {}
+    """For each table that is for no user, its scores that are not finite."""
     validation: dict[str, Comparison] = {}
     curves: dict[str, list[float]] = {}
     failure: str | None = None
@@ -157,6 +178,9 @@ class Record(_Frozen):
     def as_trained(self) -> Self:
         """Under the id and the date of the night that read the events. For a night, itself."""
         return self.model_copy(update=dict(self.night)) if self.night else self
+
+    def design_of(self, name: str) -> ListDesign:
+        return self.designs.get(name, ListDesign())
 
     def has_horizon_of(self, earlier: "Record") -> bool:
         """0.1.0 recorded none: it had the stated interval, or else 14d."""

@@ -12,9 +12,11 @@ import s3fs
 
 from recsys.config.rules import Rules
 from recsys.errors import BusyError, ConfigError
+from recsys.pipeline.refresh import run_refresh
 from recsys.publish.pruning import prune
 from recsys.publish.registry.tracker import Tracker
-from recsys.storage import file_sizes
+from recsys.publish.tables import open_table
+from recsys.storage import copy_tree, file_sizes, write_atomically
 from recsys.workspace import lease
 from recsys.workspace.folder import Pointer, Workspace
 from tests.logged import Site, jan
@@ -70,6 +72,19 @@ def test_the_log_of_lists_and_rotation(config):
     assert [set(site.logged(entry)["user"]) for entry, _ in site.log.spans()] == [{"u"}] * 2
     assert site.rested(jan(3), ["u"]) == {("recommendations", "u", "b")}
     assert (site.log.folder.name, theirs.read_text()) == ("list-log-2", "mine")
+
+
+def test_a_refresh_copies_the_model_within_the_store(config, store):
+    night = store.live
+    copy_tree(night.folder, config.workspace / "runs" / night.id)
+    tracking = f"mlflow.tracking_uri={config.mlflow.tracking_uri}"
+    remote = store.config(f"workspace={config.workspace}", tracking, "publish=[]", "top_n=3")
+    write_atomically(config.workspace / "workspace.json", b'{"format": 1, "name": "store"}')
+    Workspace(remote).point(Pointer(run=night.id))
+    run = run_refresh(remote).run
+    assert (run.night_id, run.damaged_file()) == (night.id, None)
+    assert max(open_table(run, "recommendations").to_table()["rank"].to_pylist()) == 3
+    assert Tracker(remote).champion() == run.record.model_version
 
 
 def test_of_runs_that_start_at_once_no_two_hold_the_lease(config):

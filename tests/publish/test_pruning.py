@@ -1,14 +1,17 @@
 """Pruning against a real MLflow store, with runs that hold only a marker for a model."""
 
 import shutil
+from datetime import date, time
 
 import pytest
 from mlflow import MlflowClient
 
 from recsys.publish.followers import Followers
+from recsys.publish.pointer import Publisher
 from recsys.publish.pruning import prune
 from recsys.publish.registry.tracker import tracking_uri
 from recsys.workspace.folder import Workspace
+from recsys.workspace.run import Night
 from tests.processes import free_port, mlflow_server
 from tests.shop import Shop, tiny_shop
 
@@ -103,6 +106,35 @@ def test_a_run_deleted_in_mlflow_is_pruned_too(nights):
     nights.client.delete_run(version.run_id)
     nights.night()
     assert not nights.has_files(version) and version.version not in nights.versions()
+
+
+def test_refreshes_push_no_night_out_and_go_with_their_own(tmp_path):
+    nights = Nights(tiny_shop(tmp_path))
+    workspace, publisher = nights.workspace, Publisher(nights.config)
+
+    def run(of=None, published=True):
+        night = of and Night(
+            run_id=of.id, as_of=date(2025, 1, 1), time_of_day=time(), as_of_given=False, refusals=[]
+        )
+        with workspace.locked():
+            made = workspace.update(workspace.new_run("key"), mlflow_run="logged", night=night)
+            if published:
+                publisher._point_at(made)
+            prune(workspace, nights.tracker, 2, made)
+        return made
+
+    def kept():
+        return [each.id for each in workspace.runs()]
+
+    first, second, refused = run(), run(), run(published=False)
+    refreshes = [run(of=second).id for _ in range(5)]
+    assert kept() == [first.id, second.id, refused.id, *refreshes[-2:]]
+    assert workspace.earlier_runs() == [first.id, second.id, refreshes[-2]]
+    assert publisher._last_to_run(workspace.runs()).id == refused.id
+    third = run()
+    assert kept() == [second.id, refused.id, *refreshes[-2:], third.id]
+    fourth = run()
+    assert kept() == [third.id, fourth.id]
 
 
 def test_only_what_this_workspace_made_is_pruned(tmp_path):

@@ -1,4 +1,5 @@
 import getpass
+import json
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
@@ -17,6 +19,8 @@ from recsys.publish.followers import Followers
 from recsys.publish.pointer import Publisher
 from recsys.publish.registry.tracker import Tracker
 from recsys.publish.sinks.database import DatabaseTable
+from recsys.scoring import write_part
+from recsys.serving.recommender import PUBLISHED
 from recsys.workspace.folder import Pointer
 from tests.processes import free_port
 from tests.shop import Shop, exit_code, night, tiny_shop
@@ -106,9 +110,9 @@ def test_somebody_elses_table_is_left_alone(spark, tmp_path, url):
     assert query(url, "SELECT * FROM orders") == [(1,)] and spark.table("orders").count() == 1
 
 
-def published(folder, sink):
+def published(folder, *sinks):
     """A workspace with two runs of one list each, the second live. Nothing follows it yet."""
-    config = tiny_shop(folder, publish=[sink]).config()
+    config = tiny_shop(folder, publish=list(sinks)).config()
     publisher = Publisher(config)
     with (workspace := publisher.workspace).locked():
         runs = [workspace.new_run("key") for _ in range(2)]
@@ -260,6 +264,34 @@ def test_text_and_numbers_arrive_exactly_and_a_failed_load_changes_nothing(tmp_p
         table.follow("two", broken)
     found = query(url, 'SELECT "user", score FROM exact')
     assert sorted(found) == sorted((user, 0.1 + 0.2) for user in AWKWARD)
+
+
+def test_lists_arrive_with_their_arrays_and_nulls_and_stay_for_a_run_without_any(
+    spark, tmp_path, url, without_alias
+):
+    spark.sql("DROP TABLE IF EXISTS named")
+    sinks = [{"table": "named", "rows": "lists"} | where for where in ({"url": url}, {})]
+    publisher, (_, live) = published(tmp_path, *sinks)
+    reasons, shelves = [AWKWARD, [], ["{a}"]], ["a\0b", None, ""]
+    rows = [
+        {"list": "home", "user": str(n), "group": "model", "is_repeat": n == 1}
+        | {"shelf": shelves[n], "reason_items": reasons[n]}
+        for n in range(3)
+    ]
+    write_part(
+        pa.Table.from_pylist(rows, PUBLISHED), live.table("lists"), live.id, date(2025, 1, 1)
+    )
+    publisher.mend()
+    (warning, _) = publisher.rollback().warnings
+    assert "has no lists, so the table named stays" in warning
+
+    asking = 'SELECT reason_items, shelf, is_repeat, "group", "list" FROM named ORDER BY "user"'
+    for found in (query(url, asking), spark.sql(asking.replace('"', "`")).collect()):
+        arrays, shelved, repeats, groups, _ = zip(*found, strict=True)
+        assert [json.loads(each) if isinstance(each, str) else each for each in arrays] == reasons
+        assert (shelved[1:], repeats, set(groups)) == ((None, ""), (False, True, False), {"model"})
+    indexes = sa.inspect(sa.create_engine(url, poolclass=sa.NullPool)).get_indexes("named")
+    assert ["user", "list"] in [each["column_names"] for each in indexes]
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ days         each log's newest days, against its own past
 sizes        how much each input holds, against the live run
 continuity   whether ids and histories carry on from the live run
 lists        the published tables, rules included, against the live ones and recent events
+named_lists  each of them, against the live one of its name
 validation   the models' lead over their baselines, against the live run's
 """
 
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from recsys.config.period import day_number
-from recsys.publish.gate import continuity, days, lists, sizes, validation
+from recsys.publish.gate import continuity, days, lists, named_lists, sizes, validation
 from recsys.publish.gate.days import logs_of
 from recsys.publish.tables import Outputs, is_whole
 from recsys.workspace.run import INTERACTIONS, Record, Run
@@ -33,8 +34,9 @@ def judge(run: Run, live: Run | None, before_live: Run | None = None) -> Verdict
     if broken := list(broken_output(record)):
         return Verdict(broken, [], [])
     stale = stale_inputs(record)
+    empty = list(named_lists.empty_lists(record))
     if live is None:
-        return Verdict([], [*stale.values(), *_first_doubts(run)], [])
+        return Verdict([], [*stale.values(), *_first_doubts(run), *empty], [])
     silent = [name for name in stale if name in live.record.silent]
     tonight = Outputs(run)
     doubts = list(_doubts(tonight, live, before_live))
@@ -44,12 +46,12 @@ def judge(run: Run, live: Run | None, before_live: Run | None = None) -> Verdict
     if doubts and was_promoted and before_live and not any(_doubts(tonight, before_live)):
         doubts = []
     if is_same_model:
-        return Verdict(_advising_once(doubts), [], live.record.silent)
+        return Verdict(_advising_once(doubts), empty, live.record.silent)
     unsettled = [reason for name, reason in stale.items() if name not in silent]
     accepted = [f"{stale[name]} A promotion has accepted this." for name in silent]
     if not record.has_horizon_of(live.record):
         accepted += validation.trails_baseline(record)
-    return Verdict(unsettled + _advising_once(doubts), accepted, silent)
+    return Verdict(unsettled + _advising_once(doubts), accepted + empty, silent)
 
 
 def broken_output(run: Record) -> Iterator[str]:
@@ -61,6 +63,13 @@ def broken_output(run: Record) -> Iterator[str]:
     if run.lists and run.lists.missing_users:
         hint = "" if run.lists.users else f" {sizes.CHECK_RULES}"
         yield f"{run.lists.missing_users:,} users have no list.{hint}"
+    counts = {f"the list {name}": each.not_finite for name, each in run.named_lists.items()}
+    for where, count in (counts | run.not_finite).items():
+        if count:
+            yield f"{count:,} scores of {where} are not finite."
+    for name, each in run.named_lists.items():
+        if each.missing_users:
+            yield f"{each.missing_users:,} users lack the list {name}, which has items for them."
 
 
 def stale_inputs(run: Record) -> dict[str, str]:
@@ -117,9 +126,11 @@ def _doubts(tonight: Outputs, live: Run, before_live: Run | None = None) -> Iter
     if is_new_model:
         yield from _changed_logs(run.record, live.record)
     yield from sizes.changed_inputs(run.record, live.record)
+    common: list[str] = []
     if is_readable:
-        yield from sizes.changed_rules(tonight, theirs)
-        yield from lists.unfit_to_replace(tonight, theirs)
+        common = [*sizes.changed_rules(tonight, theirs), *lists.unfit_to_replace(tonight, theirs)]
+    # What is wrong with the default list is wrong with all, and is said once.
+    yield from common or named_lists.unfit_to_replace(run.record, live.record)
     if is_new_model:
         references = [each.record for each in (live, before_live) if each]
         yield from validation.worse_than_before(run.record, references)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from recsys import columns as c
-from recsys.publish.gate.sizes import CHECK_RULES
+from recsys.publish.gate.sizes import CHECK_RULES, selects_alike
 from recsys.publish.tables import Outputs
 from recsys.workspace.run import ListHealth, Record
 
@@ -27,22 +27,31 @@ MIN_PUSHERS = 20
 PUSHED_ABOVE = 0.9
 USUAL_NEWCOMERS_BELOW = 0.6
 
+CHECK_BASKETS = "Check `columns.basket` and the events' times, and `rules`."
+_MAKE_BASKETS = ("inputs", "feedback", "history")
+
 
 def unfit_alone(tonight: Outputs) -> Iterator[str]:
-    if tonight.run.record.lists and (met := _demand_met(tonight)) < 1 - DEMAND_LOST_BELOW:
+    record = tonight.run.record
+    is_judged = record.lists and not record.design_of(c.RECOMMENDATIONS).only
+    if is_judged and (met := _demand_met(tonight)) < 1 - DEMAND_LOST_BELOW:
         yield f"Only {met:.0%} of the recent choices are of items that may be listed. {CHECK_RULES}"
 
 
 def unfit_to_replace(tonight: Outputs, live: Outputs) -> Iterator[str]:
-    yield from _shrunk_tables(tonight, live)
-    now, then = tonight.run.record.lists, live.run.record.lists
+    ours, theirs = tonight.run.record, live.run.record
+    if is_alike := selects_alike(ours, theirs):
+        yield from _shrunk_tables(tonight, live)
+    now, then = ours.lists, theirs.lists
     if not (now and then):
         return
     # The live lists, under tonight's item numbers.
     earlier = live.index.item_numbers(tonight.index.items[c.ITEM])
     live_places = np.where(earlier >= 0, live.places[earlier], 0)
     yield from _revived(tonight, live, earlier)
-    yield from _left_without(tonight.run.record, live.run.record)
+    if not is_alike:
+        return
+    yield from _left_without(ours, theirs)
     yield from _pushed(tonight, live, tonight.places / now.users, live_places / then.users)
     met = _demand_met(tonight)
     if met < DEMAND_LOST_BELOW and met < DEMAND_LOST_BELOW * (before := _demand_met(live)):
@@ -50,28 +59,45 @@ def unfit_to_replace(tonight: Outputs, live: Outputs) -> Iterator[str]:
             f"Only {met:.0%} of the recent choices are of items that may be listed, down from "
             f"{before:.0%}. {CHECK_RULES}"
         )
-    # Another ranker, length or horizon is meant to make other lists.
-    ours, theirs = (each.run.record.parameters["ranking"] for each in (tonight, live))
-    if (ours["model"], tonight.top_n) != (theirs["model"], live.top_n):
+    # Another ranker, length, horizon, holdout, boost or pin is meant to make other lists.
+    if (_ranker(ours), tonight.top_n) != (_ranker(theirs), live.top_n):
         return
-    yield from _less_personal(now, then)
-    if tonight.run.record.has_horizon_of(live.run.record):
-        # A rule that wins validation may well be one list for all.
-        if ours.get("leaders") == theirs.get("leaders"):
-            yield from _less_varied(tonight, live)
+    if tonight.index.holdout == live.index.holdout:
+        yield from _less_personal(now, then)
+    design = ours.design_of(c.RECOMMENDATIONS)
+    if design != theirs.design_of(c.RECOMMENDATIONS) or design.follows_calendar:
+        return
+    if is_same_ranking(ours, theirs):
+        listed = (np.count_nonzero(each.places) for each in (tonight, live))
+        yield from (f"{doubt} {CHECK_RULES}" for doubt in less_varied(now, then, *listed))
+    if ours.has_horizon_of(theirs):
         yield from _less_appealing(tonight, live_places, live.places.sum())
 
 
+def is_same_ranking(run: Record, live: Record) -> bool:
+    """A rule that wins validation may well be one list for all."""
+    ours, theirs = (each.parameters["ranking"].get("leaders") for each in (run, live))
+    return _ranker(run) == _ranker(live) and run.has_horizon_of(live) and ours == theirs
+
+
+def _ranker(run: Record) -> str:
+    return run.parameters["ranking"]["model"]
+
+
 def _shrunk_tables(tonight: Outputs, live: Outputs) -> Iterator[str]:
-    """A lower `top_n`, or a table that the config has stopped making, is meant."""
-    shorter = min(tonight.top_n / live.top_n, 1)
-    for table, side in [(c.RECOMMENDATIONS, "users"), (c.SIMILAR_ITEMS, "items")]:
+    """A lower `top_n`, or a table that the config has stopped making or fills anew, is meant."""
+    ours, theirs, shorter = tonight.run.record, live.run.record, min(tonight.top_n / live.top_n, 1)
+    sides = {c.RECOMMENDATIONS: "users", c.SIMILAR_ITEMS: "items"}
+    if all(ours.learned.get(key) == theirs.learned.get(key) for key in _MAKE_BASKETS):
+        sides[c.BOUGHT_TOGETHER] = "items"
+    for table, side in sides.items():
         now, then = tonight.rows_of(table), live.rows_of(table)
         if now is None or not then or then - now < MIN_CHOICES:
             continue
-        fewer = min(tonight.run.record.sizes[side] / live.run.record.sizes[side], 1)
+        fewer = min(ours.sizes[side] / theirs.sizes[side], 1)
         if now < TABLE_SHRUNK_BELOW * shorter * fewer * then:
-            yield f"The table {table} shrank sharply, from {then:,} rows to {now:,}. {CHECK_RULES}"
+            advice = CHECK_BASKETS if table == c.BOUGHT_TOGETHER else CHECK_RULES
+            yield f"The table {table} shrank sharply, from {then:,} rows to {now:,}. {advice}"
 
 
 def _left_without(run: Record, live: Record) -> Iterator[str]:
@@ -135,19 +161,16 @@ def _less_personal(now: ListHealth, then: ListHealth) -> Iterator[str]:
             )
 
 
-def _less_varied(tonight: Outputs, live: Outputs) -> Iterator[str]:
-    now, then = tonight.run.record.lists, live.run.record.lists
-    assert now and then
+def less_varied(now: ListHealth, then: ListHealth, items: int, live_items: int) -> Iterator[str]:
     if then.sameness >= VARIED_LISTS_BELOW:
         return
-    listed, before = (np.count_nonzero(each.places) for each in (tonight, live))
     if now.sameness > SAME_LISTS_ABOVE:
         yield (
             f"Nearly everyone gets the same list: a few items take {now.sameness:.0%} of all "
-            f"places, up from {then.sameness:.0%}. Check the rules, and the newest events."
+            f"places, up from {then.sameness:.0%}."
         )
-    elif listed < VARIETY_LOST_BELOW * before:
-        yield f"The lists hold only {listed:,} different items, down from {before:,}. {CHECK_RULES}"
+    elif items < VARIETY_LOST_BELOW * live_items:
+        yield f"The lists hold only {items:,} different items, down from {live_items:,}."
 
 
 def _less_appealing(tonight: Outputs, live_places: np.ndarray, live_total: int) -> Iterator[str]:

@@ -60,7 +60,8 @@ def changed_rules(tonight: Outputs, live: Outputs) -> Iterator[str]:
     """
     for name, now in tonight.index.id_rules.items():
         then = live.index.id_rules.get(name)
-        if then is None or now.rows is None or then.rows is None:
+        is_boost = name.endswith(".items")  # which keeps nothing in or out
+        if is_boost or then is None or now.rows is None or then.rows is None:
             continue
         subject = f"The count of rows in the file of {name}"
         if resized := list(_resized(subject, now.rows, then.rows, STOCK_WITHIN, arrived=now.rows)):
@@ -70,10 +71,18 @@ def changed_rules(tonight: Outputs, live: Outputs) -> Iterator[str]:
                 f"{name} names only {now.matched:,} items, down from {then.matched:,}. "
                 "Check its file, and its `where`."
             )
+    if not selects_alike(tonight.run.record, live.run.record):
+        return
     now_listable, then_listable = (int(each.index.listable.sum()) for each in (tonight, live))
     added = max(len(tonight.index.items) - len(live.index.items), 0)
     subject = "The count of items that may be listed"
     yield from _resized(subject, now_listable, then_listable, STOCK_WITHIN, added, CHECK_RULES)
+
+
+def selects_alike(run: Record, live: Record) -> bool:
+    """Whether the top-level `only` is the same, and no reason for other items to be listable."""
+    now, then = (each.design_of(c.RECOMMENDATIONS) for each in (run, live))
+    return now.only == then.only and not (now.only and now.follows_calendar)
 
 
 def _changed_log(log: Log, live: Log, as_of_given: bool) -> Iterator[str]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from recsys import columns as c
 from recsys.config.job import Sink
-from recsys.errors import ConfigError, CrossloopError
+from recsys.errors import ConfigError
 from recsys.storage import Place
 
+IDS = "array<string>"
 _STAMP = {c.RUN_ID: "string", c.AS_OF: "date"}
 # The same with and without a rater, so that a change of config alters nobody's table.
 COLUMNS = {
@@ -20,6 +21,29 @@ COLUMNS = {
         c.BASIS: "string",
         c.REASON: "string",
         c.PREDICTED_RATING: "double",
+    },
+    c.LISTS: {
+        c.LIST: "string",
+        c.SHELF: "string",
+        c.SHELF_RANK: "int",
+        c.USER: "string",
+        c.ITEM: "string",
+        c.RANK: "int",
+        c.SCORE: "double",
+        c.BASIS: "string",
+        c.REASON: "string",
+        c.REASON_CODE: "string",
+        c.REASON_ITEMS: IDS,
+        c.IS_REPEAT: "boolean",
+        c.GROUP: "string",
+    },
+    c.POPULAR: {
+        c.LIST: "string",
+        c.SHELF: "string",
+        c.SHELF_RANK: "int",
+        c.ITEM: "string",
+        c.RANK: "int",
+        c.SCORE: "double",
     },
     c.SIMILAR_ITEMS: {
         c.ITEM: "string",
@@ -62,11 +86,11 @@ class Table(ABC):
         """Readers see all of the old rows or all of the new."""
 
     def follow(self, run_id: str, rows: Place) -> bool:
-        """Whether it had to be replaced."""
+        """Whether it had to be replaced. For a run without such rows, it stays as it is."""
         if self.check() == run_id:
             return False
         if not rows.exists():
-            raise CrossloopError(f"That run has no {self.sink.rows}.")
+            return False
         self.owner.confirm()
         self.replace(run_id, rows)
         return True

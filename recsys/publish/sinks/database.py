@@ -21,10 +21,19 @@ from sqlalchemy.exc import ArgumentError, ProgrammingError, SQLAlchemyError
 from recsys import columns as c
 from recsys.config.job import Sink
 from recsys.errors import ConfigError, CrossloopError
-from recsys.publish.sinks.base import Owner, Table
+from recsys.publish.sinks.base import IDS, Owner, Table
 from recsys.storage import Place, parquet_dataset
 
-_TYPES = {"string": sa.Text, "int": sa.Integer, "double": sa.Double, "date": sa.Date}
+_TYPES: dict[str, Any] = {
+    "string": sa.Text,
+    "int": sa.Integer,
+    "double": sa.Double,
+    "date": sa.Date,
+    "boolean": sa.Boolean,
+    IDS: sa.JSON(none_as_null=True).with_variant(sa.ARRAY(sa.Text), "postgresql"),
+}
+# What a site looks rows up by, where that is not the first column.
+_KEYS = {c.LISTS: [c.USER, c.LIST]}
 CONNECT_SECONDS = 30
 MARK = "crossloop_"
 _IS_MARK = re.compile(MARK + r"[0-9a-f]{16}_\w+")
@@ -52,7 +61,9 @@ class DatabaseTable(Table):
             return connection.scalar(sa.select(self._table.c[c.RUN_ID]).limit(1))
 
     def replace(self, run_id: str, rows: Place) -> None:
-        batches = parquet_dataset(rows).to_batches(batch_readahead=1, fragment_readahead=1)
+        stored = parquet_dataset(rows)
+        names = [name for name in stored.schema.names if name in self.columns]
+        batches = stored.to_batches(names, batch_readahead=1, fragment_readahead=1)
         with self._transaction() as connection:
             self._claim(connection)
             # TRUNCATE would block readers, and show an empty table to an open transaction.
@@ -95,8 +106,9 @@ class DatabaseTable(Table):
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         if not self._exists(connection):
             connection.execute(sa.schema.CreateTable(table))
-            if dialect.name == "postgresql":
-                self._add_index(connection, "crossloop_by", table.c[0])
+            if dialect.name in ("postgresql", "sqlite"):  # others index no text of any length
+                keys = _KEYS.get(self.sink.rows, [table.c[0].name])
+                self._add_index(connection, "crossloop_by", *(table.c[key] for key in keys))
             self._add_mark(connection)
             return
         if dialect.name == "postgresql":
@@ -116,17 +128,19 @@ class DatabaseTable(Table):
         self._add_index(connection, self._mark, column, sqlite_where=never, postgresql_where=never)
 
     def _add_index(
-        self, connection: sa.Connection, prefix: str, column: sa.Column, **options: Any
+        self, connection: sa.Connection, prefix: str, *columns: sa.Column, **options: Any
     ) -> None:
         # A renamed table keeps its indexes' names, which must be unique in a schema.
-        sa.Index(f"{prefix}_{secrets.token_hex(4)}", column, **options).create(connection)
+        sa.Index(f"{prefix}_{secrets.token_hex(4)}", *columns, **options).create(connection)
 
     def _copy(self, connection: sa.Connection, batches: Iterable[pa.RecordBatch]) -> None:
         names, cursor = connection.dialect.identifier_preparer, connection.connection.cursor()
         for batch in batches:
             cells, text = dict(zip(batch.schema.names, batch.columns, strict=True)), BytesIO()
-            if c.REASON in cells:  # it quotes titles, and PostgreSQL's text cannot hold NUL
-                cells[c.REASON] = pc.replace_substring(cells[c.REASON], "\0", " ")
+            for name in cells.keys() & {c.REASON, c.SHELF}:  # PostgreSQL's text cannot hold NUL
+                cells[name] = pc.replace_substring(cells[name], "\0", " ")
+            if c.REASON_ITEMS in cells:
+                cells[c.REASON_ITEMS] = _array_literals(cells[c.REASON_ITEMS])
             pyarrow.csv.write_csv(pa.table(cells), text)
             into = f"{names.format_table(self._table)} ({', '.join(map(names.quote, cells))})"
             with cursor.copy(
@@ -142,6 +156,14 @@ class DatabaseTable(Table):
         except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
             raise CrossloopError(f"{self.title} could not be used: {cause}.") from None
+
+
+def _array_literals(ids: pa.ListArray) -> pa.Array:
+    """As PostgreSQL reads them: {"a","b"}."""
+    escaped = pc.replace_substring_regex(ids.values, r'(["\\])', r"\\\1")
+    quoted = pc.binary_join_element_wise('"', escaped, '"', "")
+    joined = pc.binary_join(pa.ListArray.from_arrays(ids.offsets, quoted), ",")
+    return pc.binary_join_element_wise("{", joined, "}", "")
 
 
 def _engine(sink: Sink) -> sa.Engine:
