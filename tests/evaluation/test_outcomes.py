@@ -4,14 +4,16 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from recsys.api import Crossloop
 from recsys.config.period import day_number
 from recsys.data.policy import HoldoutShare
-from recsys.errors import ConfigError, InputError
+from recsys.errors import ConfigError, InputError, RefusedError
 from recsys.evaluation.outcomes import measure, outcomes
 from recsys.publish import list_log
-from recsys.publish.list_log import parts_of
+from recsys.publish.list_log import ListLog, parts_of
+from recsys.publish.pointer import Publisher
 from tests.logged import Site, jan
-from tests.shop import tiny_shop
+from tests.shop import exit_code, night, tiny_shop
 
 USERS = [f"u{n}" for n in range(200)]
 
@@ -87,3 +89,53 @@ def test_no_later_events_an_empty_log_and_no_time(tmp_path):
     only_views = values(measured(site, [], newest=jan(6)).figures)
     assert only_views["", "difference", "goal_rate"] == (200, 0)
     assert isnan(only_views["", "lift", "goal_rate"][1])
+
+
+@pytest.mark.slow
+def test_a_few_nights_with_rotation_and_a_holdout(spark, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(list_log, "USERS_PER_PART", 10)
+    shop = tiny_shop(
+        tmp_path,
+        users=40,
+        timezone="Asia/Tokyo",
+        holdout={"share": 0.4},
+        lists={"home": {"rules": {"rotate": {"after": 2, "within": "7d"}}}},
+    )
+    events = shop.frames["interactions"].replace({"user": {"u1": "用户"}})
+    events.to_csv(tmp_path / "interactions.csv", index=False)
+    shown = {}
+    for day in (20, 21, 22):
+        shop.run(**night(day))
+        shown[f"2025-01-{day}"] = shop.table("lists")
+    first, second, third = (set(zip(t["user"], t["item"], strict=True)) for t in shown.values())
+    in_model_group = set(shown["2025-01-22"].query("group == 'model'")["user"])
+    worn = {pair for pair in first & second if pair[0] in in_model_group}
+    assert worn
+    assert not worn & third
+
+    events.query("time < '2025-01-09' and user < 'u2'").to_csv(
+        tmp_path / "interactions.csv", index=False
+    )
+    with pytest.raises(RefusedError):
+        shop.run(**night(23))
+    assert len(ListLog(shop.config()).spans()) == 3
+    assert Publisher(shop.config()).mend() == []
+
+    events = events[events["time"] < "2025-01-23"]
+    events.to_csv(tmp_path / "interactions.csv", index=False)
+    listed = pd.concat([rows.assign(time=day) for day, rows in shown.items()])
+    users = listed.groupby("group")["user"].nunique()
+    hits = listed.merge(events).groupby("group").size() / users
+    assert exit_code("outcomes", shop.conf, "--to", tmp_path / "figures.csv") == 0
+    assert "Only the holdout shows a causal lift" in capsys.readouterr().out
+    for figures in (
+        pd.read_csv(tmp_path / "figures.csv"),
+        Crossloop(shop.config()).outcomes().figures,
+    ):
+        found = values(figures)
+        for group in ("model", "holdout"):
+            assert found["home", group, "hits_per_user"] == pytest.approx(
+                (users[group], hits[group])
+            )
+            assert found["", group, "goals_per_user"] == (users[group], 3)
+    assert not (tmp_path / "workspace" / "checked-inputs").exists()
