@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 from recsys.config.job import Config
 from recsys.publish.gate import broken_output
-from recsys.publish.report.pages import write_run_report
-from recsys.publish.tables import sample_lists
+from recsys.publish.report.merchandising import Merchandising
+from recsys.publish.report.pages import run_report
+from recsys.publish.tables import is_whole
 from recsys.serving.text_model import TextModel
+from recsys.workspace.folder import Workspace
 from recsys.workspace.run import Run
 
 if TYPE_CHECKING:
@@ -28,16 +30,22 @@ class Registered:
     model_version: str | None
 
 
-def write_report(config: Config, run: Run) -> None:
+def write_report(config: Config, run: Run) -> str:
+    """Returns a copy without the sample users, for a tracking store that others may read."""
     topics = TextModel.load(run.model).top_words
     facts = run.record.model_dump() | {"as_of": run.record.moment}
-    write_run_report(run.report, config.name, facts, topics, sample_lists(run))
+    earlier, shop = Workspace(config).find(run.record.judged_against), None
+    if is_whole(run) and not run.record.failure:
+        shop = Merchandising(run, earlier if earlier and is_whole(earlier) else None)
+    page = run_report(config.name, facts, topics, shop)
+    run.report.write_text(page(with_users=True), encoding="utf-8")
+    return page(with_users=False)
 
 
 def register(config: Config, run: Run, tracker: "Tracker") -> Registered:
     """A doubted run gets a model version too, so that it can be promoted. A broken one does not."""
     record = run.record
-    write_report(config, run)
+    report = write_report(config, run)
     metrics: dict[str, float | list[float]] = {**record.curves, **record.sizes}
     metrics |= {f"seconds.{stage}": seconds for stage, seconds in record.seconds.items()}
     for name, result in record.validation.items():
@@ -47,6 +55,6 @@ def register(config: Config, run: Run, tracker: "Tracker") -> Registered:
     origin = record.model_dump(include=_LOGGED_FACTS)
     with tracker.run(run.id, "nightly") as mlflow_run:
         tracker.log(mlflow_run, settings | record.parameters | origin, metrics)
-        tracker.attach(mlflow_run, run.report)
+        tracker.attach(mlflow_run, run.report, report)
         version = None if any(broken_output(record)) else tracker.register(mlflow_run, run.model)
     return Registered(mlflow_run, version)

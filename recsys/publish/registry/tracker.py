@@ -94,9 +94,10 @@ class Tracker:
         self._confirm()
         self._client.log_batch(run_id, points, flat)
 
-    def attach(self, run_id: str, file: Place) -> None:
+    def attach(self, run_id: str, file: Place, text: str | None = None) -> None:
+        """`text` stands in for the file's own."""
         self._confirm()
-        self._client.log_text(run_id, file.read_text("utf-8"), file.name)
+        self._client.log_text(run_id, text or file.read_text("utf-8"), file.name)
 
     def register(self, run_id: str, model: Place) -> str:
         """Returns the new version."""

@@ -1,14 +1,19 @@
 """The report of a nightly run, and that of an evaluation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from recsys.publish.report import comparison
 from recsys.storage import Place
+
+if TYPE_CHECKING:
+    from recsys.publish.report.merchandising import Merchandising
 
 
 @dataclass(frozen=True)
@@ -56,26 +61,29 @@ class Findings:
         return {key: name.format(n=self.top_n) for key, name in comparison.NAMES.items()}
 
 
-def write_run_report(
-    file: Place,
-    name: str,
-    record: Mapping[str, Any],
-    topics: list[list[str]],
-    samples: list[Sample],
-) -> None:
-    _write(file, "run.html.j2", name=name, topics=topics, samples=samples, **record)
+def run_report(
+    name: str, record: Mapping[str, Any], topics: list[list[str]], shop: "Merchandising | None"
+) -> Callable[..., str]:
+    """A function that gives the page, `with_users` or without."""
+    return _page("run.html.j2", name=name, topics=topics, shop=shop, **record)
 
 
 def write_evaluation_report(file: Place, name: str, findings: Findings) -> None:
     content = {"sections": findings.sections, "names": findings.names, **vars(findings)}
-    _write(file, "evaluation.html.j2", name=name, remarks=findings.remarks, **content)
+    page = _page("evaluation.html.j2", name=name, remarks=findings.remarks, **content)
+    file.write_text(page(charts=_charts()), encoding="utf-8")
 
 
-def _write(file: Place, template: str, **content: Any) -> None:
-    from recsys.publish.report import charts  # matplotlib is slow to import, and `show` never draws
+def _charts() -> ModuleType:
+    from recsys.publish.report import charts  # matplotlib is slow to import, and often not needed
 
+    return charts
+
+
+def _page(template: str, **content: Any) -> Callable[..., str]:
     pages = Environment(
         loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
     )
-    pages.globals |= {"charts": charts, "verdict": comparison.verdict, "parts": comparison.parts}
-    file.write_text(pages.get_template(template).render(content), encoding="utf-8")
+    pages.globals |= {"verdict": comparison.verdict, "parts": comparison.parts}
+    curves_image = _charts().curves_chart(content["curves"]) if content["curves"] else None
+    return partial(pages.get_template(template).render, content, curves_image=curves_image)
