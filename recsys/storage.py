@@ -211,7 +211,8 @@ def parquet_dataset(place: Place) -> ds.Dataset:
 
 def read_table(file: Place, columns: list[str] | None = None) -> pa.Table:
     with file.open("rb") as stream:
-        return pq.ParquetFile(stream).read(columns)
+        # A thread that frees Python's buffers while the interpreter exits aborts the process.
+        return pq.ParquetFile(stream).read(columns, use_threads=False)
 
 
 def write_table(table: pa.Table, file: Place) -> None:
