@@ -25,8 +25,10 @@ OURS = "`audience`"
 
 def measure(log: str, arguments: argparse.Namespace) -> list[dict[str, str]]:
     config, top = config_of(log, arguments), arguments.top
+    if len(config.evaluation.dates) <= arguments.back or not config.evaluation.window:
+        sys.exit(f"{log} needs evaluation.window, and more evaluation.dates than --back.")
     day = sorted(config.evaluation.dates)[-1 - arguments.back]
-    window, loop = timedelta(config.evaluation.window.days), Crossloop(config)
+    window, loop = config.evaluation.window.after(day) - day, Crossloop(config)
     loop.run(day)
     events = pd.read_parquet(config.inputs.interactions.path, columns=["user", "item", "time"])
     events = events.astype({"user": str, "item": str})

@@ -54,7 +54,8 @@ def audience(recommender: Recommender, item: str, top_n: int, name: str | None =
     named = recommender.named(name)
     number = _listable_number(index, item, name)
     buckets = map(index.users_of_bucket, range(min(index.n_buckets, SAMPLED_BUCKETS)))
-    activity = ActivityModel.fit(index.timeline, map(artifact.state.users, buckets))
+    sample = map(artifact.state.users, buckets)
+    activity = ActivityModel.fit(index.timeline, named.policy.repeats, sample)
     held = [np.zeros(0, _ROW)]
     for rows in _scored(artifact, named, activity, number):
         held.append(rows)

@@ -153,16 +153,26 @@ def test_activity_is_learned_from_the_log():
     rates = []
     for rows in (steady, brief):
         data = snapshot_of(rows, 90, 9, weekly(9))
-        model = ActivityModel.fit(data.timeline, [data.users])
+        model = ActivityModel.fit(data.timeline, Repeats.ALLOW, [data.users])
         rates.append(np.exp(model.log_rates(data.users)))
     assert rates[0] == pytest.approx(1, abs=0.1)
     assert rates[1][4] < 0.05
 
 
+@pytest.mark.parametrize("repeats", [Repeats.AS_HAD, Repeats.NEVER, Repeats.ALLOW])
+def test_buying_the_same_item_again_counts_only_for_a_list_with_repeats(repeats):
+    """Each week, even users buy a new item, and odd ones the same."""
+    weeks = [(user, week) for user in range(60) for week in range(9)]
+    rows = [(user, 0 if user % 2 else week, AS_OF - 7 * week - 1) for user, week in weeks]
+    data = snapshot_of(rows, 60, 9, weekly(9))
+    rates = np.exp(ActivityModel.fit(data.timeline, repeats, [data.users]).log_rates(data.users))
+    assert rates[:2] == pytest.approx([1, repeats == Repeats.ALLOW], abs=0.3)
+
+
 def test_without_time_more_events_mean_more_activity():
     data = planted(time=False, sources=0, topics=False, n_new=0)
     users = replace(data.users, events=data.users.events.where(np.arange(20)))
-    rates = ActivityModel.fit(data.timeline, [users]).log_rates(users)
+    rates = ActivityModel.fit(data.timeline, Repeats.ALLOW, [users]).log_rates(users)
     assert rates[0] > rates[1] > rates[2]
 
 
