@@ -166,7 +166,7 @@ def test_buying_the_same_item_again_counts_only_for_a_list_with_repeats(repeats)
     rows = [(user, 0 if user % 2 else week, AS_OF - 7 * week - 1) for user, week in weeks]
     data = snapshot_of(rows, 60, 9, weekly(9))
     rates = np.exp(ActivityModel.fit(data.timeline, repeats, [data.users]).log_rates(data.users))
-    assert rates[:2] == pytest.approx([1, repeats == Repeats.ALLOW], abs=0.3)
+    assert rates[:2] == pytest.approx([1, int(repeats == Repeats.ALLOW)], abs=0.3)
 
 
 def test_without_time_more_events_mean_more_activity():
