@@ -151,9 +151,23 @@ def _passes(
 def _allows(
     kinds: Rows, bounds: np.ndarray, n_matched: int, marks: Rows, user: np.ndarray, kind: np.ndarray
 ) -> np.ndarray:
-    allowed = np.empty(len(user), np.bool_)
+    """As `_passes`, but quicker for many pairs of one user, whose marks it spreads out once."""
+    allowed, is_marked = np.empty(len(user), np.bool_), np.zeros(bounds[-1], np.bool_)
+    (starts, values), (mark_starts, marked), row = kinds, marks, -1
     for pair in range(len(user)):
-        allowed[pair] = _passes(kinds, bounds, n_matched, marks, user[pair], kind[pair])
+        if user[pair] != row:
+            for at in range(mark_starts[max(row, 0)], mark_starts[max(row, 0) + 1]):
+                is_marked[marked[at]] = False
+            row = user[pair]
+            for at in range(mark_starts[row], mark_starts[row + 1]):
+                is_marked[marked[at]] = True
+        # Values are sorted, so the matched attributes are met in their order.
+        met, is_blocked = 0, False
+        for at in range(starts[kind[pair]], starts[kind[pair] + 1]):
+            if is_marked[values[at]]:
+                is_blocked |= values[at] >= bounds[n_matched]
+                met += met < n_matched and bounds[met] <= values[at] < bounds[met + 1]
+        allowed[pair] = met == n_matched and not is_blocked
     return allowed
 
 

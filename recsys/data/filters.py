@@ -124,7 +124,7 @@ class ItemFilter:
             raise IndexError(f"The filter has {len(self)} users.")
         allowed = (items != NO_ITEM) & self.available.take(items)
         _strike_out(allowed, self._excluded, rows, items)
-        if self.attributes:
+        if self.attributes and self._marks.values.size + self.attributes.n_matched:
             allowed &= self.attributes.allows(self._marks, rows, items)
         if self.only is not None:
             outside = np.ones(len(rows), bool)

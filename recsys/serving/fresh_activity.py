@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -90,7 +91,8 @@ class Request:
 
     def on_list(self, name: str) -> "Request":
         """The same request, for that list unless it names another."""
-        return self if self.list else Request(**dict(vars(self), list=name))
+        given: dict[str, Any] = vars(self) | {"list": self.list or name}
+        return Request(**given)
 
 
 def _values(attribute: Id | Iterable[Id], name: str) -> list[str]:
