@@ -9,6 +9,8 @@ settings.load_profile("seeded")
 # On tiny data, the JVM's optimising compiler and extra threads cost more than they save.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Without credentials, boto would look for them on the network.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 # The fixtures import late, so that the model tests run on a host without Spark.

@@ -11,6 +11,8 @@ from pyspark.sql import functions as F
 from recsys.columns import ITEM, TIME, USER
 from recsys.config.job import Config
 from recsys.config.period import date_of, local_moment
+from recsys.data.index import Index
+from recsys.data.policy import Repeats
 from recsys.etl import attributes
 from recsys.etl.cutoff import day_after_newest, visible_at
 from recsys.etl.feedback import check_event_types
@@ -61,6 +63,11 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
             | {"overlap": "" if health.overlap is None else f"{health.overlap:.0%} of target users"}
             for name, health in domain_health(visible, index, config).items()
         ]
+    rows += [
+        dict.fromkeys(rows[0], "") | {"input": name, "rows": f"{counts.kept:,}"}
+        for name, counts in inputs.counts.items()
+        if name not in frames
+    ]
     notes = [
         f"{name}: {counts.skipped:,} bad rows skipped, {counts.filtered:,} removed by `where`, "
         f"{counts.unmapped:,} not in the user map."
@@ -78,7 +85,17 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
     notes.append(
         f"Lists: {config.ranker or 'none'}. Ratings: {config.rater or 'none'}. Topics: {topics}."
     )
+    notes += [f"{key} keeps out {each.count:,} items." for key, each in index.removed.items()]
+    notes += [_described(name, index) for name in config.lists]
     return Checked(as_of, pd.DataFrame(rows), notes)
+
+
+def _described(name: str, index: Index) -> str:
+    policy = index.policies[name]
+    shape = f"{policy.shelves} shelves by {policy.per}, each of " if policy.per else ""
+    repeats = "as in feedback.had" if policy.repeats == Repeats.AS_HAD else policy.repeats
+    allowed = index.listable_in(name).sum()
+    return f"List {name}: {shape}{policy.top_n} out of {allowed:,} items; repeats: {repeats}."
 
 
 def _extent(rows: DataFrame, timed: bool) -> dict[str, str]:

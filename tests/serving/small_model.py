@@ -5,19 +5,22 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
 from recsys.config.loading import make_config
 from recsys.config.period import day_number
 from recsys.data.index import Index, attribute_column
 from recsys.data.manifest import save_manifest
+from recsys.data.neighbours import Neighbours
 from recsys.data.policy import Repeats
 from recsys.data.snapshot import Timeline
 from recsys.data.state import COLUMN_TYPES, EVENTS, RESTED, bucket_folder
 from recsys.etl.listing import with_rules
 from recsys.models.ranking.lists import ListMaker
 from recsys.serving import artifact
+from recsys.serving.baskets import BASKETS_FILE
 from recsys.serving.recommender import Recommender
-from recsys.storage import write_table
+from recsys.storage import write_arrays, write_table
 from tests.models.ranking.fixed import with_scores
 
 AS_OF = date(2025, 3, 1)
@@ -76,8 +79,11 @@ def index_for(config, n_items, items, n_users=1, users=None, strict=False, **col
     return with_rules(index, None, config, AS_OF, strict)
 
 
-def recommender_for(folder, index, events=(), rested=()):
-    """`events` are (user, item, weight, goal, had), and `rested` are (user, list, item)."""
+def recommender_for(folder, index, events=(), rested=(), together=None):
+    """`events` are (user, item, weight, goal, had), and `rested` are (user, list, item).
+
+    `together` has the scores of pairs of items.
+    """
     scores = -np.arange(len(index.items), dtype=np.float32)
     index.save(folder)
     artifact.save_ranker(folder, "pop", ListMaker(with_scores(*scores), index.listable, scores))
@@ -88,5 +94,10 @@ def recommender_for(folder, index, events=(), rested=()):
         for bucket, own in rows.groupby(rows["user"] % index.n_buckets):
             (part := folder / bucket_folder(table, bucket)).mkdir(parents=True)
             write_table(pa.Table.from_pandas(own, preserve_index=False), part / "0.parquet")
+    if together:
+        cells = (list(together.values()), tuple(zip(*together, strict=True)))
+        table = sparse.csr_array(cells, (len(scores), len(scores)), np.float32)
+        partners = Neighbours(table.indptr, table.indices.astype(np.int32), table.data)
+        write_arrays(vars(partners), folder / BASKETS_FILE)
     save_manifest(folder, top_n=10)
     return Recommender(folder, mapped=False)

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,7 +18,6 @@ from recsys.serving.fresh_activity import Request
 from tests.serving.small_model import config_for, index_for, name_of, recommender_for
 
 N_USERS = 3
-CELL = st.lists(st.sampled_from("abcd"), max_size=2, unique=True)
 NAMES = st.sampled_from(["kind", "tag"])
 IDS = st.lists(st.integers(0, 39).map(name_of), max_size=12, unique=True)
 ONLY = st.fixed_dictionaries(
@@ -50,7 +50,7 @@ def rules(ranks):
 
 @settings(max_examples=150)
 @given(
-    cells=st.lists(st.tuples(CELL, CELL), min_size=5, max_size=40),
+    n_items=st.sampled_from([80, 40, 8]),
     common=rules(st.just(2)),
     own=rules(st.sampled_from([1, 3])),
     repeats=st.sampled_from([None, "allow", "never", "only"]),
@@ -59,10 +59,12 @@ def rules(ranks):
     seed=st.integers(0, 99),
 )
 def test_no_mix_of_rules_lists_a_forbidden_item_or_is_short_while_one_is_allowed(
-    cells, common, own, repeats, per, n, seed
+    n_items, common, own, repeats, per, n, seed
 ):
-    random, n_items = np.random.default_rng(seed), len(cells)
-    items = dict(zip(("kind", "tag"), map(list, zip(*cells, strict=True)), strict=True))
+    random = np.random.default_rng(seed)
+    has_value = random.random((2, n_items, 4)) < [0.6, 0.3, 0.1, 0.03]
+    kinds, tags = ([list(compress("abcd", row)) for row in each] for each in has_value)
+    items = {"kind": kinds, "tag": tags}
     items["price"] = [str(price) for price in random.integers(10, size=n_items)]
     sides, available = [["a", "b"], ["c"], []], random.random(n_items) < 0.9
     bought, viewed, rested, excluded = random.random((4, N_USERS, n_items)) < 0.3
@@ -150,9 +152,9 @@ def test_no_mix_of_rules_lists_a_forbidden_item_or_is_short_while_one_is_allowed
 KINDS = {"kind": ["a"] * 6 + ["b"] * 3 + ["c"] * 290 + ["d"]}
 
 
-def small(folder, events=(), rested=(), n_users=1, **settings):
+def small(folder, events=(), rested=(), n_users=1, together=None, **settings):
     config = config_for(folder, KINDS, top_n=4, **settings)
-    return recommender_for(folder, index_for(config, 300, KINDS, n_users), events, rested)
+    return recommender_for(folder, index_for(config, 300, KINDS, n_users), events, rested, together)
 
 
 def listed(recommender, top_n=None, **request):
@@ -216,6 +218,15 @@ def test_a_search_page_keeps_repeats_and_loses_only_what_is_forbidden(tmp_path):
     assert listed(recommender, items=[]) == []
     with pytest.raises(InputError, match="did you mean 'slot'"):
         listed(recommender, list="slots")
+
+
+def test_a_basket_gets_its_companions_and_then_the_users_list(tmp_path):
+    together = {(0, 20): 0.3, (0, 21): 0.2, (0, 22): 0.9, (0, 30): 0.8, (30, 21): 0.2, (30, 0): 0.5}
+    recommender = small(tmp_path, together=together, rules={"deny": ["i022"]})
+    rows = recommender.answer([Request("new", basket=["i030", "i000", "what?"])]).to_pydict()
+    assert rows["item"] == ["i021", "i020", "i001", "i002"]
+    assert rows["reason_code"] == ["bought_together"] * 2 + ["popular"] * 2
+    assert rows["reason_items"] == [["i000", "i030"], ["i000"], [], []]
 
 
 def test_mixed_requests_come_back_in_their_order(tmp_path):

@@ -8,10 +8,11 @@ import pytest
 
 from recsys.data.index import LISTABLE, Index, attribute_column
 from recsys.data.manifest import save_manifest
-from recsys.data.policy import ListPolicy
+from recsys.data.policy import HoldoutShare, ListPolicy
 from recsys.models.ranking import lists
 from recsys.models.ranking.listwise_mf.ranker import ListwiseMF
 from recsys.serving import artifact
+from recsys.serving.fresh_activity import Request
 from recsys.serving.recommender import Recommender
 from tests.models.ranking.planted import planted
 
@@ -50,6 +51,20 @@ def test_each_row_has_its_own_users_reason_where_lists_are_short_and_some_fall_b
     for row, own in rows[~fell_back].groupby("row"):
         named = set(own["reason"].str.extractall(r"Title (\d+)")[0].astype(int))
         assert named and named <= set(users.events.item[users.events.user == row])
+
+
+def test_the_holdout_gets_what_a_stranger_does_less_what_they_have_had(recommender, monkeypatch):
+    users = DATA.users.select(np.arange(30))
+    personal = pa.concat_tables(recommender.lists(users)).to_pandas()
+    monkeypatch.setitem(vars(recommender.index), "holdout", HoldoutShare(0.5))
+    rows = pa.concat_tables(recommender.lists(users)).to_pandas()
+    held = rows["group"] == "holdout"
+    assert 5 < rows["row"][held].nunique() < 25 and set(rows["basis"][held]) == {"popular"}
+    assert rows["item"][~held].equals(personal["item"][~held])
+    for row, own in rows[held].groupby("row"):
+        had = [f"{item:03}" for item in users.events.item[users.events.user == row]]
+        stranger = recommender.answer([Request("nobody", exclude=had)])
+        assert own["item"].tolist() == stranger["item"].to_pylist()
 
 
 def test_a_block_is_encoded_once(recommender, monkeypatch):

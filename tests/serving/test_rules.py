@@ -17,6 +17,7 @@ from recsys.data.snapshot import Timeline
 from recsys.errors import ConfigError, InputError
 from recsys.models.ranking.base import TopK
 from recsys.models.ranking.popularity import Pop
+from recsys.pipeline.checking import check_inputs
 from recsys.serving import selection
 from recsys.serving.rules import AttributeRules
 from tests.models.ranking.fixed import Table, with_scores
@@ -173,8 +174,7 @@ def test_rules_hold_in_the_batch_the_served_model_and_a_backtest(spark, tmp_path
     Shop.write(
         tmp_path, {"items": items, "users": users, "stock": out_of_stock}, base.conf.read_text()
     )
-    loop = Crossloop.open(
-        base.conf,
+    settings = (
         "top_n=4",
         "inputs.users={path: users.csv, columns: {user: user, attributes: {side: side}}}",
         "inputs.items={path: items.csv, columns: {item: item, available_from: from}}",
@@ -183,6 +183,13 @@ def test_rules_hold_in_the_batch_the_served_model_and_a_backtest(spark, tmp_path
         "rules.deny={path: stock.csv, columns: {item: sku}, where: units = 0}",
         "evaluation={dates: [2025-01-25]}",
     )
+    loop = Crossloop.open(base.conf, *settings)
+    pinned = "lists={slot: {per: side, rules: {pin: [{item: i40}]}}}"
+    with pytest.raises(InputError, match=r"'i40' cannot be shown, as rules\.deny keeps it out"):
+        check_inputs(Crossloop.open(base.conf, *settings, pinned).config, None)
+    checked = check_inputs(loop.config, None)
+    assert checked.domains.set_index("input")["rows"][["items", "users"]].tolist() == ["90", "11"]
+    assert "rules.idle keeps out 10 items." in checked.notes
     loop.run()
     lists = loop.table().merge(items).merge(users, on="user", suffixes=("", "_of_user"))
     assert lists["user"].value_counts().to_dict() == dict.fromkeys(users["user"], 4)
