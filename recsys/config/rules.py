@@ -34,6 +34,12 @@ def _several(values: Any) -> Any:
     return values if isinstance(values, list | tuple | None) else [values]
 
 
+def _values(values: Any) -> Any:
+    if any(isinstance(each, date) for each in _several(values) or ()):
+        raise ValueError("compare a date with at_least and at_most, or quote it to match the text")
+    return _several(values)
+
+
 def _one_of(condition: Any) -> Any:
     return condition if isinstance(condition, dict | Condition) else {"is": condition}
 
@@ -49,7 +55,7 @@ ItemList = Annotated[
     Annotated[list[Id], Tag("ids")] | Annotated[Items, Tag("file")],
     Discriminator(lambda value: "ids" if isinstance(value, list) else "file"),
 ]
-Values = Annotated[list[str | bool | int | float] | None, BeforeValidator(_several)]
+Values = Annotated[list[str | bool | int | float] | None, BeforeValidator(_values)]
 Bound = Annotated[float | date | None, BeforeValidator(_bound)]
 
 
@@ -63,7 +69,7 @@ class Condition(Section):
     above: Bound = None
     at_least: Bound = None
     within: PeriodText | None = None
-    """A date that is no older than this."""
+    """A date in this period, up to the run's."""
 
     @property
     def bounds(self) -> dict[str, float | date]:

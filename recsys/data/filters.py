@@ -13,7 +13,7 @@ from recsys.data.policy import Repeats
 from recsys.data.snapshot import Events, Users
 
 NO_ITEM = -1
-KEPT_INDICES = 64
+KEPT_INDICES = 256
 SIEVE = 1 << 14
 
 
@@ -193,8 +193,8 @@ def had_pairs(
     """
     if repeats == Repeats.NEVER:
         return repeat_pairs(events, shape, unliked_are_repeats)
-    had = _event_pairs(events, events.had, shape)
-    if repeats == Repeats.AS_HAD:
+    had = _event_pairs(events, events.had & (repeats != Repeats.ANY), shape)
+    if repeats in (Repeats.AS_HAD, Repeats.ANY):
         return had
     return sparse.csr_array(had > _event_pairs(events, events.weight > 0, shape))
 

@@ -118,19 +118,19 @@ class Index:
         """(items,) float32 factors, or None if that list has no boost."""
         return self._of_lists.get(boost_column(name))
 
-    def first_like(self, name: str) -> str:
-        """The first list that always has the same rows as this one, perhaps itself."""
-
-        def facts(each: str) -> tuple[object, ...]:
-            policy = self.policies[each]
-            repeats = (
-                self.learned_repeats[0] if policy.repeats == Repeats.AS_HAD else policy.repeats
+    @cached_property
+    def first_like(self) -> dict[str, str]:
+        """For each list, the first that has the same rows, perhaps itself."""
+        found, firsts = {}, dict[object, str]()
+        for name, policy in self.policies.items():
+            if policy.repeats == Repeats.AS_HAD:
+                policy = replace(policy, repeats=self.learned_repeats[0])
+            per_item = (self.listable_in(name), self.boosts_in(name))
+            contents = (None if each is None else each.tobytes() for each in per_item)
+            found[name] = firsts.setdefault(
+                (repr(policy), policy.rotates and name, *contents), name
             )
-            has_own = policy.rotates or listable_column(each) in self._of_lists
-            has_own = has_own or boost_column(each) in self._of_lists
-            return replace(policy, repeats=repeats), has_own and each
-
-        return next(other for other in self.policies if facts(other) == facts(name))
+        return found
 
     @cached_property
     def _of_lists(self) -> dict[str, np.ndarray]:

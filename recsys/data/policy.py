@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-IN_HOLDOUT, IN_MODEL_GROUP = "holdout", "model"
+GROUPS = IN_MODEL_GROUP, IN_HOLDOUT = "model", "holdout"
 
 
 class Repeats(StrEnum):
@@ -18,11 +18,13 @@ class Repeats(StrEnum):
     ALLOW = "allow"
     NEVER = "never"
     ONLY = "only"
+    ANY = "any"
+    """For a search page, which keeps even what the user disliked."""
 
     @property
     def learned_as(self) -> "Repeats":
         """The kind of list that a ranker trains on, to make this one."""
-        return Repeats.ALLOW if self == Repeats.ONLY else self
+        return Repeats.ALLOW if self in (Repeats.ONLY, Repeats.ANY) else self
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ class ConditionReader:
             passes &= _TESTS[name](numbers, day_number(bound) if isinstance(bound, date) else bound)
         if condition.within:
             passes &= numbers >= day_number(condition.within.before(self._moment)) // 1
+            passes &= numbers <= day_number(self._moment)
         return passes
 
     def _named(self, key: str, cells: Cells, values: list[Value]) -> np.ndarray:

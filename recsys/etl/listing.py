@@ -1,5 +1,6 @@
 """Settle the config's rules and lists against today's items, for a model to keep."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import date
 
@@ -62,6 +63,7 @@ def with_rules(
             columns[boost_column(name)] = boost * settling.boosts(key, own.rules)
         settling.check_has_items(name, index.listable, common | masks)
         policies[name] = settling.policy(name, own, allowed)
+        settling.check_pins_fit(name, policies[name])
     if strict and settling.problems:
         raise InputError(" ".join(settling.problems))
     stale = {each(name) for name in index.policies for each in (listable_column, boost_column)}
@@ -140,6 +142,18 @@ class _Settling:
             if causes:
                 self.problems.append(f"{key}.pin: '{pin.item}' cannot be shown, as {causes[0]}.")
 
+    def check_pins_fit(self, name: str, policy: ListPolicy) -> None:
+        """On shelves, pins may well stand apart."""
+        pinned = pa.array([item for item, _ in policy.pins if not policy.per], pa.int32())
+        for attribute, cap in policy.caps.items():
+            values = pc.list_flatten(self.index.items[attribute_column(attribute)].take(pinned))
+            for value, count in Counter(values.to_pylist()).items():
+                if count > cap:
+                    self.problems.append(
+                        f"The list {name} pins {count} items of the {attribute} '{value}', but "
+                        f"its cap is {cap}."
+                    )
+
     def check_has_items(self, name: str, left: np.ndarray, masks: dict[str, np.ndarray]) -> None:
         for rule, mask in masks.items():
             if left.any() and not (left := left & mask).any():
@@ -156,17 +170,16 @@ class _Settling:
             )
         pins = sorted((pin for rules in both for pin in rules.pin), key=lambda pin: pin.rank)
         numbers = index.item_numbers([pin.item for pin in pins]).tolist()
-        caps = [rules.cap for rules in both]
+        # A top-level cap is there for variety, which a shelf has none of in its own attribute.
+        caps = {key: cap for key, cap in both[0].cap.items() if key != own.per}
+        caps |= {key: min(cap, caps.get(key, cap)) for key, cap in both[1].cap.items()}
         return ListPolicy(
             top_n,
             repeats,
             own.per,
             own.shelves if own.per else 1,
             list(dict.fromkeys((each.user, each.item) for rules in both for each in rules.match)),
-            {
-                key: min(each.get(key, cap) for each in caps)
-                for key, cap in (caps[0] | caps[1]).items()
-            },
+            caps,
             both[0].diversity | both[1].diversity,
             [
                 (number, pin.rank)

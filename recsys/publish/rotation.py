@@ -149,4 +149,5 @@ def _ignored(worn: np.ndarray, state: UserState, n_items: int) -> np.ndarray:
     events = state.users(users).events
     newest = pd.Series(events.time).groupby(events.user.astype(np.int64) * n_items + events.item)
     last = newest.max().reindex(place * n_items + worn[c.ITEM]).to_numpy()
-    return worn[~(last >= worn["since"])]
+    # An event with a date alone is at 00:00, and may well have followed that day's lists.
+    return worn[~((last >= worn["since"]) | (last == np.floor(worn["since"])))]

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from recsys import columns as c
 from recsys.data.filters import NO_ITEM, ItemFilter, pairs_matrix, repeat_pairs
-from recsys.data.policy import IN_HOLDOUT, IN_MODEL_GROUP, ListPolicy, Repeats
+from recsys.data.policy import GROUPS, ListPolicy, Repeats
 from recsys.data.snapshot import Users
 from recsys.models.ranking.base import Basis, Reason, Repeat, TopK
 from recsys.models.ranking.lists import ListMaker
@@ -24,7 +24,7 @@ from recsys.serving.shelves import Shelves
 
 ROW = "row"
 _BASIS_NAMES = pa.array([basis.name.lower() for basis in Basis])
-_GROUPS = pa.array([IN_MODEL_GROUP, IN_HOLDOUT])
+_GROUPS = pa.array(GROUPS)
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,13 @@ class NamedList:
             shelves = [self._shelves.vocabulary.values.take(values[user, shelf]), shelf + 1]
         shape, available = (len(top), len(self._index.items)), self._index.listable_in(self.name)
         repeats = repeat_pairs(block.users.events, shape, self._index.unliked_are_repeats)
-        basis = self.maker.ranker.basis(ranked)
+        is_repeat = ~ItemFilter(available, repeats).allows(user, item)
+        basis, pins = self.maker.ranker.basis(ranked), self.policy.pins
         with _without_collection():
-            words = self._wording(self._reasons(block, ranked, basis, top), item)
+            reasons = self._reasons(block, ranked, basis, top)
+            for cell in np.flatnonzero(np.isin(item, [pin for pin, at in pins if at <= top_n])):
+                reasons[cell] = PINNED
+            words = self._wording(reasons, item, is_repeat)
         table = {
             ROW: user,
             c.ITEM: self._index.items[c.ITEM].take(item),
@@ -104,7 +108,7 @@ class NamedList:
             c.SCORE: scores[user, place].astype(np.float64),
             c.BASIS: _BASIS_NAMES.take(basis[user]),
             **words,
-            c.IS_REPEAT: ~ItemFilter(available, repeats).allows(user, item),
+            c.IS_REPEAT: is_repeat,
             c.GROUP: _GROUPS.take(block.held[user].astype(np.int8)),
             c.SHELF: shelves[0],
             c.SHELF_RANK: shelves[1],
@@ -147,13 +151,10 @@ class NamedList:
         for row, (length, own) in enumerate(zip(lengths.tolist(), basis.tolist(), strict=True)):
             plain = Repeat() if only_repeats else BY_BASIS[own]
             reasons += rows[row][:length] if rows and explained[row] else [plain] * length
-        items = top[top != NO_ITEM]
         if block.baskets is not None and self._artifact.baskets:
             brought = self._artifact.baskets.explain(block.baskets, top)
             flat = (each for row, n in zip(brought, lengths, strict=True) for each in row[:n])
             reasons = [Together(by) if by else old for by, old in zip(flat, reasons, strict=True)]
-        for cell in np.flatnonzero(np.isin(items, [item for item, _ in self.policy.pins])):
-            reasons[cell] = PINNED
         return reasons
 
 

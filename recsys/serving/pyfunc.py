@@ -14,6 +14,7 @@ from mlflow.exceptions import MlflowException
 
 from recsys import columns as c
 from recsys.data.ids import as_id, as_ids, is_missing, is_several
+from recsys.data.policy import GROUPS
 from recsys.errors import ConfigError, InputError
 from recsys.serving.artifact import has_retired_ranker
 from recsys.serving.fresh_activity import Request
@@ -66,14 +67,15 @@ class ServedModel:
         rows = [_given(row) for row in model_input.to_dict("records")]
         if any(c.USER not in row for row in rows):
             raise InputError("Every row needs a user.")
+        held = self._recommender.index.holdout.holds([row[c.USER] for row in rows])
         answers: list[dict[str, Any]] = [
             {
                 c.USER: row[c.USER],
                 c.BASIS: None,
-                c.GROUP: None,
+                c.GROUP: GROUPS[is_held],
                 **{name: [] for name in LIST_COLUMNS},
             }
-            for row in rows
+            for row, is_held in zip(rows, held.tolist(), strict=True)
         ]
         for has_item in {c.ITEM in row for row in rows}:
             chosen = [n for n, row in enumerate(rows) if (c.ITEM in row) == has_item]
@@ -101,7 +103,7 @@ class ServedModel:
         ]
         for entry in self._recommender.answer(requests, top_n).to_pylist():
             answer = answers[entry[ROW]]
-            answer[c.BASIS], answer[c.GROUP] = entry[c.BASIS], entry[c.GROUP]
+            answer[c.BASIS] = entry[c.BASIS]
             for name, column in LIST_COLUMNS.items():
                 if entry.get(column) is not None:
                     answer[name].append(entry[column])

@@ -34,7 +34,6 @@ BY_BASIS: dict[int, Phrase] = {
     Basis.ATTRIBUTES: LIKE_YOU,
 }
 _FIXED: dict[type, Phrase] = {
-    Repeat: Phrase("You showed interest in this before", "repeat"),
     Rising: Phrase("Rising now", "rising"),
     Popular: POPULAR,
 }
@@ -51,7 +50,7 @@ class Wording:
         self._artifact = artifact
 
     def __call__(
-        self, reasons: Sequence[Reason | Together], items: np.ndarray
+        self, reasons: Sequence[Reason | Together], items: np.ndarray, is_repeat: np.ndarray
     ) -> dict[str, pa.Array]:
         """The columns reason, reason_code and reason_items, for the listed `items` (reasons,).
 
@@ -60,16 +59,18 @@ class Wording:
         mentions = [each.items for each in reasons if isinstance(each, NearItems | Together)]
         names, keys = self._names(set(items.tolist()).union(*mentions) if mentions else set())
         texts, codes, starts, mentioned = [], [], [0], list[int]()
-        for reason, item in zip(reasons, items.tolist(), strict=True):
+        for reason, item, again in zip(reasons, items.tolist(), is_repeat.tolist(), strict=True):
             if isinstance(reason, NearItems | Together):
                 text, code, named = _naming(reason, item, names, keys)
                 mentioned += named
             elif isinstance(reason, SourceActivity):
                 text, code = self._source(reason), ELSEWHERE
+            elif isinstance(reason, Repeat):
+                text, code = "You showed interest in this before", "repeat" if again else "seen"
+                mentioned.append(item)
             else:
                 phrase = reason if isinstance(reason, Phrase) else _FIXED[type(reason)]
                 text, code = phrase.text, phrase.code
-                mentioned += [item] * isinstance(reason, Repeat)
             texts.append(text)
             codes.append(code)
             starts.append(len(mentioned))

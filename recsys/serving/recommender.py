@@ -99,7 +99,7 @@ class Recommender:
             for part in list(self._maker.blocks(len(places))) or [np.arange(0)]:
                 rows = np.array(places, int)[part]
                 block, n = self._requested([requests[row] for row in rows]), top_n
-                if n is None and block.among is not None and not named.policy.per:
+                if n is None and block.among is not None and not name:
                     n = int(np.diff(block.among.indptr).max(initial=1))
                 tables.append(self._answered(named, block, rows, n))
         table = pa.concat_tables(tables)
@@ -111,7 +111,7 @@ class Recommender:
         for _, block in self._blocks(self.artifact.state.users(numbers)):
             ranked, made = self._maker.ranker.encode(block.as_ranked()), {}
             for name in self.index.policies:
-                if (same := self.index.first_like(name)) == name:
+                if (same := self.index.first_like[name]) == name:
                     made[name] = self._rows(self.named(name), block, ranked, None, name == DEFAULT)
                 yield from self._as_published(made[same], name, block.users.index).to_batches()
 
@@ -216,7 +216,7 @@ class Recommender:
         if orders or completes:
             policy = replace(policy, pins=[], rotates=False)
         if orders:
-            policy = replace(policy, repeats=Repeats.ALLOW, caps={})
+            policy = replace(policy, repeats=Repeats.ANY, caps={})
         return self.named(DEFAULT, policy)
 
     def _answered(

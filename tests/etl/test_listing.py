@@ -9,7 +9,7 @@ from recsys.errors import ConfigError, InputError
 from tests.serving.small_model import TODAY, config_for, index_for
 
 PRICES = ["19.99", "20", "$1,200.00", None, "n/a", "5"]
-DATES = ["2025-02-20 13:00:00", "2025-01-30", "2025-01-29", None]
+DATES = ["2025-02-20 13:00:00", "2025-01-30", "2025-01-29", None, "2025-03-02"]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,12 @@ def test_a_value_with_two_readings_needs_a_setting(tmp_path, cells, condition, s
     assert index.listable.tolist() == expected
 
 
+def test_pins_that_break_a_cap_stop_a_check(tmp_path):
+    rules = {"cap": {"x": 1}, "pin": [{"item": "i000"}, {"item": "i001", "rank": 2}]}
+    with pytest.raises(InputError, match="pins 2 items of the x 'a', but its cap is 1"):
+        index_for(config_for(tmp_path, ["x"], rules=rules), 2, {"x": ["a", "a"]}, strict=True)
+
+
 def test_a_bound_on_words_is_refused(tmp_path):
     config = config_for(tmp_path, ["x"], rules={"only": {"x": {"below": 3}}})
     with pytest.raises(InputError, match="needs a number, but items have values like 'red'"):
@@ -88,6 +94,7 @@ def slot(**rules):
         (slot(only={"price": {"below": 3}}), "lists.slot.rules.*unknown attribute 'price'"),
         (slot(only={"kind": {"under": 3}}), "unknown key 'under'"),
         (slot(only={"kind": {"below": "3"}}), "must be a number"),
+        (slot(only={"kind": date(2025, 1, 1)}), "compare a date with at_least"),
         (slot(only={"launch": {"below": 3}}), "launch is a date"),
         (slot(diversity={"brand": 0.5}), "unknown attribute 'brand'"),
         (slot(boost=[{"by": 2}]), "say which items"),

@@ -53,6 +53,7 @@ def test_a_date_counts_once_and_the_small_hours_do_not_count(tmp_path):
     assert site.rested(jan(3), ["u"]) == {(DEFAULT, "u", "c")}
     assert site.rested(jan(3), ["u"], [("u", "c", jan(1, 6))]) == {(DEFAULT, "u", "c")}
     assert site.rested(jan(3), ["u"], [("u", "c", jan(1, 10))]) == set()
+    assert site.rested(jan(3), ["u"], [("u", "c", jan(1))]) == set(), "it has only a date"
 
 
 def test_a_list_that_stays_live_counts_every_day(tmp_path):

@@ -118,6 +118,7 @@ def test_no_mix_of_rules_lists_a_forbidden_item_or_is_short_while_one_is_allowed
             count <= cap
             for each in (common, own)
             for name, cap in each.get("cap", {}).items()
+            if each is own or name != per
             for count in Counter(value for item in listed for value in items[name][item]).values()
         )
 
@@ -198,7 +199,11 @@ def test_repeats_tell_a_purchase_from_a_view_and_from_a_dislike(tmp_path, had, r
 
 
 def test_shelves_are_the_best_values_with_their_best_items(tmp_path):
-    recommender = small(tmp_path, lists={"aisles": {"per": "kind", "shelves": 4, "top_n": 2}})
+    recommender = small(
+        tmp_path,
+        rules={"cap": {"kind": 1}},
+        lists={"aisles": {"per": "kind", "shelves": 4, "top_n": 2}},
+    )
     rows = recommender.popular().to_pandas()
     assert list(
         zip(rows["shelf_rank"], rows["shelf"], rows["rank"], rows["item"], strict=True)
@@ -210,7 +215,9 @@ def test_shelves_are_the_best_values_with_their_best_items(tmp_path):
 
 def test_a_search_page_keeps_repeats_and_loses_only_what_is_forbidden(tmp_path):
     rule = {"deny": ["i003"], "cap": {"kind": 1}, "pin": [{"item": "i250"}]}
-    recommender = small(tmp_path, [(0, 1, 1, True, True)], rules=rule, lists={"slot": {}})
+    recommender = small(
+        tmp_path, [(0, 1, 1, True, True), (0, 2, 0, False, True)], rules=rule, lists={"slot": {}}
+    )
     found = ["i250", "i007", "i003", "what?", "i002", "i001", "i020", "i007", "i000"]
     assert listed(recommender, items=found, exclude="i000") == [1, 2, 7, 20, 250]
     assert listed(recommender, 2, items=found) == [0, 1]
@@ -218,6 +225,25 @@ def test_a_search_page_keeps_repeats_and_loses_only_what_is_forbidden(tmp_path):
     assert listed(recommender, items=[]) == []
     with pytest.raises(InputError, match="did you mean 'slot'"):
         listed(recommender, list="slots")
+
+
+def test_a_pin_that_a_short_answer_has_no_room_for_is_no_reason(tmp_path):
+    recommender = small(tmp_path, rules={"pin": [{"item": "i000", "rank": 4}]})
+    for top_n, expected in [(3, "popular"), (4, "pinned")]:
+        rows = recommender.answer([Request("u000")], top_n).to_pandas().set_index("item")
+        assert rows.at["i000", "reason_code"] == expected
+
+
+def test_lists_are_made_once_only_if_they_are_alike(tmp_path):
+    boost, rotate = [{"items": ["i009"], "by": 2}], {"after": 1, "within": "7d"}
+    lists = {
+        "same": {"repeats": "never"},
+        "long": {"top_n": 9},
+        "less": {"rules": {"deny": ["i001"]}},
+    }
+    lists |= {"more": {"rules": {"boost": boost}}, "mail": {"rules": {"rotate": rotate}}}
+    found = small(tmp_path, rules={"boost": boost}, lists=lists | {"post": lists["mail"]}).index
+    assert {a: b for a, b in found.first_like.items() if a != b} == {"same": "recommendations"}
 
 
 def test_a_basket_gets_its_companions_and_then_the_users_list(tmp_path):

@@ -24,6 +24,7 @@ SOURCE = ("source_activity", [])
             NearItems(0, (1, 2, 3, 4, 5)),
             ("Near your “Teapot” and “i4”", "near_items", ["i2", "i4"]),
         ),
+        (Repeat(), ("You showed interest in this before", "seen", ["i0"])),
         (NearItems(0, (1,)), ("Fits your history", "history", [])),
         (NearItems(6, (7,)), ("Fits your history", "history", [])),
         (
@@ -38,6 +39,7 @@ SOURCE = ("source_activity", [])
         "phrase",
         "repeat",
         "titles",
+        "only viewed",
         "own title",
         "cut title",
         "topic",
@@ -53,5 +55,9 @@ def test_wording(reason, expected):
     items = pa.table({"item": [f"i{n}" for n in range(len(TITLES))], "title": TITLES})
     index = SimpleNamespace(items=items, sources=["forum"])
     wording = Wording(SimpleNamespace(index=index, text_model=text_model))
-    found = pa.table(wording([reason], np.array([getattr(reason, "listed", 0)]))).to_pylist()
+    found = pa.table(
+        wording(
+            [reason], np.array([getattr(reason, "listed", 0)]), np.array([expected[1] != "seen"])
+        )
+    ).to_pylist()
     assert [tuple(row.values()) for row in found] == [expected]
