@@ -6,12 +6,21 @@ top_n: 10
 inputs:
   interactions: # the target network, whose items are recommended
     path: ../work/demo/generated/interactions
-    columns: { user: user, item: item, time: time, rating: rating }
+    columns: { user: user, item: item, time: time, rating: rating, basket: basket }
   items:
     path: ../work/demo/generated/items.parquet
-    columns: { item: item, title: title, text: title, available_from: released }
+    columns:
+      item: item
+      title: title
+      text: title
+      available_from: released
+      attributes: { category: category, price: price }
   sources: # what the same people write elsewhere; it serves those with no history
     posts:
       path: ../work/demo/generated/posts
       columns: { user: user, time: time, text: text }
+lists: # beside the default list, which has nothing that the user has had
+  home: { repeats: allow, top_n: 6, rules: { cap: { category: 3 } } }
+  again: { repeats: only, top_n: 4 }
+  aisles: { per: category, shelves: 2, top_n: 3, rules: { only: { price: { below: 25 } } } }
 topics: { count: 12 } # the generator has twelve themes

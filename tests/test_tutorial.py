@@ -32,8 +32,14 @@ def test_the_tutorial_ends_with_full_lists_under_its_rules(empty_folder):
                 config.write(block)
 
     with closing(sqlite3.connect("shop.db")) as database:
-        lists = pd.read_sql("select user, item from lists", database)
-    lists = lists.merge(pd.read_csv("products.csv"), left_on="item", right_on="sku")
-    assert lists.groupby("user").size().tolist() == [10] * 500
-    assert lists["stock"].min() > 0
-    assert lists.groupby(["user", "category"]).size().max() == 4
+        lists = pd.read_sql("select list, shelf, user, item, is_repeat from lists", database)
+        together = pd.read_sql("select other_item from together", database)
+    products = pd.read_csv("products.csv", index_col="sku")
+    lists = lists.join(products, "item")
+    home, again, aisles = (lists[lists["list"] == name] for name in ("home", "again", "aisles"))
+    assert home.groupby("user").size().tolist() == [6] * 500
+    assert home.groupby(["user", "category"]).size().max() == 3
+    assert again["is_repeat"].all() and again["user"].nunique() > 490
+    assert aisles.groupby(["user", "shelf"]).size().tolist() == [3] * 1000
+    assert aisles["price"].max() < 20
+    assert products["stock"][[*lists["item"], *together["other_item"]]].min() > 0

@@ -26,7 +26,6 @@ from recsys.workspace.run import OUTPUTS, Run
 SAMPLED_BUCKETS = 16
 RECENT_DAYS = 3
 MIN_RECENT_EVENTS = 200
-SAMPLES_PER_BASIS = 2
 _WHO = {
     "history": "From their history, for the existing user",
     "source": "From their activity elsewhere, for the new user",
@@ -49,12 +48,6 @@ def open_table(run: Run, name: str) -> ds.Dataset:
     return parquet_dataset(run.table(name))
 
 
-def lists_of(run: Run, users: list[str]) -> pd.DataFrame:
-    """Their rows of the recommendations table in order, with titles."""
-    rows = open_table(run, c.RECOMMENDATIONS).to_table(filter=ds.field(c.USER).isin(users))
-    return _titled(run, rows).sort_values([c.USER, c.RANK], ignore_index=True)
-
-
 def shop_window(run: Run) -> list[Sample]:
     """All lists of an existing user, a new user's default list, and a product page."""
     samples: list[Sample] = []
@@ -63,27 +56,8 @@ def shop_window(run: Run) -> list[Sample]:
         users = open_table(run, c.RECOMMENDATIONS).to_table([c.USER], firsts)[c.USER]
         only = None if basis == "history" else c.RECOMMENDATIONS
         samples += user_lists(run, pc.min(users).as_py(), only)
-    items = open_table(run, c.BOUGHT_TOGETHER).to_table([c.ITEM, c.SCORE])
-    best = items.sort_by([(c.SCORE, "descending")])[c.ITEM][:1].to_pylist()
-    return samples + [sample for item in best for sample in product_page(run, item)]
-
-
-def sample_lists(run: Run, per_basis: int = SAMPLES_PER_BASIS) -> list[Sample]:
-    """A few users' lists for each basis."""
-    if not (run.record.lists and run.record.lists.users):
-        return []
-    table, samples = open_table(run, c.RECOMMENDATIONS), []
-    for basis in sorted(run.record.lists.by_basis):
-        firsts = (ds.field(c.BASIS) == basis) & (ds.field(c.RANK) == 1)
-        samples += table.head(per_basis, [c.USER], firsts)[c.USER].to_pylist()
-    lists = lists_of(run, samples)
-    return [as_sample(lists[lists[c.USER] == user]) for user in samples]
-
-
-def as_sample(rows: pd.DataFrame) -> Sample:
-    """One user's rows, as people read them."""
-    user, basis = rows.iloc[0][[c.USER, c.BASIS]]
-    return Sample(f"{_WHO[basis]} {user}", rows.filter(_SHOWN).round(1))
+    items = open_table(run, c.BOUGHT_TOGETHER).to_table([c.ITEM])[c.ITEM].to_pandas()
+    return samples + [sample for item in items.mode()[:1] for sample in product_page(run, item)]
 
 
 def user_lists(run: Run, user: str, only: str | None = None) -> list[Sample]:
@@ -91,17 +65,18 @@ def user_lists(run: Run, user: str, only: str | None = None) -> list[Sample]:
     names = [c.RECOMMENDATIONS, *run.record.named_lists]
     if only is not None and only not in names:
         raise InputError(f"--list: {unknown_name('list', only, names)}")
-    default = lists_of(run, [user])
-    samples = []
-    if only in (None, c.RECOMMENDATIONS) and len(default):
-        samples.append(as_sample(default))
-    if wanted := [name for name in names[1:] if only in (None, name)]:
-        rows = _titled(run, open_table(run, c.LISTS).to_table(filter=ds.field(c.USER) == user))
-        if default.empty and rows.empty:
-            return []
-        for name in wanted:
-            samples += _shelves(name, rows[rows[c.LIST] == name])
-    return samples
+
+    def rows_in(table: str) -> pd.DataFrame:
+        return _titled(run, open_table(run, table).to_table(filter=ds.field(c.USER) == user))
+
+    default = rows_in(c.RECOMMENDATIONS).sort_values(c.RANK)
+    named = rows_in(c.LISTS) if run.record.named_lists else default
+    if default.empty and named.empty:
+        return []
+    samples = {name: _shelves(name, named[named[c.LIST] == name]) for name in names[1:]}
+    heading = f"{_WHO[default[c.BASIS].iloc[0]]} {user}" if len(default) else "No default list"
+    samples[c.RECOMMENDATIONS] = [Sample(heading, default.filter(_SHOWN).round(1))]
+    return [sample for name in names if only in (None, name) for sample in samples[name]]
 
 
 def product_page(run: Run, item: str) -> list[Sample]:
