@@ -19,6 +19,8 @@ def test_the_stage_scripts_carry_one_run_through(tmp_path):
         (run,) = Workspace(shop.config()).runs()
         assert list(run.record.seconds) == list(STAGES)[:number]
     assert shop.table()["user"].nunique() == 12
+    code, output = finished(submit("refresh", shop.conf, "--set", "top_n=3"))
+    assert code == 0 and len(shop.table()) == 36, output
 
 
 def test_bad_input_ends_spark_submit_with_exit_code_2(tmp_path):

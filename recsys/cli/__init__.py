@@ -37,11 +37,12 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def job(stage: str | None = None) -> None:
-    """The whole nightly job, or the part of it that ends with `stage`."""
+    """The whole nightly job, the part of it that ends with `stage`, or a "refresh"."""
     from recsys.spark import quieten_spark_submit
 
     quieten_spark_submit()
-    _invoke([running.up_to(stage) if stage else running.run], None)
+    whole: dict[str | None, Callable[..., None]] = {None: running.run, "refresh": running.refresh}
+    _invoke([whole.get(stage) or running.up_to(str(stage))], None)
 
 
 def _invoke(commands: Sequence[Callable[..., None]], arguments: list[str] | None) -> None:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from datetime import date
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +21,8 @@ FIRST_CHOSEN, LAST_CHOSEN = "first_chosen", "last_chosen"
 HAS_ROW = "has_row"
 """The item has a row in inputs.items."""
 MOST_TWINS_BY_CHANCE = 0.1
-
-
-class Updated(NamedTuple):
-    index: Index
-    notes: list[str]
+Updated = tuple[Index, list[str]]
+"""An index, and sentences about what could not be applied to it."""
 
 
 def with_availability(items: pa.Table, moment: date, time_of_day: float, timed: bool) -> pa.Table:
@@ -89,7 +85,7 @@ def with_items(index: Index, rows: pa.Table | None, config: Config, moment: date
                 f" {staying:,} of them can still be listed, as any item with events and no row "
                 "can. `available_until` or `rules.allow` keeps an item out."
             )
-    return Updated(replace(index, items=updated), notes)
+    return replace(index, items=updated), notes
 
 
 def with_users(index: Index, rows: pa.Table | None, config: Config) -> Updated:
@@ -99,7 +95,7 @@ def with_users(index: Index, rows: pa.Table | None, config: Config) -> Updated:
     check_same_ids("inputs.users", USER, rows[USER], known, must_meet=True)
     row = pc.index_in(known, value_set=rows[USER])
     users = _with_attributes(index.users, rows, row, config.ruled_user_attributes)
-    return Updated(replace(index, users=users), _waiting(absent(rows[USER], known), USER))
+    return replace(index, users=users), _waiting(absent(rows[USER], known), USER)
 
 
 def check_item_ids(listed: Ids, items: pa.Table) -> None:

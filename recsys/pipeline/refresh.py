@@ -30,7 +30,7 @@ from recsys.pipeline import Monitor, fingerprint, stages
 from recsys.pipeline.health import filled_in
 from recsys.pipeline.runner import Runner
 from recsys.publish.gate.named_lists import list_designs
-from recsys.publish.pointer import Publisher, Result
+from recsys.publish.pointer import Outcome, Publisher, Result
 from recsys.publish.pruning import prune
 from recsys.publish.rotation import write_rested
 from recsys.publish.tables import is_whole
@@ -85,28 +85,42 @@ def run_refresh(
     with workspace.locked():
         live = workspace.require_live()
         night = _night_of(live, workspace)
-        moment = local_moment(as_of, config.timezone) if as_of else live.record.moment
-        assert moment is not None
-        if day_number(moment) < night.record.cutoff:
-            raise InputError(
-                f"--as-of {moment}: the live model has seen the events up to "
-                f"{night.record.moment}. Give that date or a later one."
-            )
+        moment = _moment(config, as_of, live, night)
         spark = cache(partial(_start_spark, config, night, workspace))
         listing = fingerprint.listing_key(config, spark)
         key = digest(night.id, moment, listing, fingerprint.code_version())
         same = (each for each in (live, night) if _has_applied(each, listing, moment))
         run = next(same, None) or fingerprint.run_to_resume(workspace, key)
-        if run is None or "publish" not in run.record.seconds:
-            is_given = as_of is not None or live.record.as_of_given
-            run = run or _new_run(workspace, key, night, moment, is_given)
-            runner = Runner(workspace, monitor or Monitor(), "publish")
-            run = _run_stages(runner, run, night, spark, listing, publisher)
+        is_given = as_of is not None or live.record.as_of_given
+        run = run or _new_run(workspace, key, night, moment, is_given)
         try:
-            result = publisher.publish(run, shadow)
+            if "publish" not in run.record.seconds:
+                runner = Runner(workspace, monitor or Monitor(), "publish")
+                run = _run_stages(runner, run, night, spark, listing, publisher)
+            result = _publish(publisher, run, live, shadow)
         finally:
             prune(workspace, publisher.followers.tracker, config.keep_runs, run)
     return replace(result, warnings=(*result.warnings, *_waiting_settings(config, night)))
+
+
+def _moment(config: Config, as_of: date | None, live: Run, night: Run) -> date:
+    moment = local_moment(as_of, config.timezone) if as_of else live.record.moment
+    assert moment is not None
+    if day_number(moment) < night.record.cutoff:
+        raise InputError(
+            f"--as-of {moment}: the live model has seen the events up to {night.record.moment}. "
+            "Give that date or a later one."
+        )
+    return moment
+
+
+def _publish(publisher: Publisher, run: Run, live: Run, shadow: bool) -> Result:
+    """One that changes nothing leaves a refused night the last that ran, which `promote` takes."""
+    last = max(publisher.workspace.runs(), key=lambda each: each.record.recency)
+    if run.id == live.id and not last.record.night:
+        publisher.followers.follow_pointer()
+        return Result(run, Outcome.UNCHANGED)
+    return publisher.publish(run, shadow)
 
 
 def _night_of(live: Run, workspace: Workspace) -> Run:
@@ -131,8 +145,8 @@ def _has_applied(run: Run, listing: str, moment: date) -> bool:
 
 def _new_run(workspace: Workspace, key: str, night: Run, moment: date, is_given: bool) -> Run:
     (day, time_of_day), facts = split_moment(moment), dict(night.record)
-    return workspace.update(
-        workspace.new_run(key),
+    return workspace.new_run(
+        key,
         **{name: facts[name] for name in _FROM_THE_NIGHT},
         night=Night(**{name: facts[name] for name in Night.model_fields}),
         as_of=day,
@@ -144,7 +158,7 @@ def _new_run(workspace: Workspace, key: str, night: Run, moment: date, is_given:
 def _run_stages(
     runner: Runner, run: Run, night: Run, spark: Spark, listing: str, publisher: Publisher
 ) -> Run:
-    """The diagram. Spark starts only for what needs it, and while Python imports MLflow."""
+    """The diagram. Spark starts only for what needs it, and MLflow is imported meanwhile."""
     config = publisher.config
     executors = None if _has_few_users(config, night) else spark
     with ThreadPoolExecutor(1) as pool:

@@ -126,10 +126,10 @@ class Workspace:
             return run
         raise InputError(f"{self.folder} has no run {run_id}. `recsys status` lists its runs.")
 
-    def new_run(self, key: str, full: bool = False) -> Run:
+    def new_run(self, key: str, full: bool = False, **facts: Any) -> Run:
         now = datetime.now(UTC)
         run_id = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{secrets.token_hex(1)}"
-        run = Run(self.folder / RUNS / run_id, Record(run_id=run_id, key=key, full=full))
+        run = Run(self.folder / RUNS / run_id, Record(run_id=run_id, key=key, full=full, **facts))
         self.occupy(run.folder)
         run.save()
         return run

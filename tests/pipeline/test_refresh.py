@@ -65,6 +65,10 @@ def test_it_applies_stock_rules_and_lists_without_the_events_and_can_be_taken_ba
     assert "`seed` wait for the next `recsys run`" in said
     assert (run.model / "ranker.safetensors").samefile(night.model / "ranker.safetensors")
     assert night.damaged_file() is None
+    logged = next(
+        (store.folder / "workspace").glob(f"*/{run.record.mlflow_run}/**/ranker.safetensors")
+    )
+    assert logged.samefile(night.model / "ranker.safetensors")
 
     store.save("deny", pd.read_csv(store.folder / "deny.csv"))  # exported again, and the same
     assert exit_code("refresh", store.conf, *changes) == 0
@@ -80,7 +84,7 @@ def test_it_applies_stock_rules_and_lists_without_the_events_and_can_be_taken_ba
 def test_with_nothing_changed_since_the_night_it_makes_no_run(store):
     before = Workspace(store.config()).runs()
     assert store.refresh().outcome == Outcome.UNCHANGED
-    assert len(Workspace(store.config()).runs()) == len(before)
+    assert Workspace(store.config()).runs() == before
 
 
 def test_the_gate_refuses_files_that_were_cut_short(store):

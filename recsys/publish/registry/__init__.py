@@ -52,7 +52,9 @@ def register(config: Config, run: Run, tracker: "Tracker") -> Registered:
         metrics[f"validation.{name}"] = result.model
         metrics[f"validation.{name}.baseline"] = result.baseline
     settings = config.model_dump(mode="json", exclude={"publish", "spark", "evaluation", "tuning"})
-    origin = record.model_dump(include=_LOGGED_FACTS)
+    origin = record.model_dump(include=_LOGGED_FACTS) | {
+        "refresh_of": record.night and run.night_id
+    }
     with tracker.run(run.id, "nightly") as mlflow_run:
         tracker.log(mlflow_run, settings | record.parameters | origin, metrics)
         tracker.attach(mlflow_run, run.report, report)

@@ -15,12 +15,13 @@ from mlflow.entities import Metric, Param, Run, ViewType
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.file_utils import local_file_uri_to_path
 from sqlalchemy.exc import SQLAlchemyError
 
 from recsys.config.job import MLFLOW_ARTIFACTS, MLFLOW_DATABASE, Config
 from recsys.errors import ConfigError, CrossloopError, without_passwords
 from recsys.publish.registry.packaging import save_pyfunc
-from recsys.storage import Place, url_of
+from recsys.storage import Place, file_sizes, share_file, url_of
 
 CHAMPION = "champion"
 MAX_PARAMETER_LENGTH = 6000
@@ -111,6 +112,8 @@ class Tracker:
         if not self._registered():
             self._client.create_registered_model(self.name)
         source = _model_source(self._client.get_run(run_id))
+        if self._own_store and isinstance(model, Path):
+            _link_shared(model, Path(local_file_uri_to_path(source), "data", model.name))
         return str(self._client.create_model_version(self.name, source, run_id).version)
 
     def champion(self) -> str | None:
@@ -223,6 +226,14 @@ class Tracker:
 
 def _model_source(run: Run) -> str:
     return f"{run.info.artifact_uri}/model"
+
+
+def _link_shared(model: Path, copy: Path) -> None:
+    """The files that a refresh shares with its night need take no more room here either."""
+    for name in file_sizes(model):
+        if (model / name).stat().st_nlink > 1:
+            (copy / name).unlink()
+            share_file(model / name, copy / name)
 
 
 def _all(search: Callable[..., Any]) -> list[Any]:
