@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from recsys import columns as c
+from recsys.config.lists import rules_key
 from recsys.publish.gate.days import MAX_JUDGED_DAYS, OVERLAP_DAYS, Log, logs_of
 from recsys.publish.tables import Outputs
 from recsys.workspace.run import INTERACTIONS, RatingHealth, Record
@@ -56,9 +57,13 @@ def _changed_ratings(now: RatingHealth, then: RatingHealth) -> Iterator[str]:
 def changed_rules(tonight: Outputs, live: Outputs) -> Iterator[str]:
     """A list that is written in the config changes on purpose, so only its effect is judged.
 
-    So is a file's growth: it may well go from no row to many.
+    So is a file's growth: it may well go from no row to many. A changed list may name another file.
     """
+    ours, theirs = tonight.run.record, live.run.record
+    changed = [each for each in ours.named_lists if ours.design_of(each) != theirs.design_of(each)]
     for name, now in tonight.index.id_rules.items():
+        if name.startswith(tuple(map(rules_key, changed))):
+            continue
         then = live.index.id_rules.get(name)
         is_boost = name.endswith(".items")  # which keeps nothing in or out
         if is_boost or then is None or now.rows is None or then.rows is None:
@@ -71,7 +76,7 @@ def changed_rules(tonight: Outputs, live: Outputs) -> Iterator[str]:
                 f"{name} names only {now.matched:,} items, down from {then.matched:,}. "
                 "Check its file, and its `where`."
             )
-    if not selects_alike(tonight.run.record, live.run.record):
+    if not selects_alike(ours, theirs):
         return
     now_listable, then_listable = (int(each.index.listable.sum()) for each in (tonight, live))
     added = max(len(tonight.index.items) - len(live.index.items), 0)

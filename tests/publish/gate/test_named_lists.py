@@ -103,3 +103,16 @@ def test_a_narrow_rule_passes_and_one_that_empties_a_live_list_does_not(store):
     assert "The list none is empty" in " ".join(result.run.record.warnings)
     with pytest.raises(RefusedError, match="The list home is empty"):
         store.refresh(*narrow, "lists.home.rules.only.category=jaz")
+
+
+@pytest.mark.slow
+def test_a_lists_file_may_not_be_cut_short_but_may_be_another(store):
+    def allowing(name, n_items):
+        store.save(name, store.frames["items"][:n_items])
+        file = f"{{path: {name}.csv, formulas: text, columns: {{item: item}}}}"
+        return store.refresh(f"lists.home.rules.allow={file}")
+
+    allowing("picks", 60)
+    with pytest.raises(RefusedError, match=r"file of lists\.home\.rules\.allow shrank"):
+        allowing("picks", 15)
+    assert allowing("other", 15).outcome == Outcome.PUBLISHED
