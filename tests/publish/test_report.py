@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -11,6 +12,8 @@ from mlflow import MlflowClient
 from recsys.publish.registry.tracker import tracking_uri
 from recsys.publish.report import listed
 from recsys.publish.report.merchandising import Merchandising
+from recsys.publish.report.pages import run_report
+from recsys.workspace.run import Run
 from tests.shop import Shop, night, tiny_shop
 
 
@@ -102,3 +105,13 @@ def test_sample_users_have_all_their_lists_and_shelves(nights):
             shown = [(at, item.id) for at, own in user.lists[name].items() for item in own.first]
             published = rows[rows["list"] == name]
             assert shown == list(zip(published["shelf"], published["item"], strict=True))
+
+
+def test_a_list_that_has_lost_all_its_rows_is_still_reported(nights, tmp_path):
+    run = Run.open(shutil.copytree(nights.second.folder, tmp_path / "run"))
+    shutil.rmtree(run.table("lists"))
+    found = Merchandising(run, nights.first)
+    aisles, then = found.lists[0], nights.before.query("list == 'aisles'")
+    assert (aisles.users, aisles.change.went.count) == (0, then["item"].nunique())
+    facts = run.record.model_dump()
+    assert "Nobody has this list" in run_report("tiny", facts, [], found)(with_users=True)

@@ -76,7 +76,7 @@ def with_shelves(rows: pa.Table) -> pa.Table:
 
 def read_listed(run: Run, names: list[str], sampled: pa.Array) -> dict[str, Listed]:
     """Those of the lists that the run has rows for. Memory follows the items and the sample."""
-    found = {}
+    found: dict[str, Listed] = {}
     for table in dict.fromkeys(map(table_of, names)):
         if run.table(table).exists():
             found |= {

@@ -126,7 +126,7 @@ class Merchandising:
     @cached_property
     def users(self) -> list[SampleUser]:
         """Some of each basis, and one of the holdout: those with the fullest lists."""
-        if not self._listed:
+        if all(each.sample.empty for each in self._listed.values()):
             return []
         rows = pd.concat(each.sample[[c.USER, c.BASIS]] for each in self._listed.values())
         sample = (
@@ -179,17 +179,11 @@ class Merchandising:
     def _change(self, old: Listed, new: Listed) -> Change:
         now, before = new.shares.align(old.shares, fill_value=0)
         gain = (now - before).sort_values(ascending=False, kind="stable")
+        movers = (gain[gain > 0], gain[gain < 0][::-1], gain[before == 0], gain[now == 0][::-1])
+        in_both = new.sample[new.sample[c.USER].isin(old.sample[c.USER])]
         return Change(
-            Turnover.between(old.sample, new.sample[new.sample[c.USER].isin(old.sample[c.USER])]),
-            *(
-                self._with_shares(now[moved.index], EXAMPLES, before)
-                for moved in (
-                    gain[gain > 0],
-                    gain[gain < 0][::-1],
-                    gain[before == 0],
-                    gain[now == 0][::-1],
-                )
-            ),
+            Turnover.between(old.sample, in_both),
+            *(self._with_shares(now[each.index], EXAMPLES, before) for each in movers),
         )
 
     def _user(self, user: str, basis: str, tables: dict[str, pd.DataFrame]) -> SampleUser:
