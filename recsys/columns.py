@@ -41,3 +41,6 @@ BOUGHT_TOGETHER = "bought_together"
 ITEM_TOPICS = "item_topics"
 ITEM_EMBEDDINGS = "item_embeddings"
 USER_EMBEDDINGS = "user_embeddings"
+
+PRODUCT_PAGE = {BOUGHT_TOGETHER: OTHER_ITEM, SIMILAR_ITEMS: SIMILAR_ITEM}
+"""Its tables, each with the column of the items that it shows."""

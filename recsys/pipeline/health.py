@@ -20,7 +20,15 @@ from recsys.ingest import Inputs
 from recsys.ingest.checking import ATTRIBUTE
 from recsys.ingest.saved import ATTRIBUTES
 from recsys.models.ranking.lists import BLOCK_USERS
-from recsys.publish.tables import in_large_batches
+from recsys.publish.totals import (
+    PLACES,
+    USERS,
+    add_up,
+    counted,
+    in_large_batches,
+    is_first,
+    list_name,
+)
 from recsys.serving.recommender import Recommender
 from recsys.spark.background import in_background
 from recsys.storage import Place, parquet_dataset
@@ -95,7 +103,7 @@ def list_health(run: Run, recommender: Recommender) -> dict[str, ListHealth]:
         totals = _totals(parquet_dataset(run.table(table))) if names else pd.DataFrame()
         for name in names:
             own, policy = totals[totals[c.LIST] == name], index.policies[name]
-            places, users = own.groupby(c.ITEM)["places"].sum(), int(own["users"].sum())
+            places, users = own.groupby(c.ITEM)[PLACES].sum(), int(own[USERS].sum())
             missing = len(index.users) - users
             # Only a named list may be empty by its rules.
             if missing and (users or table == c.LISTS):
@@ -106,7 +114,7 @@ def list_health(run: Run, recommender: Recommender) -> dict[str, ListHealth]:
                 missing_users=missing,
                 not_finite=int(own["broken"].sum()),
                 sameness=places.nlargest(2 * length).sum() / max(places.sum(), 1),
-                by_basis=own.groupby(c.BASIS)["users"].sum().to_dict(),
+                by_basis=own.groupby(c.BASIS)[USERS].sum().to_dict(),
                 rows=int(places.sum()),
                 items=len(places),
             )
@@ -128,32 +136,13 @@ def _is_broken(column: str) -> ds.Expression:
     return ds.field(column).is_null() | ~pc.is_finite(ds.field(column))
 
 
-def _is_first(table: ds.Dataset) -> ds.Expression:
-    """For one row of each user's list."""
-    first, shelf = ds.field(c.RANK) == 1, ds.field(c.SHELF_RANK)
-    return first & (shelf.is_null() | (shelf == 1)) if c.LIST in table.schema.names else first
-
-
 def _totals(table: ds.Dataset) -> pd.DataFrame:
-    """By list, basis and item: its places, the users whose list it opens, and its broken rows."""
-    names, keys, counts = (
-        table.schema.names,
-        [c.LIST, c.BASIS, c.ITEM],
-        ["places", "users", "broken"],
-    )
-    numbers = (name for name in (c.SCORE, c.PREDICTED_RATING) if name in names)
-    marks = [ds.scalar(True), _is_first(table), reduce(or_, map(_is_broken, numbers))]
-    columns = {
-        name: ds.field(name) if name in names else ds.scalar(c.RECOMMENDATIONS) for name in keys
-    }
-    columns |= {name: mark.cast(pa.int64()) for name, mark in zip(counts, marks, strict=True)}
-    totals = table.head(0, columns)
-    for rows in in_large_batches(table, columns, ROWS_AT_ONCE):
-        grouped = pa.concat_tables([totals, rows]).group_by(keys)
-        sums = grouped.aggregate([(name, "sum") for name in counts])
-        totals = sums.select([*keys, *(f"{name}_sum" for name in counts)])
-        totals = totals.rename_columns(list(columns)).cast(rows.schema)
-    return totals.to_pandas()
+    """As `counted`, by basis too, and with the broken rows."""
+    numbers = (name for name in (c.SCORE, c.PREDICTED_RATING) if name in table.schema.names)
+    broken = reduce(or_, map(_is_broken, numbers)).cast(pa.int64())
+    columns = counted(table) | {c.BASIS: ds.field(c.BASIS), "broken": broken}
+    batches = in_large_batches(table, columns, ROWS_AT_ONCE)
+    return reduce(add_up, batches, table.head(0, columns)).to_pandas()
 
 
 def _rows_by_age(visible: Visible, index: Index, config: Config) -> DataFrame:
@@ -217,8 +206,7 @@ def _overlaps(rows: DataFrame, sources: list[str]) -> dict[str, float]:
 def _could_have_had_a_list(folder: Place, name: str, recommender: Recommender) -> int:
     """Among users without one: they may have had, or be barred from, every item."""
     index, table = recommender.index, parquet_dataset(folder)
-    is_own = ds.field(c.LIST) == name if c.LIST in table.schema.names else ds.scalar(True)
-    listed = table.to_table([c.USER], _is_first(table) & is_own)
+    listed = table.to_table([c.USER], is_first(table) & (list_name(table) == name))
     unlisted = np.setdiff1d(np.arange(len(index.users)), index.user_numbers(listed[c.USER]))
     by_bucket = unlisted[np.argsort(unlisted % index.n_buckets, kind="stable")]
     blocks = np.array_split(by_bucket, len(unlisted) // BLOCK_USERS + 1)

@@ -30,7 +30,8 @@ from recsys.config.period import Period, date_of, day_number, local_moment
 from recsys.data.index import Index
 from recsys.data.policy import IN_HOLDOUT, IN_MODEL_GROUP, HoldoutShare
 from recsys.errors import CrossloopError, require_format
-from recsys.publish.tables import in_large_batches, is_whole
+from recsys.publish.tables import is_whole
+from recsys.publish.totals import in_large_batches
 from recsys.storage import (
     Place,
     cancel_writes,

@@ -20,6 +20,7 @@ from recsys.data.policy import IN_HOLDOUT
 from recsys.data.state import EVENTS, STATE
 from recsys.errors import InputError
 from recsys.publish.report.pages import Sample
+from recsys.publish.totals import in_large_batches
 from recsys.storage import parquet_dataset
 from recsys.workspace.run import OUTPUTS, Run
 
@@ -32,6 +33,7 @@ _WHO = {
     "attributes": "From their attributes, for the new user",
     "popular": "What is popular, for the user",
 }
+_HOW_RELATED = {c.BOUGHT_TOGETHER: "Bought together with", c.SIMILAR_ITEMS: "Similar to"}
 _SHOWN = [c.RANK, c.ITEM, c.TITLE, c.PREDICTED_RATING, c.REASON]
 _WHY_ABSENT = {
     **dict.fromkeys([c.LISTS, c.POPULAR], "it is from release 0.1.0, or ranking.model was none"),
@@ -82,15 +84,12 @@ def user_lists(run: Run, user: str, only: str | None = None) -> list[Sample]:
 def product_page(run: Run, item: str) -> list[Sample]:
     """What is bought with the item, and what is like it."""
     samples = []
-    for table, other, heading in [
-        (c.BOUGHT_TOGETHER, c.OTHER_ITEM, "Bought together with"),
-        (c.SIMILAR_ITEMS, c.SIMILAR_ITEM, "Similar to"),
-    ]:
+    for table, other in c.PRODUCT_PAGE.items():
         wanted = ds.field(c.ITEM) == item
         rows = open_table(run, table).to_table([other, c.RANK], wanted).sort_by(c.RANK)
         shown = _titled(run, rows.rename_columns([c.ITEM, c.RANK])).filter(_SHOWN)
         title = _titled(run, pa.table({c.ITEM: [item]}))[c.TITLE][0]
-        samples.append(Sample(f"{heading} {item} {title}".strip(), shown))
+        samples.append(Sample(f"{_HOW_RELATED[table]} {item} {title}".strip(), shown))
     return samples
 
 
@@ -148,8 +147,7 @@ class Outputs:
         counts, folder = np.zeros(len(self.index.items), np.int64), self.run.table(table)
         if not folder.exists():
             return counts
-        found = parquet_dataset(folder)
-        for rows in in_large_batches(found if only is None else found.filter(only), [column]):
+        for rows in in_large_batches(parquet_dataset(folder), [column], only=only):
             counts += np.bincount(self.index.item_numbers(rows[column]), minlength=len(counts))
         return counts
 
@@ -180,17 +178,3 @@ def _last_days(events: pd.DataFrame) -> pd.DataFrame:
     so_far = day.value_counts().sort_index(ascending=False).cumsum()
     n_days = max(RECENT_DAYS, 1 + int((so_far < MIN_RECENT_EVENTS).sum()))
     return events[day.isin(so_far.index[:n_days])]
-
-
-def in_large_batches(
-    table: ds.Dataset, columns: list[str] | dict[str, ds.Expression], size: int = 1 << 22
-) -> Iterator[pa.Table]:
-    """A look-up of many ids hashes the whole catalogue, so there should be few."""
-    held: list[pa.RecordBatch] = []
-    for batch in table.to_batches(columns=columns):
-        held.append(batch)
-        if sum(map(len, held)) > size:
-            yield pa.Table.from_batches(held)
-            held = []
-    if held:
-        yield pa.Table.from_batches(held)

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 
 from recsys import columns as c
+from recsys.publish.totals import PLACES, USERS, add_up, counted, in_large_batches
 from recsys.storage import parquet_dataset
 from recsys.workspace.run import Run
 
 ROWS_AT_ONCE = 1 << 20
-PLACES = "places"
 _PLACE = [c.USER, c.SHELF_RANK, c.RANK]
 
 
@@ -88,38 +89,18 @@ def read_listed(run: Run, names: list[str], sampled: pa.Array) -> dict[str, List
 
 
 def _read(run: Run, table: str, sampled: pa.Array) -> Iterator[tuple[str, Listed]]:
-    totals, samples = None, []
-    for rows in map(with_shelves, _in_parts(run, table)):
-        is_first = pc.and_(pc.equal(rows[c.RANK], 1), pc.equal(rows[c.SHELF_RANK], 1))
-        counts = rows.select([c.LIST, c.ITEM]).append_column("users", is_first.cast(pa.int64()))
-        counts = counts.append_column(PLACES, pa.array(np.ones(len(rows), np.int64)))
-        totals = _summed(counts if totals is None else pa.concat_tables([totals, counts]))
+    dataset, samples = parquet_dataset(run.table(table)), []
+    shown = [name for name in (*_PLACE, c.BASIS) if name in dataset.schema.names]
+    columns = counted(dataset) | {name: ds.field(name) for name in shown}
+    totals = dataset.head(0, counted(dataset))
+    for rows in in_large_batches(dataset, columns, ROWS_AT_ONCE):
+        totals = add_up(totals, rows)
         samples.append(rows.filter(pc.is_in(rows[c.USER], value_set=sampled)))
-    if totals is None:
+    if not samples:
         return
-    sample = pa.concat_tables(samples).to_pandas()
+    sample = with_shelves(pa.concat_tables(samples).drop_columns([PLACES, USERS])).to_pandas()
     ordered = totals.sort_by([(PLACES, "descending"), (c.ITEM, "ascending")]).to_pandas()
     for name, own in ordered.groupby(c.LIST):
-        users = int(own["users"].sum())
+        users = int(own[USERS].sum())
         shares = own.set_index(c.ITEM)[PLACES] / users
         yield name, Listed(users, shares, sample[sample[c.LIST] == name])
-
-
-def _summed(counts: pa.Table) -> pa.Table:
-    keys, values = [c.LIST, c.ITEM], ["users", PLACES]
-    sums = counts.group_by(keys, use_threads=False).aggregate([(each, "sum") for each in values])
-    return pa.table({key: sums[key] for key in keys} | {v: sums[f"{v}_sum"] for v in values})
-
-
-def _in_parts(run: Run, table: str) -> Iterator[pa.Table]:
-    """A file at a time, since a scan of the whole table reads far ahead."""
-    dataset, held = parquet_dataset(run.table(table)), list[pa.RecordBatch]()
-    wanted = [name for name in (c.LIST, *_PLACE, c.ITEM, c.BASIS) if name in dataset.schema.names]
-    for file in dataset.get_fragments():
-        for batch in file.to_batches(columns=wanted, batch_readahead=2):
-            held.append(batch)
-            if sum(map(len, held)) >= ROWS_AT_ONCE:
-                yield pa.Table.from_batches(held)
-                held = []
-    if held:
-        yield pa.Table.from_batches(held)

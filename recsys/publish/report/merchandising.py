@@ -150,8 +150,9 @@ class Merchandising:
     @cached_property
     def product_page(self) -> ProductPage | None:
         """Of the first list's most listed item, or else of any."""
-        others = {c.BOUGHT_TOGETHER: c.OTHER_ITEM, c.SIMILAR_ITEMS: c.SIMILAR_ITEM}
-        others = {table: key for table, key in others.items() if self.run.table(table).exists()}
+        others = {
+            name: key for name, key in c.PRODUCT_PAGE.items() if self.run.table(name).exists()
+        }
         ids = [each.shares.index[0] for each in self._listed.values()]
         for table in others if not ids else ():
             ids += parquet_dataset(self.run.table(table)).head(1)[c.ITEM].to_pylist()
