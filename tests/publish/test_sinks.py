@@ -266,6 +266,13 @@ def test_text_and_numbers_arrive_exactly_and_a_failed_load_changes_nothing(tmp_p
     assert sorted(found) == sorted((user, 0.1 + 0.2) for user in AWKWARD)
 
 
+def test_an_empty_table_is_not_behind_a_run_without_rows(tmp_path, url):
+    table, nothing = DatabaseTable(Sink(table="empty", url=url)), pd.array([], "string")
+    none, some = saved_lists(tmp_path, "none", nothing), saved_lists(tmp_path, "some", ["u"])
+    moves = [table.follow(rows.name, rows) for rows in (none, none, some, none, none)]
+    assert moves == [True, False, True, True, False]
+
+
 def test_lists_arrive_with_their_arrays_and_nulls_and_stay_for_a_run_without_any(
     spark, tmp_path, url, without_alias
 ):

@@ -85,11 +85,12 @@ class Table(ABC):
     def replace(self, run_id: str, rows: Place) -> None:
         """Readers see all of the old rows or all of the new."""
 
+    def holds(self, run_id: str, rows: Place) -> bool:
+        return self.check() == run_id
+
     def follow(self, run_id: str, rows: Place) -> bool:
         """Whether it had to be replaced. For a run without such rows, it stays as it is."""
-        if self.check() == run_id:
-            return False
-        if not rows.exists():
+        if self.holds(run_id, rows) or not rows.exists():
             return False
         self.owner.confirm()
         self.replace(run_id, rows)

@@ -60,6 +60,14 @@ class DatabaseTable(Table):
             self._prove_ours(connection)
             return connection.scalar(sa.select(self._table.c[c.RUN_ID]).limit(1))
 
+    def holds(self, run_id: str, rows: Place) -> bool:
+        """An empty table names no run, and is right for any that has no rows."""
+        if held := self.check():
+            return held == run_id
+        with self._transaction() as connection:
+            exists = self._exists(connection)
+        return exists and rows.exists() and not parquet_dataset(rows).count_rows()
+
     def replace(self, run_id: str, rows: Place) -> None:
         stored = parquet_dataset(rows)
         names = [name for name in stored.schema.names if name in self.columns]
