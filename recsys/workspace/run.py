@@ -75,7 +75,11 @@ class ListDesign(_Frozen):
     is_selection: bool = False
     """It has an `only` rule of its own, which any number of items may meet."""
     follows_calendar: bool = False
-    """One of its conditions has a `within`."""
+    """One of its `only` conditions has a `within`, so any number of items may meet them."""
+    boosts_by_calendar: bool = False
+    """One of its boosts has a `within`, which moves items but keeps none out."""
+    conditions: dict[str, str] = {}
+    """By its key, a digest of each top-level `only` condition that has no `within`."""
 
 
 class RatingHealth(_Frozen):

@@ -34,24 +34,25 @@ def judge(run: Run, live: Run | None, before_live: Run | None = None) -> Verdict
     if broken := list(broken_output(record)):
         return Verdict(broken, [], [])
     stale = stale_inputs(record)
-    empty = list(named_lists.empty_lists(record))
+    warnings = list(named_lists.empty_lists(record))
     if live is None:
-        return Verdict([], [*stale.values(), *_first_doubts(run), *empty], [])
+        return Verdict([], [*stale.values(), *_first_doubts(run), *warnings], [])
     silent = [name for name in stale if name in live.record.silent]
-    tonight = Outputs(run)
-    doubts = list(_doubts(tonight, live, before_live))
+    tonight, theirs = Outputs(run), Outputs(live)
+    doubts = list(_doubts(tonight, theirs, before_live))
+    warnings += sizes.restocked(tonight, theirs) if is_whole(live) else ()
     # A live run that was promoted over doubts may be the odd one out.
     is_same_model = run.night_id == live.night_id
     was_promoted = live.record.refusals or (live.record.as_trained.refusals and not is_same_model)
-    if doubts and was_promoted and before_live and not any(_doubts(tonight, before_live)):
+    if doubts and was_promoted and before_live and not any(_doubts(tonight, Outputs(before_live))):
         doubts = []
     if is_same_model:
-        return Verdict(_advising_once(doubts), empty, live.record.silent)
+        return Verdict(_advising_once(doubts), warnings, live.record.silent)
     unsettled = [reason for name, reason in stale.items() if name not in silent]
     accepted = [f"{stale[name]} A promotion has accepted this." for name in silent]
     if not record.has_horizon_of(live.record):
         accepted += validation.trails_baseline(record)
-    return Verdict(unsettled + _advising_once(doubts), accepted + empty, silent)
+    return Verdict(unsettled + _advising_once(doubts), accepted + warnings, silent)
 
 
 def broken_output(run: Record) -> Iterator[str]:
@@ -117,9 +118,9 @@ def _first_doubts(run: Run) -> Iterator[str]:
     yield from validation.trails_baseline(run.record)
 
 
-def _doubts(tonight: Outputs, live: Run, before_live: Run | None = None) -> Iterator[str]:
+def _doubts(tonight: Outputs, theirs: Outputs, before_live: Run | None = None) -> Iterator[str]:
     """Causes come before their effects. Runs with one model differ in no event or validation."""
-    run, theirs = tonight.run, Outputs(live)
+    run, live = tonight.run, theirs.run
     is_readable, is_new_model = is_whole(live), run.night_id != live.night_id
     if is_readable and is_new_model:
         yield from continuity.broken_ids(tonight, theirs)

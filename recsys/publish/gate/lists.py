@@ -65,7 +65,7 @@ def unfit_to_replace(tonight: Outputs, live: Outputs) -> Iterator[str]:
     if tonight.index.holdout == live.index.holdout:
         yield from _less_personal(now, then)
     design = ours.design_of(c.RECOMMENDATIONS)
-    if design != theirs.design_of(c.RECOMMENDATIONS) or design.follows_calendar:
+    if design != theirs.design_of(c.RECOMMENDATIONS) or design.boosts_by_calendar:
         return
     if is_same_ranking(ours, theirs):
         listed = (np.count_nonzero(each.places) for each in (tonight, live))

@@ -5,6 +5,8 @@ from typing import Any
 
 from recsys import columns as c
 from recsys.config.job import Config
+from recsys.config.lists import TOP_LEVEL
+from recsys.config.rules import Boost, Rules
 from recsys.config.section import Section, digest
 from recsys.publish.gate.lists import (
     MIN_CHOICES,
@@ -24,15 +26,21 @@ _MERCHANDISING = {"only", "boost", "pin", "diversity", "rotate"}
 def list_designs(config: Config) -> dict[str, ListDesign]:
     """For the default list, and each named one."""
     common, designs = config.rules, {}
+    undated = {
+        f"{TOP_LEVEL}.only.{name}": digest(_stated(each))
+        for name, each in common.only.items()
+        if not each.within
+    }
     for name, own in config.all_lists.items():
         shared = [_stated(common, _MERCHANDISING), _stated(config.holdout)]
         is_named = name != c.RECOMMENDATIONS
-        conditions = [each for _, each in (*common.conditions, *own.rules.conditions)]
         designs[name] = ListDesign(
             settings=_digest(*shared, is_named and (_stated(own), own.top_n or config.top_n)),
             only=_digest(_stated(common, {"only"}), _stated(own.rules, {"only"})),
             is_selection=bool(own.rules.only),
-            follows_calendar=any(each.within for each in conditions),
+            follows_calendar=_has_within(common, own.rules),
+            boosts_by_calendar=_has_within(*common.boost, *own.rules.boost),
+            conditions=undated,
         )
     return designs
 
@@ -64,8 +72,12 @@ def _doubts(name: str, run: Record, live: Record) -> Iterator[str]:
         yield f"Only {now.users:,} users have the list {name}, down from {then.users:,}."
     if now.rows < TABLE_SHRUNK_BELOW * fewer * then.rows and then.rows - now.rows >= MIN_CHOICES:
         yield f"The list {name} shrank sharply, from {then.rows:,} rows to {now.rows:,}."
-    if is_same_ranking(run, live):
+    if is_same_ranking(run, live) and not design.boosts_by_calendar:
         yield from (f"{name}: {doubt}" for doubt in less_varied(now, then, now.items, then.items))
+
+
+def _has_within(*rules: Rules | Boost) -> bool:
+    return any(condition.within for each in rules for condition in each.only.values())
 
 
 def _advice(name: str) -> str:

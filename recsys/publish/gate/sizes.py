@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from recsys import columns as c
-from recsys.config.lists import rules_key
+from recsys.config.lists import TOP_LEVEL, rules_key
 from recsys.publish.gate.days import MAX_JUDGED_DAYS, OVERLAP_DAYS, Log, logs_of
 from recsys.publish.tables import Outputs
 from recsys.workspace.run import INTERACTIONS, RatingHealth, Record
@@ -15,6 +15,8 @@ MATCHES_LOST_BELOW = 0.2
 FILLED_LOST_BELOW = 0.5
 OVERLAP_LOST_BELOW = 0.5
 SCALE_WITHIN = 0.6
+FREED_ABOVE = 0.1
+FREED_BY_A_FAULT_ABOVE = 0.05
 MIN_LOST = 5
 MIN_GAINED = 20
 CHECK_RULES = "Check `rules`, their files, and the items' dates."
@@ -55,39 +57,80 @@ def _changed_ratings(now: RatingHealth, then: RatingHealth) -> Iterator[str]:
 
 
 def changed_rules(tonight: Outputs, live: Outputs) -> Iterator[str]:
-    """A list that is written in the config changes on purpose, so only its effect is judged.
+    """A list that is written in the config changes on purpose, so only its effect is judged."""
+    yield from (said for said, is_doubt in _shrunk_files(tonight, live) if is_doubt)
+    if selects_alike(tonight.run.record, live.run.record):
+        counts = [{"may be listed": int(each.index.listable.sum())} for each in (tonight, live)]
+    else:
+        counts = [_let_through(tonight, live), _let_through(live, tonight)]
+    added = max(len(tonight.index.items) - len(live.index.items), 0)
+    for which in sorted(counts[0].keys() & counts[1].keys()):
+        subject, now, then = f"The count of items that {which}", *(each[which] for each in counts)
+        yield from _resized(subject, now, then, STOCK_WITHIN, added, CHECK_RULES)
 
-    So is a file's growth: it may well go from no row to many. A changed list may name another file.
+
+def restocked(tonight: Outputs, live: Outputs) -> Iterator[str]:
+    """Warnings of the `deny` files that lost most of their items, as they do after a delivery."""
+    return (said for said, is_doubt in _shrunk_files(tonight, live) if not is_doubt)
+
+
+def _shrunk_files(tonight: Outputs, live: Outputs) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is a doubt.
+
+    A file may well go from no row to many, and a changed list may name another.
     """
     ours, theirs = tonight.run.record, live.run.record
     changed = [each for each in ours.named_lists if ours.design_of(each) != theirs.design_of(each)]
     for name, now in tonight.index.id_rules.items():
-        if name.startswith(tuple(map(rules_key, changed))):
+        if name.startswith(tuple(f"{rules_key(each)}." for each in changed)):
             continue
         then = live.index.id_rules.get(name)
         is_boost = name.endswith(".items")  # which keeps nothing in or out
         if is_boost or then is None or now.rows is None or then.rows is None:
             continue
         subject = f"The count of rows in the file of {name}"
-        if resized := list(_resized(subject, now.rows, then.rows, STOCK_WITHIN, arrived=now.rows)):
-            yield from resized
+        if cut := list(_resized(subject, now.rows, then.rows, STOCK_WITHIN, arrived=now.rows)):
+            # A delivery takes no row from a file that has those in stock too.
+            is_delivery = now.rows > 0 and then.rows == then.ids
+            yield cut[0], not (is_delivery and _frees_few(name, tonight, live, is_suspect=True))
         elif now.matched < MATCHES_LOST_BELOW * then.matched and then.matched >= 2 * MIN_LOST:
-            yield (
+            said = (
                 f"{name} names only {now.matched:,} items, down from {then.matched:,}. "
                 "Check its file, and its `where`."
             )
-    if not selects_alike(ours, theirs):
-        return
-    now_listable, then_listable = (int(each.index.listable.sum()) for each in (tonight, live))
-    added = max(len(tonight.index.items) - len(live.index.items), 0)
-    subject = "The count of items that may be listed"
-    yield from _resized(subject, now_listable, then_listable, STOCK_WITHIN, added, CHECK_RULES)
+            yield said, not _frees_few(name, tonight, live, is_suspect=not now.matched)
+
+
+def _frees_few(name: str, tonight: Outputs, live: Outputs, is_suspect: bool) -> bool:
+    """`is_suspect` says that a broken export would look the same, which lowers the bar."""
+    if not name.endswith(".deny") or name not in live.index.removed:
+        return False
+    freed = live.index.removed[name].count - tonight.index.removed[name].count
+    among = _available(tonight) if name.startswith(TOP_LEVEL) else tonight.index.listable.sum()
+    bar = FREED_BY_A_FAULT_ABOVE if is_suspect else FREED_ABOVE
+    return freed < MIN_LOST or bool(freed <= bar * among)
+
+
+def _let_through(outputs: Outputs, other: Outputs) -> dict[str, int]:
+    """The items that each top-level rule leaves, but for conditions that are dated or changed."""
+    ours, theirs = (each.run.record.design_of(c.RECOMMENDATIONS) for each in (outputs, other))
+    steady = [key for key, _ in ours.conditions.items() & theirs.conditions.items()]
+    keys = [*steady, *(f"{TOP_LEVEL}.{name}" for name in ("allow", "deny", "idle"))]
+    available, removed = _available(outputs), outputs.index.removed
+    counts = {f"pass {key}": available - removed[key].count for key in keys if key in removed}
+    return {"are available": available} | counts
+
+
+def _available(outputs: Outputs) -> int:
+    items, now = outputs.index.items, outputs.run.record.cutoff
+    start, end = (items[name].to_numpy() for name in (c.AVAILABLE_FROM, c.AVAILABLE_UNTIL))
+    return int(((start < now) & (end > now)).sum())
 
 
 def selects_alike(run: Record, live: Record) -> bool:
     """Whether the top-level `only` is the same, and no reason for other items to be listable."""
     now, then = (each.design_of(c.RECOMMENDATIONS) for each in (run, live))
-    return now.only == then.only and not (now.only and now.follows_calendar)
+    return now.only == then.only and not now.follows_calendar
 
 
 def _changed_log(log: Log, live: Log, as_of_given: bool) -> Iterator[str]:

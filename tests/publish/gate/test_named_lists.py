@@ -17,6 +17,7 @@ EMPTY = {"users": 0, "rows": 0, "items": 0}
 ITEMS = "inputs.items={path: items.csv, columns: {item: item, attributes: {price: price}}}"
 CHEAP = "{rules: {only: {price: {below: 5}}}}"
 NEW = "{rules: {only: {launch: {within: 7d}}}}"
+BOOSTED = "rules.boost=[{only: {launch: {within: 7d}}, by: 2}]"
 
 
 @pytest.fixture
@@ -62,6 +63,12 @@ def test_a_list_that_fell_apart_is_doubted_unless_that_is_its_design(night, chan
         doubts(night("{}", "holdout.share=0.5", **change), night()),
     ]
     assert [bool(each) for each in by_design] == [change == EMPTY] * 4
+
+
+@pytest.mark.parametrize("change", [EMPTY, {"users": 500}, {"rows": 3000}, {"sameness": 0.95}])
+def test_a_boost_by_the_calendar_excuses_variety_alone(night, change):
+    found = doubts(night("{}", BOOSTED, **change), night("{}", BOOSTED))
+    assert bool(found) == ("sameness" not in change)
 
 
 def test_newcomers_are_not_owed_a_list_of_repeats(night):
