@@ -41,6 +41,7 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
     import pandas as pd
 
     from recsys.publish.barred import barred_by_now
+    from recsys.publish.list_log import ListLog
     from recsys.publish.pointer import Publisher
 
     config = load_config(conf, overrides)
@@ -60,9 +61,9 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
     if pointer is None:
         say("Nothing is published yet.")
         return
-    publisher = Publisher(config)
+    publisher, live = Publisher(config), workspace.require_live()
     warnings = [*barred_by_now(config, read_files=False), *publisher.followers.left_behind()]
-    _now_live(workspace.require_live(), warnings)
+    _now_live(live, [*warnings, *ListLog(config).users_back_in(live)])
     if pointer.hold:
         say("On hold: no run publishes until `recsys promote`.")
     for follower in publisher.mend():

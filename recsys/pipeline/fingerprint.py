@@ -66,6 +66,14 @@ def learned_settings(config: Config) -> dict[str, str]:
     """By key, a digest of each setting that a refresh cannot apply."""
     settings = config.model_dump(mode="json", exclude=_OPERATIONAL | _REFRESHED)
     settings["inputs"] = _learned_columns(config)
+    unread: dict[str, Input | None] = {
+        "interactions": config.inputs.interactions,
+        "users": None if config.ruled_user_attributes else config.inputs.users,
+        **{f"sources.{name}": given for name, given in config.inputs.sources.items()},
+    }
+    for name, given in unread.items():
+        stated = given.model_dump(mode="json", exclude={"columns"}) if given else {}
+        settings |= {f"inputs.{name}.{key}": value for key, value in stated.items()}
     return {key: digest(value) for key, value in settings.items()}
 
 

@@ -29,7 +29,9 @@ from recsys.ingest.on_driver import Spark, keyed_rows
 from recsys.pipeline import Monitor, fingerprint, stages
 from recsys.pipeline.health import filled_in
 from recsys.pipeline.runner import Runner
+from recsys.publish.barred import expired_by_now
 from recsys.publish.gate.named_lists import list_designs
+from recsys.publish.list_log import ListLog
 from recsys.publish.pointer import Outcome, Publisher, Result
 from recsys.publish.pruning import prune
 from recsys.publish.rotation import write_rested
@@ -100,7 +102,8 @@ def run_refresh(
             result = _publish(publisher, run, live, shadow)
         finally:
             prune(workspace, publisher.followers.tracker, config.keep_runs, run)
-    return replace(result, warnings=(*result.warnings, *_waiting_settings(config, night)))
+        left = [*_left_in_the_lists(config, result), *_waiting_settings(config, night)]
+    return replace(result, warnings=(*result.warnings, *left))
 
 
 def _moment(config: Config, as_of: date | None, live: Run, night: Run) -> date:
@@ -230,6 +233,15 @@ def _score(spark: SparkSession | None, config: Config, run: Run, night: Run) -> 
         for number, rows in enumerate(part.to_table(columns=columns) for part in parts):
             write_part(rows, run.table(c.ITEM_TOPICS), run.id, run.record.as_of, number)
     return stages.lists(spark, run)
+
+
+def _left_in_the_lists(config: Config, result: Result) -> list[str]:
+    """Removed users, and items that have expired on the clock, unless the past is replayed."""
+    run, log = result.run, ListLog(config)
+    is_live = result.outcome in (Outcome.PUBLISHED, Outcome.UNCHANGED)
+    is_replay = log.is_late(run.record) and log.is_late(run.record.as_trained)
+    expired = expired_by_now(run, config) if is_live and not is_replay else []
+    return [*expired, *log.users_back_in(run)]
 
 
 def _waiting_settings(config: Config, night: Run) -> list[str]:

@@ -14,7 +14,7 @@ from recsys.config.job import Config
 from recsys.config.lists import TOP_LEVEL, rules_key
 from recsys.config.period import day_number
 from recsys.config.section import digest
-from recsys.data.index import Index
+from recsys.data.index import LAST_ACTIVE, Index, attribute_column
 from recsys.errors import CrossloopError
 from recsys.publish.gate.named_lists import list_designs
 from recsys.publish.tables import Outputs, is_whole
@@ -26,11 +26,7 @@ EXAMPLES = 3
 EVERYWHERE = ""
 Barred = dict[str, np.ndarray]
 """(items,) bool for EVERYWHERE, and by its name for a list with rules of its own."""
-_ITEM_COLUMNS = {
-    **dict.fromkeys([c.RECOMMENDATIONS, c.LISTS, c.POPULAR], c.ITEM),
-    c.SIMILAR_ITEMS: c.SIMILAR_ITEM,
-    c.BOUGHT_TOGETHER: c.OTHER_ITEM,
-}
+_ITEM_COLUMNS = dict.fromkeys([c.RECOMMENDATIONS, c.LISTS, c.POPULAR], c.ITEM) | c.PRODUCT_PAGE
 
 
 def barred_by_now(config: Config, moment: date | None = None, read_files: bool = True) -> list[str]:
@@ -68,6 +64,18 @@ def barred_by_now(config: Config, moment: date | None = None, read_files: bool =
     return warnings
 
 
+def expired_by_now(live: Run, config: Config) -> list[str]:
+    """A warning of the listed items that have ended since the run's moment."""
+    outputs, now = Outputs(live), config.now
+    ended = outputs.index.items[c.AVAILABLE_UNTIL].to_numpy() <= day_number(now)
+    if not (found := _described(outputs, {EVERYWHERE: ended})):
+        return []
+    return [
+        f"The live lists are as of {live.record.moment}, and hold {found} expired by now. "
+        f"Refresh with `--as-of {now:%Y-%m-%dT%H:%M}`."
+    ]
+
+
 def listed_again(run: Run, replaced: Run) -> Iterator[str]:
     """Items in `run`'s tables that the run before it kept out, though they had been released.
 
@@ -78,10 +86,10 @@ def listed_again(run: Run, replaced: Run) -> Iterator[str]:
     outputs, then = Outputs(run), Outputs(replaced).index
     was_out = then.items[c.AVAILABLE_FROM].to_numpy() < then.timeline.as_of
     had_ended = then.items[c.AVAILABLE_UNTIL].to_numpy() <= replaced.record.cutoff
-    kept_out = {EVERYWHERE: (was_out | had_ended) & ~then.listable}
+    kept_out = {EVERYWHERE: was_out & _ruled_out(then) | had_ended & ~then.listable}
     for name in run.record.named_lists.keys() & replaced.record.named_lists.keys():
         if run.record.design_of(name) != replaced.record.design_of(name):
-            kept_out[name] = then.listable & ~then.listable_in(name)
+            kept_out[name] = _ruled_out(then, name)
     ids, theirs = outputs.index.items[c.ITEM], then.items[c.ITEM]
     barred = {where: _among(ids, theirs.filter(marked)) for where, marked in kept_out.items()}
     if found := _described(outputs, barred):
@@ -95,12 +103,27 @@ def _found_by(
     index, designs = Index.load(_index_folder(later)), list_designs(config)
     found = {EVERYWHERE: index.items[c.AVAILABLE_UNTIL].to_numpy() <= today}
     if later.record.rules == digest(config.rules):
-        found[EVERYWHERE] |= ~index.listable
+        found[EVERYWHERE] |= _ruled_out(index)
     for name in barred.keys() & designs.keys():
         if later.record.design_of(name) == designs[name]:
-            found[name] = index.listable & ~index.listable_in(name)
+            found[name] = _ruled_out(index, name)
     known = index.item_numbers(ids)
     return {name: np.where(known >= 0, out[known], barred[name]) for name, out in found.items()}
+
+
+def _ruled_out(index: Index, where: str = EVERYWHERE) -> np.ndarray:
+    """(items,) bool. An item that is merely idle, or on no shelf, does no harm in a list."""
+    if where == EVERYWHERE:
+        key, out = TOP_LEVEL, ~index.listable
+    else:
+        key, out = rules_key(where), index.listable & ~index.listable_in(where)
+        if per := where in index.policies and index.policies[where].per:
+            shelves = pc.list_value_length(index.items[attribute_column(per)])
+            out &= shelves.fill_null(0).to_numpy() > 0
+    if (idle := index.removed.get(f"{key}.idle")) and idle.items:
+        last_active = index.items[LAST_ACTIVE].to_numpy()
+        out &= ~(last_active <= last_active[idle.items].max())
+    return out
 
 
 def _index_folder(run: Run) -> Place:

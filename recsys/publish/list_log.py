@@ -46,7 +46,7 @@ from recsys.storage import (
 )
 from recsys.workspace.folder import Workspace
 from recsys.workspace.layout import LIST_LOG_MARK, POINTER, RUN_ID, is_list_log, list_log_folder
-from recsys.workspace.run import INTERACTIONS, Run
+from recsys.workspace.run import INTERACTIONS, Record, Run
 
 FORMAT = 1
 JOURNAL = "log.json"
@@ -133,6 +133,28 @@ class ListLog:
             rows = rows.filter(parts_of(rows[c.USER], n_parts) == part)
         return rows
 
+    def users_back_in(self, live: Run) -> list[str]:
+        """A warning of its users whom a later night's inputs lacked, as after a rollback."""
+        try:
+            newest = self._journal().users_of if is_list_log(self.folder) else ""
+            if live.night_id >= newest or not is_whole(live):
+                return []
+            count = len(_without(Index.load(live.model).users[c.USER], self._users()))
+        except CrossloopError:  # `follow` says that the log is damaged
+            return []
+        warning = (
+            f"The live tables and model hold {count:,} user{'s' * (count > 1)} whom the inputs of "
+            f"the later run {newest} no longer had. The next `recsys run` that is published "
+            "removes them; a refresh does not."
+        )
+        return [warning] if count else []
+
+    def is_late(self, record: Record) -> bool:
+        """Whether the run began long after its moment, as one that replays the past does."""
+        begun = self._local_days(datetime.strptime(f"{record.run_id[:15]}Z", "%Y%m%d-%H%M%S%z"))
+        allowed = DAYS_LATE_IF_GIVEN if record.as_of_given else DAYS_LATE_BY_DEFAULT
+        return begun >= record.cutoff + allowed
+
     def follow(self, workspace: Workspace) -> bool:
         """Log the live run, and drop what is too old or about users who are gone.
 
@@ -194,12 +216,10 @@ class ListLog:
     def _start(self, run: Run, earlier: list[Entry], now: float) -> tuple[float, bool]:
         """From when the run's lists count, and whether that is in a replay."""
         record = run.record
-        begun = self._local_days(datetime.strptime(f"{run.id[:15]}Z", "%Y%m%d-%H%M%S%z"))
-        allowed = DAYS_LATE_IF_GIVEN if record.as_of_given else DAYS_LATE_BY_DEFAULT
         # A refresh or a rollback may come days after its date, and follows the runs around it.
         goes_back = bool(earlier) and record.cutoff <= earlier[-1].moment
         peers = earlier[-1:] if goes_back else [e for e in earlier if e.moment == record.cutoff]
-        if begun < record.cutoff + allowed or any(not each.replayed for each in peers):
+        if not self.is_late(record) or any(not each.replayed for each in peers):
             return max(now, record.cutoff) if record.as_of_given else now, False
         return earlier[-1].since if goes_back else record.cutoff, True
 

@@ -10,6 +10,7 @@ from recsys.errors import BusyError, CrossloopError, InputError, RefusedError
 from recsys.publish.barred import barred_by_now, listed_again
 from recsys.publish.followers import Followers
 from recsys.publish.gate import Verdict, broken_output, goes_back, judge, stale_inputs
+from recsys.publish.list_log import ListLog
 from recsys.publish.registry import Registered, register, write_report
 from recsys.workspace.folder import Pointer, Workspace
 from recsys.workspace.run import OUTPUTS, Run
@@ -61,25 +62,31 @@ class Publisher:
     def publish(self, run: Run, shadow: bool) -> Result:
         """Raises RefusedError if the gate refuses."""
         pointer, live, record = self.workspace.pointer(), self.workspace.live(), run.record
-        outcome = None
+        outcome, verdict = None, None
+        is_same_model = live is not None and run.night_id == live.night_id
         if pointer and pointer.run == run.id:
             outcome = Outcome.UNCHANGED
-        elif pointer and record.published and run.id not in pointer.earlier:
+        elif pointer and _is_rolled_back(run, pointer, is_same_model):
             outcome = Outcome.ROLLED_BACK
+        elif is_same_model and record.published:
+            # Its record keeps the verdict that it went live with, which later nights go by.
+            verdict = self._judge(run)
         elif record.judged_against != (live and live.id):  # it was made while another was live
             run = run.with_facts(**vars(self._judge(run)))
             self.workspace.confirm()
             write_report(self.config, run)
         run = self.workspace.update(run, last_run_at=datetime.now(UTC))
-        if outcome is None and run.record.refusals:
-            raise RefusedError(self._refusal(run, live))
+        judged = run.with_facts(**vars(verdict)) if verdict else run
+        if outcome is None and judged.record.refusals:
+            raise RefusedError(self._refusal(judged, live))
         if outcome := outcome or self._reason_to_hold_back(run, shadow):
             self.followers.follow_pointer()
             is_live = outcome == Outcome.UNCHANGED
             return Result(run, outcome, () if is_live else self._barred_in_live(run, live))
         self._point_at(run)
         self.followers.follow_pointer()
-        return Result(self.workspace.require_live(), Outcome.PUBLISHED)
+        new = tuple(each for each in judged.record.warnings if each not in run.record.warnings)
+        return Result(self.workspace.require_live(), Outcome.PUBLISHED, new)
 
     def promote(self, run_id: str | None = None) -> Result:
         """Publish a run whatever the gate doubted, by default the last, and lift any hold."""
@@ -106,7 +113,12 @@ class Publisher:
             _require_whole(self.workspace.run(earlier[-1]))
             replaced = self.workspace.live()
             # The pointer moves first, so a rollback works while MLflow is down.
-            back = Pointer(run=earlier[-1], earlier=earlier[:-1], hold=hold or pointer.hold)
+            back = Pointer(
+                run=earlier[-1],
+                earlier=earlier[:-1],
+                hold=hold or pointer.hold,
+                rolled_back=[*pointer.rolled_back, pointer.run],
+            )
             self.followers.before_move()
             self.workspace.point(back)
             return self._moved_by_hand(replaced)
@@ -118,12 +130,16 @@ class Publisher:
         return []
 
     def _last_to_run(self, finished: list[Run]) -> Run:
-        """A live refresh does not hide the night that was held back before it."""
+        """A live run that ran last does not hide a later night that has never been live."""
         runs, live = sorted(finished, key=lambda run: run.record.recency), self.workspace.live()
-        if live and live.record.night and runs[-1].id == live.id:
-            nights = [run for run in runs if not run.record.night]
-            return nights[-1] if nights and nights[-1].id != live.night_id else live
-        return runs[-1]
+        if live is None or runs[-1].id != live.id:
+            return runs[-1]
+        nights = [run for run in finished if not run.record.night and run.id > live.night_id]
+        waiting = [run for run in nights if not (run.record.published or self._is_backfill(run))]
+        return waiting[-1] if waiting else live
+
+    def _is_backfill(self, run: Run) -> bool:
+        return run.record.as_of_given and self._goes_back(run)
 
     def _judge(self, run: Run) -> Judged:
         """A backfill has less data and replaces nothing, so it is judged on its own."""
@@ -180,9 +196,9 @@ class Publisher:
     def _point_at(self, run: Run) -> None:
         pointer = self.workspace.pointer()
         before = [*self.workspace.earlier_runs(), pointer.run] if pointer else []
-        self.workspace.point(
-            Pointer(run=run.id, earlier=[each for each in before if each != run.id])
-        )
+        earlier = [each for each in before if each != run.id]
+        rolled_back = pointer.rolled_back if pointer and pointer.run == run.id else []
+        self.workspace.point(Pointer(run=run.id, earlier=earlier, rolled_back=rolled_back))
 
     def _moved_by_hand(self, replaced: Run | None) -> Result:
         """The run was made earlier, under the rules and the stock of its day."""
@@ -196,7 +212,15 @@ class Publisher:
 
     def _barred(self, live: Run, replaced: Run | None) -> tuple[str, ...]:
         barred = barred_by_now(self.config)
-        return tuple(barred or (listed_again(live, replaced) if replaced else ()))
+        items = barred or (listed_again(live, replaced) if replaced else ())
+        return (*items, *ListLog(self.config).users_back_in(live))
+
+
+def _is_rolled_back(run: Run, pointer: Pointer, is_same_model: bool) -> bool:
+    """Stock comes and goes, so tables of the live model are held back only until others go live."""
+    if is_same_model:
+        return run.id in pointer.rolled_back
+    return run.record.published and run.id not in pointer.earlier
 
 
 def _require_whole(run: Run) -> None:

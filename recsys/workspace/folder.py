@@ -39,11 +39,15 @@ OCCUPIED = ".occupied"
 
 
 class Pointer(BaseModel):
-    """The truth about what is live. `earlier` has the runs that were live before, oldest first."""
+    """The truth about what is live. `earlier` has the runs that were live before, oldest first.
+
+    `rolled_back` has those that were taken back on the way to this one.
+    """
 
     run: str
     earlier: list[str] = []
     hold: bool = False
+    rolled_back: list[str] = []
 
 
 class Workspace:

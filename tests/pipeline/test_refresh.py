@@ -104,6 +104,12 @@ def test_ids_in_another_spelling_and_a_date_before_the_night_are_bad_input(store
         store.refresh()
 
 
+def test_a_changed_filter_or_path_of_the_events_is_said_to_wait(store):
+    changes = ["inputs.interactions.where=user <> 'u5'", "inputs.interactions.path=other.csv"]
+    (warning,) = store.refresh(*changes).warnings
+    assert "`inputs.interactions.path`, `inputs.interactions.where` wait" in warning
+
+
 def test_a_model_of_the_first_release_needs_a_run(tmp_path, capsys):
     shop = shutil.copytree(Path(__file__).parents[1] / "formats" / "1", tmp_path / "shop")
     assert exit_code("refresh", shop / "shop.yaml") == 2
