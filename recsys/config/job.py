@@ -207,15 +207,13 @@ class Config(Section):
 
     @property
     def learned_repeats(self) -> list[str]:
-        """The kinds of list to train for. First that of `feedback.had`: allow, never or had.
-
-        Training with repeats teaches first choices too, but not the other way round.
-        """
+        """The kinds of list to train for. First that of `feedback.had`: allow, never or had."""
         had, predict = self.feedback.had, self.feedback.predict
         covers = had is None or (predict is not None and set(predict) <= set(had))
         default = "never" if covers else "had" if had else "allow"
-        has_repeats = any(each.repeats in ("allow", "only") for each in self.lists.values())
-        return [default, "allow"] if has_repeats and default != "allow" else [default]
+        stated = {each.repeats for each in self.lists.values()}
+        wanted = {"allow": stated & {"allow", "only"}, "never": "never" in stated}
+        return [default, *(kind for kind in wanted if wanted[kind] and kind != default)]
 
     @property
     def tracks_in_workspace(self) -> bool:

@@ -163,7 +163,7 @@ class _Settling:
         index, both = self.index, (self.config.rules, own.rules)
         top_n = own.top_n or self.config.top_n
         repeats = Repeats(own.repeats or Repeats.AS_HAD)
-        if repeats.learned_as == Repeats.ALLOW and Repeats.ALLOW not in index.learned_repeats:
+        if own.repeats and repeats.learned_as not in index.learned_repeats:
             self.notes.append(
                 f"lists.{name}: the model has not learned lists with `repeats: {repeats}`, so "
                 "the next run will make this one better."

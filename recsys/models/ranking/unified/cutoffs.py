@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, zip_longest
 
 import numpy as np
 
 from recsys.memory import trim_heap
 from recsys.models.ranking.unified.components import Context
 from recsys.models.ranking.unified.examples import Cohort, cohorts_of
+from recsys.models.ranking.unified.settings import FURTHER
 from recsys.models.ranking.unified.signals import Signals
 from recsys.models.ranking.unified.splits import Split, Window, windows
 from recsys.models.threads import in_threads, torch_threads
@@ -49,7 +50,10 @@ def _cuts(context: Context) -> list[Cut]:
         chosen.append(window)
         if sum(each.users for each in chosen) >= settings.examples:
             break
-    cuts: list[Cut] = [partial(Split.at, data, each, group=group) for each in chosen]
+    cuts: list[Cut] = []
+    for place, window in enumerate(chosen):
+        further = tuple(each for each in data.further_repeats if place < FURTHER[each].cutoffs)
+        cuts.append(partial(Split.at, replace(data, further_repeats=further), window, group=group))
     if sum(each.users for each in chosen) < MIN_EXAMPLES:
         cuts += [partial(Split.at_random, data, group=group)] * RANDOM_SPLITS
     return cuts
@@ -81,6 +85,7 @@ def _cohorts(
     places = range(len(cuts))
     with torch_threads(1):
         parts = in_threads(work, places) if is_small else list(map(work, places))
-    cohorts = [replace(Cohort.joined(own), splits=len(own)) for own in zip(*parts, strict=True)]
+    by_cohort = (list(filter(None, own)) for own in zip_longest(*parts))
+    cohorts = [replace(Cohort.joined(own), splits=len(own)) for own in by_cohort]
     trim_heap()
     return cohorts

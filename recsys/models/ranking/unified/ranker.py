@@ -4,7 +4,7 @@ user ─► candidate generators ─► feature groups ─► re-ranker ─► t
 
 Generators and feature groups are fitted in closed form at each of several past cut-offs. The
 re-ranker learns, from what users chose after those cut-offs, how to weigh the features. New
-users have a re-ranker of their own, and so have lists with repeats where the default list has none.
+users have a re-ranker of their own, and so has each further way to treat repeats.
 """
 
 from collections.abc import Iterator
@@ -41,14 +41,19 @@ from recsys.models.ranking.unified.leaders import NONE, Challenger, Trial
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.reranker import Reranker
 from recsys.models.ranking.unified.scoring import Scorer
-from recsys.models.ranking.unified.settings import UnifiedSettings
+from recsys.models.ranking.unified.settings import FURTHER, UnifiedSettings
 from recsys.models.ranking.unified.signals import Signals
 from recsys.models.ranking.unified.splits import Split
 from recsys.models.ranking.unified.trainer import Trainer
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
 NEW, EXISTING = "new", "existing"
-WHO = {NEW: "new users", EXISTING: "existing users", Repeats.ALLOW: "lists with repeats"}
+WHO = {
+    NEW: "new users",
+    EXISTING: "existing users",
+    Repeats.ALLOW: "lists with repeats",
+    Repeats.NEVER: "lists without repeats",
+}
 VALIDATED, VALIDATED_UNTIL = "validated", "validated_until"
 CHALLENGERS, LEADERS, KIND = "validated_challengers", "leaders", "kind"
 CATCH_UP_EPOCHS = 2
@@ -274,6 +279,10 @@ class Unified(Ranker[UnifiedSettings]):
     ) -> list[Trainer]:
         trainers = self._trainers(self._rerankers(), self.settings, context)
         for number, (kind, trainer) in enumerate(zip(self.kinds, trainers, strict=True)):
+            if kind in FURTHER:
+                trainer.reranker.load_state_dict(trainers[1].average.state_dict())
+                epochs = min(FURTHER[kind].epochs, self.settings.epochs)
+                trainer.settings = replace(self.settings, epochs=epochs)
             trainer.fit(
                 examples[number], checks[number] if checks else None, partial(self._record, kind)
             )

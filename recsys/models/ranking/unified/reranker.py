@@ -47,10 +47,11 @@ class Reranker(nn.Module):
 
     def calibrate(self, sample: Tensor) -> None:
         """Standardise the columns by `sample` (pairs, columns). A constant one teaches nothing,
-        so it keeps its prior and stays out of the network.
+        so it keeps its prior and stays out of the network. One that was learned from stays as it is.
         """
-        spread, self.mean = torch.std_mean(sample, dim=0, correction=0)
-        self.scale = torch.where(spread > 1e-5, 1 / spread, 0)
+        (spread, mean), is_new = torch.std_mean(sample, dim=0, correction=0), self.scale == 0
+        self.mean = torch.where(is_new, mean, self.mean)
+        self.scale = torch.where(is_new & (spread > 1e-5), 1 / spread, self.scale)
 
     @torch.no_grad()
     def centre_on(self, user_inputs: Mapping[str, Tensor]) -> None:

@@ -1,7 +1,9 @@
 """The default ranker's settings."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from recsys.data.policy import Repeats
 from recsys.models.base import require_positive
 from recsys.models.ranking.losses import listwise_loss, softmax_loss
 from recsys.models.ranking.towers import TowerSettings
@@ -9,6 +11,19 @@ from recsys.models.ranking.unified.candidates import GENERATORS
 from recsys.models.ranking.unified.features import FEATURES
 
 LOSSES = {"softmax": softmax_loss, "listwise": listwise_loss}
+
+
+class FineTuning(NamedTuple):
+    """How many of the newest cut-offs, and how many epochs."""
+
+    cutoffs: int
+    epochs: int
+
+
+FURTHER: dict[str, FineTuning] = {Repeats.ALLOW: FineTuning(10, 4), Repeats.NEVER: FineTuning(3, 1)}
+"""A further kind of list starts from the default list's re-ranker. Training with repeats has taught
+first choices too, but not the other way round. Later kinds must not have more cut-offs.
+"""
 
 
 @dataclass(frozen=True)

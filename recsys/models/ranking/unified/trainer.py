@@ -51,7 +51,7 @@ class Trainer:
     def fit(
         self, examples: Examples, checks: Examples | None, record: Callable[[str, float], None]
     ) -> None:
-        """From nothing. With `checks` to validate on, it ends as it was after its best epoch."""
+        """With `checks` to validate on, it ends as it was after its best epoch."""
         if not self._count(examples):
             return
         sample = self._sample(examples["columns"]).flatten(0, 1)

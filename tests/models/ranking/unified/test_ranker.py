@@ -91,6 +91,17 @@ def test_a_list_with_repeats_is_learned_beside_one_without():
     assert np.mean(firsts(Repeats.NEVER, Repeats.ALLOW) == EXISTING + 5) < 0.5
 
 
+def test_a_list_without_repeats_has_a_re_ranker_that_started_from_the_default_lists():
+    data = replace(with_a_staple(DATA), further_repeats=(Repeats.ALLOW, Repeats.NEVER))
+    data.users.events.had[:] = False
+    ranker, users = fit(data, cutoffs=5), data.users.select(EXISTING)
+    default, _, never = (each.hidden[0].weight.detach() for each in ranker.rerankers[1:])
+    assert 0 < (never - default).norm() < 0.5 * default.norm()
+    allowed = ItemFilter.of(users, data.catalogue.available(AS_OF), Repeats.NEVER)
+    lists = ranker.for_repeats(Repeats.NEVER).recommend(users, 5, allowed).items
+    assert share_in_own_group(lists, EXISTING) > 0.8
+
+
 def test_each_user_may_be_on_a_different_source():
     data = planted(**SIZE, sources=2)
     on_own_source = [
