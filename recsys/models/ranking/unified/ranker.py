@@ -280,7 +280,8 @@ class Unified(Ranker[UnifiedSettings]):
         trainers = self._trainers(self._rerankers(), self.settings, context)
         for number, (kind, trainer) in enumerate(zip(self.kinds, trainers, strict=True)):
             if kind in FURTHER:
-                trainer.reranker.load_state_dict(trainers[1].average.state_dict())
+                for each in (trainer.reranker, trainer.average):
+                    each.load_state_dict(trainers[1].average.state_dict())
                 epochs = min(FURTHER[kind].epochs, self.settings.epochs)
                 trainer.settings = replace(self.settings, epochs=epochs)
             trainer.fit(

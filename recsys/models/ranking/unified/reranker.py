@@ -47,7 +47,7 @@ class Reranker(nn.Module):
 
     def calibrate(self, sample: Tensor) -> None:
         """Standardise the columns by `sample` (pairs, columns). A constant one teaches nothing,
-        so it keeps its prior and stays out of the network. One that was learned from stays as it is.
+        so it keeps its prior and stays out of the network. One that has a scale keeps it.
         """
         (spread, mean), is_new = torch.std_mean(sample, dim=0, correction=0), self.scale == 0
         self.mean = torch.where(is_new, mean, self.mean)
