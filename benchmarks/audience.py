@@ -7,11 +7,10 @@ sample of the items that at least three known users went on to buy. Prints one M
 import argparse
 import sys
 from datetime import timedelta
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from lists import ROOT, config_of, markdown
+from lists import config_of, markdown, parsed
 
 from recsys.api import Crossloop
 from recsys.errors import CrossloopError
@@ -89,10 +88,7 @@ def main() -> None:
     parser.add_argument("--back", type=int, default=0, help="evaluation dates before the last")
     parser.add_argument("--items", type=int, default=100, help="how many to sample")
     parser.add_argument("--top", type=int, default=100, help="users in an audience")
-    parser.add_argument("--data", type=Path, default=ROOT / "data", help="see docs/datasets.md")
-    parser.add_argument("--work", type=Path, default=ROOT / "work" / "audience")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    arguments = parser.parse_args()
+    arguments = parsed(parser)
     print(markdown([row for log in arguments.logs for row in measure(log, arguments)]))
 
 

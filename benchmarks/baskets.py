@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from lists import ROOT, config_of, difference, markdown
+from lists import config_of, difference, markdown, parsed
 from scipy import sparse
 
 from recsys.data.filters import ItemFilter, pairs_matrix
@@ -108,10 +108,7 @@ def main() -> None:
     parser.add_argument("--logs", nargs="+", default=["retail", "grocery"], help="names in conf/")
     parser.add_argument("--back", type=int, default=0, help="dates before the config's last one")
     parser.add_argument("--by-time", action="store_true", help="hide the baskets from the run")
-    parser.add_argument("--data", type=Path, default=ROOT / "data", help="see docs/datasets.md")
-    parser.add_argument("--work", type=Path, default=ROOT / "work" / "benchmark")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    arguments = parser.parse_args()
+    arguments = parsed(parser)
     print(markdown([row for log in arguments.logs for row in measured(log, arguments)]))
 
 

@@ -131,6 +131,14 @@ def markdown(rows: list[dict[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
+def parsed(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """With the options that `config_of` reads."""
+    parser.add_argument("--data", type=Path, default=ROOT / "data", help="see docs/datasets.md")
+    parser.add_argument("--work", type=Path, default=ROOT / "work" / "benchmark")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    return parser.parse_args()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -143,11 +151,8 @@ def main() -> None:
         default=list(FEATURES | GENERATORS),
         help="each a generator or feature group, several joined by +, or a SETTING=VALUE",
     )
-    parser.add_argument("--data", type=Path, default=ROOT / "data", help="see docs/datasets.md")
-    parser.add_argument("--work", type=Path, default=ROOT / "work" / "benchmark")
     parser.add_argument("--tuned", type=Path, default=ROOT / "benchmarks" / "peers" / "tuned.yaml")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    arguments = parser.parse_args()
+    arguments = parsed(parser)
     if arguments.mode == "tune":
         for log in arguments.logs:
             print(as_yaml({log: tuned_peers(log, arguments, anew=True)}), end="")

@@ -7,12 +7,11 @@ no categories, so shelves go by the last word of a title.
 import argparse
 import json
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from baskets import recsys
-from lists import ROOT, config_of, markdown
+from lists import config_of, markdown, parsed
 
 from recsys.metrics import accuracy
 from recsys.storage import remove_tree
@@ -99,10 +98,7 @@ def main() -> None:
     parser.add_argument("--nights", nargs="+", default=list(NIGHTS), choices=list(NIGHTS))
     parser.add_argument("--rounds", type=int, default=2, help="the table has the medians")
     parser.add_argument("--back", type=int, default=0, help="dates before the config's last one")
-    parser.add_argument("--data", type=Path, default=ROOT / "data", help="see docs/datasets.md")
-    parser.add_argument("--work", type=Path, default=ROOT / "work" / "benchmark")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    arguments = parser.parse_args()
+    arguments = parsed(parser)
     retail = Retail(arguments)
     found = [
         {"Run": label} | retail.night(*NIGHTS[label])

@@ -34,7 +34,7 @@ _VALUES_TO_SUGGEST = 1000
 
 
 class ConditionReader:
-    """`notes` gains a sentence for each value that a condition names and no item has."""
+    """`notes` gains a sentence for a named value that no item has, and for unreadable ones."""
 
     def __init__(self, items: pa.Table, given: Items | None, moment: date, notes: list[str]):
         self._items, self._given, self._moment, self._notes = items, given, moment, notes
@@ -97,9 +97,13 @@ class ConditionReader:
         fits = [np.isfinite(each[cells.codes]).sum() for each in readings]
         best = readings[int(np.argmax(fits))]
         kind, setting = ("date", "time_format") if as_dates else ("number", "decimal")
-        if max(fits) < MIN_NUMERIC_SHARE * filled[cells.codes].sum():
-            example = cells.distinct[int(np.argmax(filled & np.isnan(best)))]
-            raise InputError(f"{key} needs a {kind}, but items have values like '{example}'.")
+        if len(unread := np.flatnonzero((filled & np.isnan(best))[cells.codes])):
+            example = cells.distinct[int(cells.codes[unread[0]])]
+            if max(fits) < MIN_NUMERIC_SHARE * (max(fits) + len(unread)):
+                raise InputError(f"{key} needs a {kind}, but items have values like '{example}'.")
+            self._notes.append(
+                f"{key}: {len(unread):,} of the values, such as '{example}', fail as no {kind}."
+            )
         for other, fit in zip(readings, fits, strict=True):
             differs = np.isfinite(best) & (best != other)
             if fit == max(fits) and differs.any() and not (as_dates and stated):

@@ -73,6 +73,12 @@ def test_pins_that_break_a_cap_stop_a_check(tmp_path):
         index_for(config_for(tmp_path, ["x"], rules=rules), 2, {"x": ["a", "a"]}, strict=True)
 
 
+def test_a_stray_word_among_numbers_fails_with_a_note(tmp_path):
+    config = config_for(tmp_path, ["x"], rules={"only": {"x": {"below": 3}}})
+    index = index_for(config, 21, {"x": ["1"] * 20 + ["#DIV/0!"]})
+    assert index.listable.sum() == 20 and "such as '#DIV/0!', fail" in index.rule_notes[0]
+
+
 def test_a_bound_on_words_is_refused(tmp_path):
     config = config_for(tmp_path, ["x"], rules={"only": {"x": {"below": 3}}})
     with pytest.raises(InputError, match="needs a number, but items have values like 'red'"):
