@@ -3,6 +3,8 @@ BIN := .venv/bin
 READY := .venv/.ready
 TORCH := torch==2.13.0
 DATA ?= data
+# A tiny Spark job mostly waits, so two files at a time keep two cores busy.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # On Linux, PyPI's torch brings gigabytes of CUDA. Without a GPU, take the CPU build instead:
@@ -22,10 +24,10 @@ demo: install
 	$(BIN)/recsys demo
 
 test: install
-	$(BIN)/pytest -m "not slow and not airflow"
+	$(PYTEST) -m "not slow and not airflow"
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 # The demo from a wheel, outside the checkout, without Petastorm, on the newest of everything.
 test-wheel: java

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,6 +12,13 @@ os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSeri
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Without credentials, boto would look for them on the network.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """A night collects garbage several times, and would go through all that earlier files left."""
+    gc.collect()
+    gc.freeze()
 
 
 # The fixtures import late, so that the model tests run on a host without Spark.
