@@ -71,7 +71,7 @@ class DatabaseTable(Table):
     def replace(self, run_id: str, rows: Place) -> None:
         stored = parquet_dataset(rows)
         names = [name for name in stored.schema.names if name in self.columns]
-        batches = stored.to_batches(names, batch_readahead=1, fragment_readahead=1)
+        batches = filter(len, stored.to_batches(names, batch_readahead=1, fragment_readahead=1))
         with self._transaction() as connection:
             self._claim(connection)
             # TRUNCATE would block readers, and show an empty table to an open transaction.
@@ -79,7 +79,7 @@ class DatabaseTable(Table):
             if connection.dialect.driver == "psycopg":
                 self._copy(connection, batches)
             else:
-                for batch in filter(len, batches):
+                for batch in batches:
                     connection.execute(self._table.insert(), batch.to_pylist())
             self.owner.confirm()
 
