@@ -24,6 +24,7 @@ from recsys.etl.cutoff import day_after_newest
 from recsys.etl.feedback import check_event_types
 from recsys.etl.store import FeatureStore
 from recsys.ingest import open_inputs, read_inputs
+from recsys.memory import release_own_memory
 from recsys.metrics.statistics import Comparison
 from recsys.models.base import Runtime
 from recsys.pipeline import health
@@ -190,6 +191,7 @@ def neighbourhoods(features: FeatureStages, run: Run, table_written: Signal | No
     if table_written:
         table_written()
     write_product_pages(run, features.store.index, features.config.top_n)
+    release_own_memory()  # training may be under way in this process
 
 
 def write_product_pages(run: Run, index: Index, top_n: int) -> None:
