@@ -80,7 +80,7 @@ class ItemFilter:
     ) -> Self:
         """The `available` (items,) items that each of the users may get, for what they have had."""
         events, shape = users.events, (len(users), len(available))
-        only = _event_pairs(events, events.goal, shape) if repeats == Repeats.ONLY else None
+        only = event_pairs(events, events.goal, shape) if repeats == Repeats.ONLY else None
         return cls(available, had_pairs(events, shape, repeats, unliked_are_repeats), only=only)
 
     def __len__(self) -> int:
@@ -193,18 +193,19 @@ def had_pairs(
     """
     if repeats == Repeats.NEVER:
         return repeat_pairs(events, shape, unliked_are_repeats)
-    had = _event_pairs(events, events.had & (repeats != Repeats.ANY), shape)
+    had = event_pairs(events, events.had & (repeats != Repeats.ANY), shape)
     if repeats in (Repeats.AS_HAD, Repeats.ANY):
         return had
-    return sparse.csr_array(had > _event_pairs(events, events.weight > 0, shape))
+    return sparse.csr_array(had > event_pairs(events, events.weight > 0, shape))
 
 
 def repeat_pairs(events: Events, shape: tuple[int, int], unliked: bool) -> sparse.csr_array:
     """(users, items) bool: had or chosen before, or with `unliked`, met without interest."""
-    return _event_pairs(events, events.had | events.goal | (unliked & (events.weight == 0)), shape)
+    return event_pairs(events, events.had | events.goal | (unliked & (events.weight == 0)), shape)
 
 
-def _event_pairs(events: Events, kept: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+def event_pairs(events: Events, kept: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """(users, items) bool, for the events in the mask `kept`."""
     return pairs_matrix(events.user[kept], events.item[kept], shape)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from recsys.data.filters import ItemFilter, had_pairs, pairs_matrix
+from recsys.data.filters import ItemFilter, event_pairs, had_pairs
 from recsys.data.policy import Repeats
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Events, Snapshot
@@ -99,8 +99,8 @@ def choices_after(
     available = past.catalogue.available(past.timeline.as_of)
     if data.sampled is not None:
         later = later & data.sampled[events.user]
-    kept, shape = later & events.goal & available[events.item], (data.n_users, data.n_items)
-    chosen = pairs_matrix(events.user[kept], events.item[kept], shape)
+    shape = (data.n_users, data.n_items)
+    chosen = event_pairs(events, later & events.goal & available[events.item], shape)
     chose = np.diff(chosen.indptr) > 0
     return sparse.csr_array(chosen > had_pairs(earlier.where(chose[earlier.user]), shape, repeats))
 

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 
 from recsys import columns as c
 from recsys.config.job import Config
-from recsys.data.policy import IN_HOLDOUT, IN_MODEL_GROUP
+from recsys.data.policy import GROUPS
 from recsys.errors import BusyError, ConfigError, CrossloopError, InputError
 from recsys.etl.cutoff import IN_HISTORY, local_days
 from recsys.etl.feedback import check_event_types, is_goal
@@ -37,7 +37,6 @@ FIGURES = pa.schema(
     + [(name, pa.float64()) for name in ("value", "low", "high")]
 )
 _GOALS = pa.schema([(c.USER, pa.string()), (c.ITEM, pa.string()), (c.TIME, pa.float64())])
-_GROUPS = (IN_MODEL_GROUP, IN_HOLDOUT)
 
 Tallies = dict[tuple[str | None, str], Tally]
 """By list and group, of hits. Under the list None, of all goal events."""
@@ -167,11 +166,11 @@ def _counts_per_user(
 
 def _figures(sums: Tallies) -> Iterator[tuple[str | None, str, str, int, float, float, float]]:
     for name in [*sorted({name for name, _ in sums if name}), None]:
-        groups = {group: sums[name, group] for group in _GROUPS if (name, group) in sums}
+        groups = {group: sums[name, group] for group in GROUPS if (name, group) in sums}
         metrics = (HIT_RATE, HITS_PER_USER) if name else (GOAL_RATE, GOALS_PER_USER)
         for metric, estimate in zip(metrics, (Tally.rate, Tally.mean), strict=True):
             found = {group: (each.users, estimate(each)) for group, each in groups.items()}
-            if name is None and len(groups) == len(_GROUPS):
+            if name is None and len(groups) == len(GROUPS):
                 users, (model, holdout) = zip(*found.values(), strict=True)
                 found[DIFFERENCE] = sum(users), difference(model, holdout)
                 found[LIFT] = sum(users), lift(model, holdout)
@@ -180,7 +179,7 @@ def _figures(sums: Tallies) -> Iterator[tuple[str | None, str, str, int, float, 
 
 
 def _verdict(sums: Tallies) -> str:
-    model, holdout = (sums.get((None, group), Tally()) for group in _GROUPS)
+    model, holdout = (sums.get((None, group), Tally()) for group in GROUPS)
     if min(model.active, holdout.active) < MIN_ACTIVE_USERS:
         return (
             f"Too few users to tell a lift: {model.active:,} of {model.users:,} in the model group "
@@ -207,7 +206,7 @@ def _cautions(
         return
     if len(periods) > 1:
         yield "The holdout changed, and with it users' groups, so each period is measured apart."
-    if figures["low"][figures[c.GROUP].isin(_GROUPS)].isna().any():
+    if figures["low"][figures[c.GROUP].isin(GROUPS)].isna().any():
         yield f"A count per user has no interval where under {MIN_ACTIVE_USERS} users had an event."
     if any(span.entry.replayed for period in periods for span in period):
         yield (

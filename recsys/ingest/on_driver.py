@@ -51,15 +51,13 @@ def distinct_ids(spark: Spark, spec: Input, column: str, timezone: str) -> tuple
     return ids, count_rows(spark(), spec) if spec.where else len(ids)
 
 
-def _is_small(spec: Input) -> bool:
-    return bool(spec.path and sum(f.stat().st_size for f in list_files(spec.path)) <= MAX_BYTES)
-
-
 def _clean_rows(spark: Spark, spec: Input, timezone: str) -> tuple[pa.Table, int] | None:
     """The rows that pass `where`, and how many do not. None unless all is small and in order."""
-    if not (spec.path and _is_small(spec)):
+    if not spec.path:
         return None
     files = list_files(spec.path)
+    if sum(file.stat().st_size for file in files) > MAX_BYTES:
+        return None
     checker, condition, names = file_checker(spark, spec, files, timezone)
     chunks = (read_chunks(file, spec, checker.wanted) for file in files)
     batches = [batch for own in chunks for batch in checker.check(own, str(spec.path))]

@@ -237,7 +237,7 @@ def lists(spark: SparkSession | None, run: Run) -> Scored:
     if spark is None:
         scoring.write_lists(recommender, run.table, *stamp)
     else:
-        rows = scoring.all_lists(spark, run.model).persist(StorageLevel.DISK_ONLY)
+        rows = scoring.all_lists(spark, recommender.artifact).persist(StorageLevel.DISK_ONLY)
         try:
             for table, (names, columns) in scoring.list_tables(recommender.artifact).items():
                 _write(run, table, rows.where(F.col(c.LIST).isin(names)).select(columns))

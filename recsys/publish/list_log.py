@@ -28,7 +28,7 @@ from recsys import columns as c
 from recsys.config.job import Config
 from recsys.config.period import Period, date_of, day_number, local_moment
 from recsys.data.index import Index
-from recsys.data.policy import IN_HOLDOUT, IN_MODEL_GROUP, HoldoutShare
+from recsys.data.policy import GROUPS, HoldoutShare
 from recsys.errors import CrossloopError, require_format
 from recsys.publish.tables import is_whole
 from recsys.publish.totals import in_large_batches
@@ -322,7 +322,7 @@ def _published(run: Run, index: Index) -> Iterator[pa.Table]:
         table = parquet_dataset(run.table(c.RECOMMENDATIONS))
         for rows in in_large_batches(table, [c.USER, c.ITEM, c.RANK], ROWS_HELD):
             held_out = per_distinct(rows[c.USER], index.holdout.holds)
-            groups = pa.array([IN_MODEL_GROUP, IN_HOLDOUT]).take(held_out.astype(np.int8))
+            groups = pa.array(GROUPS).take(held_out.astype(np.int8))
             names, shelves = pa.repeat(c.RECOMMENDATIONS, len(rows)), pa.nulls(len(rows), "string")
             columns = [names, shelves, rows[c.USER], rows[c.ITEM], groups, rows[c.RANK]]
             yield pa.table(columns, schema=SCHEMA)

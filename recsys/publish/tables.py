@@ -83,12 +83,11 @@ def user_lists(run: Run, user: str, only: str | None = None) -> list[Sample]:
 
 def product_page(run: Run, item: str) -> list[Sample]:
     """What is bought with the item, and what is like it."""
-    samples = []
+    samples, title = [], _titled(run, pa.table({c.ITEM: [item]}))[c.TITLE][0]
     for table, other in c.PRODUCT_PAGE.items():
         wanted = ds.field(c.ITEM) == item
         rows = open_table(run, table).to_table([other, c.RANK], wanted).sort_by(c.RANK)
         shown = _titled(run, rows.rename_columns([c.ITEM, c.RANK])).filter(_SHOWN)
-        title = _titled(run, pa.table({c.ITEM: [item]}))[c.TITLE][0]
         samples.append(Sample(f"{_HOW_RELATED[table]} {item} {title}".strip(), shown))
     return samples
 

@@ -21,8 +21,9 @@ from recsys.storage import Place, make_folder, write_table
 TASKS_PER_CORE = 4
 
 
-def all_lists(spark: SparkSession, model: Place) -> DataFrame:
+def all_lists(spark: SparkSession, artifact: Artifact) -> DataFrame:
     """As PUBLISHED. Each bucket of users is scored in the same blocks, whichever task gets it."""
+    model, n_buckets = artifact.folder, artifact.index.n_buckets  # tasks get only the folder
 
     def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
@@ -30,7 +31,6 @@ def all_lists(spark: SparkSession, model: Place) -> DataFrame:
                 yield from _loaded(model).published(bucket)
 
     release_memory()  # what training left, which local tasks could use
-    n_buckets = Artifact(model).index.n_buckets
     n_tasks = min(n_buckets, spark.sparkContext.defaultParallelism * TASKS_PER_CORE)
     buckets = spark.range(n_buckets, numPartitions=n_tasks)
     return buckets.mapInArrow(score, from_arrow_schema(PUBLISHED))

@@ -12,7 +12,7 @@ from scipy import sparse
 from recsys import columns
 from recsys.config.lists import MAX_TOP_N
 from recsys.config.section import unknown_name
-from recsys.data.filters import NO_ITEM, ItemFilter, pairs_matrix
+from recsys.data.filters import NO_ITEM, pairs_matrix
 from recsys.data.policy import ListPolicy, Repeats
 from recsys.data.snapshot import STRANGER, Users
 from recsys.errors import ConfigError, InputError
@@ -21,7 +21,6 @@ from recsys.models.rating.base import Pairs
 from recsys.serving.artifact import Artifact
 from recsys.serving.fresh_activity import Request, users_of
 from recsys.serving.named_list import ROW, Block, NamedList
-from recsys.serving.rules import Attributes
 from recsys.storage import Place
 
 DEFAULT = columns.RECOMMENDATIONS
@@ -126,15 +125,9 @@ class Recommender:
         ]
         return pa.concat_tables(tables).select(_POPULAR)
 
-    def allowed(
-        self, users: Users, attributes: Sequence[Attributes] = (), name: str = DEFAULT
-    ) -> ItemFilter:
-        """As `NamedList.allowed`."""
-        return self.named(name).allowed(users, attributes)
-
     def could_get_a_list(self, users: Users, name: str = DEFAULT) -> np.ndarray:
         """(users,) bool: at least one item is allowed."""
-        allowed = self.allowed(users, name=name)
+        allowed = self.named(name).allowed(users)
         if allowed.only is not None:
             return np.diff(allowed.pairs().indptr) > 0
         return self._maker.popular.recommend(users, 1, allowed).items[:, 0] != NO_ITEM

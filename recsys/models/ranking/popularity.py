@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from recsys.data.filters import NO_ITEM, ItemFilter, ItemOrder, pairs_matrix
+from recsys.data.filters import NO_ITEM, ItemFilter, ItemOrder, event_pairs
 from recsys.data.holdout import Holdout
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
 from recsys.data.snapshot import Events, Snapshot, Users
@@ -38,8 +38,7 @@ def after_launch_day(data: Snapshot, events: Events | None = None) -> np.ndarray
 def user_counts(data: Snapshot, counted: np.ndarray, group: ProcessGroup) -> np.ndarray:
     """(items,) how many users have a goal event among the `counted` ones."""
     events = data.users.events
-    kept = counted & events.goal
-    pairs = pairs_matrix(events.user[kept], events.item[kept], (data.n_users, data.n_items))
+    pairs = event_pairs(events, counted & events.goal, (data.n_users, data.n_items))
     return group.sum(np.bincount(pairs.indices, minlength=data.n_items)).astype(np.float32)
 
 
