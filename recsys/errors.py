@@ -1,6 +1,8 @@
 """Failures that end a command with one plain message and an exit code of their own."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def without_passwords(text: str) -> str:
@@ -48,3 +50,24 @@ def require_format(found: int, readable: int, subject: str) -> None:
             f"{subject} has format {found}, and this version of Crossloop reads up to format "
             f"{readable}. Upgrade Crossloop."
         )
+
+
+class Problems:
+    """Gathers what is wrong with a config or its inputs, so that one run can name it all."""
+
+    def __init__(self) -> None:
+        self.found: list[ConfigError | InputError] = []
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        """A refusal ends the block, and is kept."""
+        try:
+            yield
+        except (ConfigError, InputError) as error:
+            self.found.append(error)
+
+    def refuse(self) -> None:
+        """One line for each problem, if there is any."""
+        if self.found:
+            lines = (line for error in self.found for line in str(error).splitlines())
+            raise type(self.found[0])("\n".join(dict.fromkeys(lines)))
