@@ -223,13 +223,15 @@ class Feedback(Section):
     weights: dict[str, NonNegativeFloat] = {}
     predict: list[str] | None = Field(None, min_length=1)
     had: list[str] | None = None
+    returns: list[str] | None = None
+    """Types that take a purchase back. Unset, those named like return, refund or cancel."""
     min_rating: float | None = None
     scale: tuple[float, float] | None = None
     unrated: list[float] = []
 
     @property
     def event_types(self) -> set[str]:
-        return {*self.weights, *(self.predict or []), *(self.had or [])}
+        return {*self.weights, *(self.predict or []), *(self.had or []), *(self.returns or [])}
 
     @field_validator("scale")
     @classmethod
