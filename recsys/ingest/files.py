@@ -8,8 +8,9 @@ import io
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -18,7 +19,7 @@ from recsys.config.inputs import Input
 from recsys.errors import InputError
 from recsys.ingest.chunks import MAX_TEXT_LENGTH
 from recsys.ingest.table_formats import LiveFiles
-from recsys.storage import Place
+from recsys.storage import Place, version_of
 
 MAX_LINE_LENGTH = 16 * MAX_TEXT_LENGTH
 _OPENERS: dict[str, Callable[..., Any]] = {
@@ -40,7 +41,25 @@ _BOOKKEEPING = re.compile(
 )
 
 
-def list_files(path: Place) -> list[Place]:
+@dataclass(frozen=True)
+class File:
+    """One file of an input, as its listing describes it."""
+
+    place: Place
+    size: int
+    """In bytes, as stored."""
+    version: Any
+    """Changes whenever the content does."""
+    columns: Mapping[str, str | None] = field(hash=False)
+    """Partition values, which every row of the file has."""
+    member: str | None = None
+    """Its name within the archive at `place`."""
+
+    def __str__(self) -> str:
+        return f"{self.place}/{self.member}" if self.member else str(self.place)
+
+
+def list_files(path: Place) -> list[File]:
     """The files of a file, folder or glob, without hidden or uncommitted ones and markers."""
     matches = [path] if path.exists() else _matches(path)
     live = LiveFiles(path)
@@ -54,7 +73,7 @@ def list_files(path: Place) -> list[Place]:
     if not files:
         problem = "holds no files" if matches else "does not exist"
         raise InputError(f"{path} {problem}. Check the path.")
-    return files
+    return [File(f, f.stat().st_size, version_of(f), partition_values(f)) for f in files]
 
 
 def _matches(pattern: Place) -> list[Place]:

@@ -55,7 +55,7 @@ def _clean_rows(spark: Spark, spec: Input, timezone: str) -> tuple[pa.Table, int
     """The rows that pass `where`, and how many do not. None unless all is small and in order."""
     if not spec.path:
         return None
-    files = list_files(spec.path)
+    files = [file.place for file in list_files(spec.path)]
     if sum(file.stat().st_size for file in files) > MAX_BYTES:
         return None
     checker, condition, names = file_checker(spark, spec, files, timezone)

@@ -59,7 +59,7 @@ inputs:
 
 def propose_config(path: Path) -> str:
     """Commented YAML. It holds `path` as given, so a relative one must start at the config."""
-    file = max(list_files(path), key=lambda each: each.stat().st_size)
+    file = max(list_files(path), key=lambda each: each.size).place
     spec = Interactions(path=file, columns=InteractionColumns(user=0, item=1))
     settings = ""
     if format_of(file, spec) == "csv":

@@ -45,7 +45,7 @@ class Scan:
 
 def scan(spark: SparkSession, spec: Input, timezone: str) -> Scan:
     if spec.path:
-        return _scan_files(spark, spec, list_files(spec.path), timezone)
+        return _scan_files(spark, spec, [f.place for f in list_files(spec.path)], timezone)
     return _scan_table(spark, spec, timezone)
 
 

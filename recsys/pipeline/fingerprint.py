@@ -18,10 +18,9 @@ from recsys.config.inputs import Input
 from recsys.config.job import Config
 from recsys.config.period import day_number
 from recsys.config.section import digest
-from recsys.ingest.files import list_files
+from recsys.ingest.files import File, list_files
 from recsys.ingest.on_driver import Spark
 from recsys.spark import start_spark
-from recsys.storage import Place, version_of
 from recsys.workspace.folder import Workspace
 from recsys.workspace.run import Run
 
@@ -44,7 +43,7 @@ _LEARNED_BY = {"timezone", "interval", "history", "seed", "feedback", "topics", 
 def data_fingerprint(config: Config, spark_log: Path) -> str:
     """Files count by name, size and time of change. A table has to be read to tell."""
     spark = partial(start_spark, spark_log, config.spark_settings)
-    files, tables = _versions(config.all_inputs, spark, version_of)
+    files, tables = _versions(config.all_inputs, spark, lambda file: file.version)
     return digest(config.inputs.model_dump(mode="json"), config.timezone, files, tables)
 
 
@@ -81,7 +80,7 @@ def input_bytes(inputs: list[Input]) -> float:
     """The size of all their files. A table's is not known, and counts as infinite."""
     files = (file for given in inputs if given.path for file in list_files(given.path))
     has_table = any(given.table for given in inputs)
-    return math.inf if has_table else sum(file.stat().st_size for file in files)
+    return math.inf if has_table else sum(file.size for file in files)
 
 
 def run_key(config: Config, as_of: date | None, spark_log: Path) -> str:
@@ -142,7 +141,7 @@ def run_to_start_from(workspace: Workspace, config: Config, tonight: Run) -> Run
 
 
 def _versions(
-    inputs: list[Input], spark: Spark, version: Callable[[Place], Any]
+    inputs: list[Input], spark: Spark, version: Callable[[File], Any]
 ) -> tuple[list[Any], list[Any]]:
     """Of the files, and of the tables."""
     paths = [given.path for given in inputs if given.path]
@@ -151,11 +150,11 @@ def _versions(
     return files, tables
 
 
-def _file_content(file: Place) -> Any:
-    if isinstance(file, Path):
-        with suppress(PermissionError), file.open("rb") as stream:  # ingest says what is wrong
+def _file_content(file: File) -> Any:
+    if isinstance(file.place, Path):
+        with suppress(PermissionError), file.place.open("rb") as stream:  # ingest will say so
             return hashlib.file_digest(stream, "sha256").hexdigest()
-    return version_of(file)
+    return file.version
 
 
 def _content(spark: SparkSession, table: str) -> Any:

@@ -27,7 +27,7 @@ def read(path, columns=PAIR, kind=Interactions, timezone="UTC", **settings):
     checker = RowChecker(spec, timezone)
     keys = sorted(checker.keys, key=lambda key: list(columns).index(key.split(".")[0]))
     rows = []
-    for file in list_files(path):
+    for file in [each.place for each in list_files(path)]:
         for batch in checker.check(read_chunks(file, spec, checker.wanted), f"{file.name}, line"):
             for row in batch.to_pylist():
                 if row["problem"]:

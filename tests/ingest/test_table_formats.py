@@ -19,7 +19,7 @@ TABLES = {
 
 
 def names(path):
-    return [file.name for file in list_files(path)]
+    return [file.place.name for file in list_files(path)]
 
 
 @pytest.mark.parametrize("kind", TABLES)
@@ -56,7 +56,7 @@ def test_a_link_into_a_table_is_refused_and_a_way_out_of_it_is_not(tmp_path):
 def test_folders_that_only_resemble_a_table_are_read(tmp_path, other, file):
     written(tmp_path / other, "{}")
     file = written(tmp_path / file, "")
-    assert list_files(file.parent) == list_files(file) == [file]
+    assert names(file.parent) == names(file) == [file.name]
 
 
 def test_folders_on_an_object_store_are_looked_at_once(tmp_path, monkeypatch):

@@ -126,7 +126,7 @@ def test_an_export_is_refused_exactly_if_it_would_be_read(tmp_path_factory, abov
         put(folder, file)
         refused = True
     try:
-        read = list_files(config.inputs.interactions.path)
+        read = [each.place for each in list_files(config.inputs.interactions.path)]
     except InputError:
         read = []
     assert refused == (file in read)
