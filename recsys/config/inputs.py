@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from recsys.config.section import PathOrUri, Section, unknown_name
 
@@ -220,7 +220,8 @@ class InputsConfig(Section):
 class Feedback(Section):
     """What the target domain's events mean. Without `predict` or `had`, every type counts."""
 
-    weights: dict[str, NonNegativeFloat] = {}
+    weights: dict[str, float] = {}
+    """A type with a negative weight is a return."""
     predict: list[str] | None = Field(None, min_length=1)
     had: list[str] | None = None
     returns: list[str] | None = None
@@ -239,6 +240,14 @@ class Feedback(Section):
         if scale and scale[0] >= scale[1]:
             raise ValueError("give the lowest rating and then the highest, as in [1, 5]")
         return scale
+
+    @model_validator(mode="after")
+    def _returns_show_no_interest(self) -> Self:
+        negative = [name for name, weight in self.weights.items() if weight < 0]
+        for name in [*(self.returns or []), *negative]:
+            if name in (self.predict or []) or self.weights.get(name, 0) > 0:
+                raise ValueError(f"'{name}' is a return, so it cannot be predicted or weigh over 0")
+        return self
 
     @field_validator("unrated", mode="before")
     @classmethod

@@ -103,6 +103,14 @@ class Events(UserRows):
         """The events as a run on that day had them."""
         return self.where(self.time < day)
 
+    def standing(self) -> Self:
+        """Without the days that hold only returns and what returns took back."""
+        return self
+
+    def settled(self) -> "Events":
+        """In less memory, without what it would take to go back to an earlier cut-off."""
+        return Events(*(getattr(self, each.name) for each in fields(Events)))
+
 
 class Verdict(IntEnum):
     """What a day's last rating said of a pair. SETTLED: no cut-off sees the pair otherwise."""
@@ -135,6 +143,64 @@ class RatedEvents(Events):
         past.weight[rows] = past.full_weight[rows] * counts
         past.goal[rows] = past.full_goal[rows] & counts
         return past
+
+
+@dataclass(frozen=True)
+class Revisions:
+    """What later events took from earlier rows of `NetEvents`, one row for each change.
+
+    row       int32, the `revision` of the row that changed
+    at        float64, when
+    weight    float32, the interest that a return took
+    goal      bool, whether that was of a type to predict
+    had       bool: the row is a return, and kept its item out of lists until this new purchase
+    """
+
+    row: np.ndarray
+    at: np.ndarray
+    weight: np.ndarray
+    goal: np.ndarray
+    had: np.ndarray
+
+
+@dataclass(frozen=True)
+class NetEvents(RatedEvents):
+    """The events of a log with returns, less what those took back.
+
+    void       bool, the day has only returns and what returns took back
+    revision   int32, a number for `revisions` to know the row by, or -1
+    """
+
+    void: np.ndarray
+    revision: np.ndarray
+    revisions: Revisions
+
+    def where(self, keep: np.ndarray) -> Self:
+        columns = (each.name for each in fields(self) if each.name != "revisions")
+        return replace(self, **{name: getattr(self, name)[keep] for name in columns})
+
+    def standing(self) -> Self:
+        return self.where(~self.void)
+
+    def settled(self) -> Self:
+        return self
+
+    def before(self, day: float) -> Self:
+        past, changes = self.where(self.time < day), self.revisions
+        rows, undone = np.flatnonzero(past.revision >= 0), changes.at >= day
+        own = past.revision[rows]
+
+        def given_back(values: np.ndarray) -> np.ndarray:
+            return np.bincount(changes.row, values * undone, own.max(initial=0) + 1)[own]
+
+        for column in (past.weight, past.full_weight):
+            column[rows] += given_back(changes.weight)
+        for column in (past.goal, past.full_goal):
+            column[rows] |= given_back(changes.goal) > 0
+        past.had[rows] |= given_back(changes.had) > 0
+        past.void[rows] &= given_back(~changes.had) == 0
+        kept = Revisions(*(column[~undone] for column in vars(changes).values()))
+        return RatedEvents.before(replace(past, revisions=kept), day)
 
 
 @dataclass(frozen=True)
@@ -392,8 +458,7 @@ class Snapshot:
 
     def settled(self) -> "Snapshot":
         """In less memory, without what it would take to go back to an earlier cut-off."""
-        events = Events(*(getattr(self.users.events, each.name) for each in fields(Events)))
-        return replace(self, users=replace(self.users, events=events))
+        return replace(self, users=replace(self.users, events=self.users.events.settled()))
 
     def with_events(self, keep: np.ndarray) -> "Snapshot":
         users = replace(self.users, events=self.users.events.where(keep))

@@ -33,6 +33,7 @@ from recsys.etl.neighbourhoods import (
     rows_of_items,
     write_by_item,
 )
+from recsys.etl.user_batches import map_users
 from recsys.storage import Place, parquet_dataset, spark_url
 
 MIN_BASKETS = 2
@@ -68,7 +69,7 @@ def basket_lines(
             rows = rows[rows["is_line"] & ~feedback.is_disliked(rows, lowest_like)]
         return cut_into_baskets(rows, as_of)
 
-    return feedback.map_users(events.repartition(USER), lines, _LINES)
+    return map_users(events.repartition(USER), lines, _LINES)
 
 
 def cut_into_baskets(events: pd.DataFrame, as_of: float) -> pd.DataFrame:

@@ -1,29 +1,16 @@
 """What the target domain's rows mean: interest, goals, items had, and ratings."""
 
-from collections.abc import Callable, Iterable, Iterator
-
 import numpy as np
 import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
 
 from recsys.columns import EVENT, ITEM, RATING, TIME, USER, WEIGHT
 from recsys.config.inputs import Feedback
-from recsys.config.section import unknown_name
 from recsys.data.snapshot import Verdict
-from recsys.errors import ConfigError
 from recsys.etl.cutoff import IN_HISTORY
-
-
-def check_event_types(interactions: DataFrame, feedback: Feedback) -> None:
-    """A misspelt type would otherwise silently weigh or predict the wrong thing."""
-    if feedback.event_types:
-        types = interactions.select(EVENT).distinct()
-        found = {row[0] for row in types.where(F.col(EVENT).isin(feedback.event_types)).collect()}
-        for missing in sorted(feedback.event_types - found):
-            present = [row[0] for row in types.dropna().orderBy(EVENT).limit(30).collect()]
-            raise ConfigError(f"feedback: {unknown_name('event type', missing, present)}")
+from recsys.etl.returns import AMOUNTS, CHANGED_AT, IS_RETURN, KEEPS_OUT, VOID
+from recsys.etl.user_batches import map_users
 
 
 def latest_ratings(interactions: DataFrame, partition_by: Column | str = USER) -> DataFrame:
@@ -51,22 +38,29 @@ def daily_events(
     """(user, item, time, weight, goal, had), a row per pair and day. Days begin at `time_of_day`.
 
     A pair whose latest rating is below `lowest`, or a row older than the history window, shows no
-    interest but is still had. With `lowest`, the columns of `RatedEvents` follow.
+    interest but is still had. With `lowest`, the columns of `RatedEvents` follow, and on a log
+    with returns also `void`.
     """
+    has_returns = VOID in interactions.columns
+    had = _is_of(feedback.had) | F.col(KEEPS_OUT) if has_returns else _is_of(feedback.had)
+    merges = {TIME: "max", WEIGHT: "sum", "goal": "max", "had": "max"}
+    if has_returns:
+        merges[VOID], lowest = "min", -np.inf if lowest is None else lowest
     events = interactions.select(
         USER,
         ITEM,
         TIME,
         _interest(feedback).alias(WEIGHT),
         is_goal(feedback).alias("goal"),
-        _is_of(feedback.had).alias("had"),
+        had.alias("had"),
+        *([VOID] if has_returns else []),
         counted_rating().alias(RATING),
     )
 
     def by_day(rows: pd.DataFrame) -> pd.DataFrame:
         day = np.floor(rows[TIME] - time_of_day)
         days = rows.assign(day=day).groupby([USER, ITEM, "day"], as_index=False)
-        summed = days.agg({TIME: "max", WEIGHT: "sum", "goal": "max", "had": "max"})
+        summed = days.agg(merges)
         if lowest is not None:
             summed = _judged(summed, _latest_rating(rows, days.ngroup()), lowest)
         return summed.drop(columns="day").sort_values([USER, TIME, ITEM])
@@ -76,6 +70,15 @@ def daily_events(
         full = {"full_weight": F.col(WEIGHT), "full_goal": F.col("goal")}
         result = result.withColumns(full | {"verdict": F.lit(0)})
     return map_users(events.repartition(partition_by), by_day, result.schema)
+
+
+def revisions(interactions: DataFrame, feedback: Feedback) -> DataFrame:
+    """(user, item, time) of a row, and the columns of `Revisions`: what it lost, and when."""
+    rows = interactions.select("*", F.posexplode(CHANGED_AT).alias("step", "at"))
+    before, after = (F.get(AMOUNTS, F.col("step") + n) for n in (0, 1))
+    lost = rows.withColumn(WEIGHT, F.when(F.col(IS_RETURN), 0.0).otherwise(before - after))
+    meaning = _interest(feedback).alias(WEIGHT), is_goal(feedback).alias("goal")
+    return lost.select(USER, ITEM, TIME, "at", *meaning, F.col(IS_RETURN).alias("had"))
 
 
 def is_goal(feedback: Feedback) -> Column:
@@ -91,31 +94,6 @@ def is_disliked(rows: pd.DataFrame, lowest: float) -> np.ndarray:
     """For all rows of some users: whether the latest rating of the row's pair is below `lowest`."""
     pair = rows.groupby([USER, ITEM]).ngroup()
     return _latest_rating(rows, pair)[pair] < lowest
-
-
-def map_users(
-    rows: DataFrame, transform: Callable[[pd.DataFrame], pd.DataFrame], schema: StructType
-) -> DataFrame:
-    """`transform` gets all rows of some users. None of a user's `rows` may be in two partitions.
-
-    Grouping by user and item hardly shrinks the rows, which makes Spark's own aggregates slow.
-    """
-    return rows.sortWithinPartitions(USER).mapInPandas(
-        lambda batches: map(transform, whole_users(batches)), schema
-    )
-
-
-def whole_users(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """Holds back each batch's last user, who may go on in the next."""
-    held: list[pd.DataFrame] = []
-    for batch in batches:
-        last = batch[USER].to_numpy() == batch[USER].iloc[-1]
-        if not last.all() or (held and held[0][USER].iloc[0] != batch[USER].iloc[0]):
-            yield pd.concat([*held, batch[~last]], ignore_index=True)
-            held = []
-        held.append(batch[last])
-    if held:
-        yield pd.concat(held, ignore_index=True)
 
 
 def _judged(days: pd.DataFrame, rating: np.ndarray, lowest: float) -> pd.DataFrame:

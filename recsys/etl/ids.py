@@ -32,6 +32,7 @@ from recsys.etl.catalogue import (
 )
 from recsys.etl.cutoff import IN_HISTORY, Visible
 from recsys.etl.listing import with_rules
+from recsys.etl.returns import stands
 from recsys.ingest.saved import ATTRIBUTES
 from recsys.storage import Place, spark_url
 
@@ -133,9 +134,11 @@ def _population(visible: Visible, config: Config) -> DataFrame:
 
 
 def _catalogue(visible: Visible, config: Config, as_of: date) -> pa.Table:
+    standing = F.when(stands(visible.interactions), F.col(TIME))
+    last_chosen = F.coalesce(F.max(standing), F.min(TIME))
     events = visible.interactions.groupBy(ITEM).agg(
         visible.day_of(F.min(TIME)).cast("double").alias(FIRST_CHOSEN),
-        F.max(TIME).alias(LAST_CHOSEN),
+        last_chosen.alias(LAST_CHOSEN),
         F.bool_or(IN_HISTORY).alias(IN_HISTORY),
         *intervals.item_lives(),
     )

@@ -8,6 +8,7 @@ from functools import cached_property
 from operator import itemgetter
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -22,9 +23,12 @@ from recsys.data.snapshot import (
     Catalogue,
     Counts,
     Events,
+    NetEvents,
     RatedEvents,
     Ratings,
+    Revisions,
     Snapshot,
+    Timeline,
     Users,
     Verdict,
 )
@@ -34,6 +38,7 @@ from recsys.data.state import (
     RATINGS,
     TERM_COUNTS,
     TOPIC_COUNTS,
+    Columns,
     RowsT,
     join_parts,
     rows_of,
@@ -54,6 +59,7 @@ from recsys.storage import (
 SAMPLED_USERS, SAMPLED_ROWS = 200_000, 2_000_000
 ITEM_TEXT = "item_text"
 NEIGHBOURS = "neighbours"
+REVISIONS = "revisions"
 RATING_CUT_FILE = "rating-cut.json"
 DAILY_COUNTS = "daily_counts"
 DAY_DIGESTS = "day_digests"
@@ -62,11 +68,13 @@ _TYPES = {
     **COLUMN_TYPES,
     ITEM_TEXT: {ITEM: "i4", "is_topic": "?", "feature": "i4", "count": "f4"},
     NEIGHBOURS: NEIGHBOUR_TYPES,
+    REVISIONS: COLUMN_TYPES[EVENTS] | {"at": "f8"},
 }
 # Only training looks back at past cut-offs, so a model's state is read without these.
-_RATED_EVENTS = COLUMN_TYPES[EVENTS] | {"full_weight": "f4", "full_goal": "?", "verdict": "i4"}
+_FOR_LOOKING_BACK = {"full_weight": "f4", "full_goal": "?", "verdict": "i4", "void": "?"}
 _USER_ORDER = {
     EVENTS: [USER, TIME, ITEM],
+    REVISIONS: [USER, TIME, ITEM, "at", "weight"],
     RATINGS: [USER, ITEM],
     TOPIC_COUNTS: COUNT_KEYS,
     TERM_COUNTS: COUNT_KEYS,
@@ -108,7 +116,7 @@ class FeatureStore:
         bucket = self.bucket if name in _USER_ORDER else None
         if bucket is not None and not in_buckets:
             rows = rows.repartition(bucket)
-        types = _RATED_EVENTS if "verdict" in rows.columns else _TYPES[name]
+        types = _types(name, rows.columns)
         write_dataset(rows, self.dataset(name), types, bucket, _USER_ORDER.get(name, ()))
 
     def write_neighbours(self, rows: DataFrame, rating_cut: Cut) -> None:
@@ -194,15 +202,19 @@ class FeatureStore:
         )
 
     def _events(self, group: ProcessGroup) -> Events:
-        """Plain events, which take less memory, unless a rating changes what other days mean."""
+        """Plain events, which take less memory, unless ratings or returns change other days."""
         folder, types = self.dataset(EVENTS), _TYPES[EVENTS]
-        is_rated = False
+        stored = []
         for name in list(file_sizes(folder))[:1]:
             with (folder / name).open("rb") as file:
-                is_rated = "verdict" in pq.read_schema(file).names
-        columns = read_dataset(folder, _RATED_EVENTS if is_rated else types, self._buckets(group))
-        if is_rated and (columns["verdict"] != Verdict.SETTLED).any():
+                stored = pq.read_schema(file).names
+        columns = read_dataset(folder, _types(EVENTS, stored), self._buckets(group))
+        if "verdict" in columns:
             columns["verdict"] = columns["verdict"].astype(np.int8)
+        if "void" in columns:
+            changes = read_dataset(self.dataset(REVISIONS), _TYPES[REVISIONS], self._buckets(group))
+            return _with_revisions(_sorted_by_user(columns), changes, self.index.timeline)
+        if "verdict" in columns and (columns["verdict"] != Verdict.SETTLED).any():
             return _by_user(RatedEvents, columns)
         columns = {name: columns[name] for name in types}
         return _by_user(Events, columns)
@@ -219,9 +231,37 @@ class FeatureStore:
         return _by_user(kind, read_dataset(self.dataset(name), _TYPES[name], buckets))
 
 
-def _by_user(kind: type[RowsT], columns: dict[str, np.ndarray]) -> RowsT:
+def _types(name: str, present: list[str]) -> dict[str, str]:
+    return _TYPES[name] | {key: kind for key, kind in _FOR_LOOKING_BACK.items() if key in present}
+
+
+def _with_revisions(events: Columns, changes: Columns, timeline: Timeline) -> NetEvents:
+    """A change within the day of its row is left out, since no cut-off comes between them."""
+    later = timeline.day_of(changes["at"]) > timeline.day_of(changes[TIME])
+    changes = {name: column[later] for name, column in changes.items()}
+
+    def pairs(rows: Columns) -> np.ndarray:
+        return rows[USER].astype(np.int64) << 32 | rows[ITEM]
+
+    revised = np.flatnonzero(np.isin(pairs(events), pairs(changes)))
+    days = pd.MultiIndex.from_arrays(
+        [pairs(events)[revised], timeline.day_of(events[TIME][revised])]
+    )
+    wanted = pd.MultiIndex.from_arrays([pairs(changes), timeline.day_of(changes[TIME])])
+    number = np.full(len(events[USER]), -1, np.int32)
+    number[revised] = np.arange(len(revised))
+    what = (changes[name] for name in ("at", "weight", "goal", "had"))
+    revisions = Revisions(days.get_indexer(wanted).astype(np.int32), *what)
+    return NetEvents(**events, revision=number, revisions=revisions)
+
+
+def _by_user(kind: type[RowsT], columns: Columns) -> RowsT:
+    return rows_of(kind, _sorted_by_user(columns))
+
+
+def _sorted_by_user(columns: Columns) -> Columns:
     """Sorts in place, a column at a time, so that the rows are never in memory twice."""
     order = np.argsort(columns[USER], kind="stable")
     for column in columns.values():
         column[:] = column[order]
-    return rows_of(kind, columns)
+    return columns

@@ -15,8 +15,8 @@ from recsys.config.job import Config
 from recsys.config.period import day_number
 from recsys.config.section import digest
 from recsys.etl.cutoff import day_after_newest
-from recsys.etl.feedback import check_event_types
 from recsys.etl.rating_scale import rating_scale
+from recsys.etl.returns import match_returns
 from recsys.evaluation.folds import Fold, FoldData
 from recsys.evaluation.given_lists import GivenLists, GivenRanker
 from recsys.evaluation.measuring import measure_given_lists, measure_ranker, measure_rater
@@ -162,7 +162,7 @@ def open_evaluator(config: Config, monitor: Monitor) -> Iterator[Evaluator]:
             if not (cache / "inputs" / COUNTS_FILE).exists():
                 read_inputs(spark, config.inputs, config.timezone, cache / "inputs")
             inputs = open_inputs(spark, cache / "inputs")
-            check_event_types(inputs.interactions, config.feedback)
+            inputs, _ = match_returns(inputs, config, cache / "inputs")
             if config.rated:  # each fold checks only what it learns from, not its test rows
                 rating_scale(inputs, config, day_after_newest(inputs.interactions, config))
         remove_tree(cache / "checkpoints")

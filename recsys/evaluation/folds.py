@@ -23,6 +23,7 @@ from recsys.etl import feedback
 from recsys.etl.cutoff import visible_at
 from recsys.etl.ids import with_numbers
 from recsys.etl.intervals import timeline_back_from
+from recsys.etl.returns import with_every_return
 from recsys.etl.store import DAILY_COUNTS, FeatureStore
 from recsys.evaluation.model_specs import ModelSpec
 from recsys.evaluation.splits import Split, Window, draw
@@ -259,7 +260,7 @@ class Fold:
         split = self.split
         end = split.end if isinstance(split, Window) else split.as_of
         whole_history = self.config.model_copy(update={"history": None})
-        rows = visible_at(self.inputs, whole_history, end).interactions
+        rows = visible_at(with_every_return(self.inputs), whole_history, end).interactions
         if isinstance(split, Window):
             return rows.withColumn("tested", F.col(TIME) >= day_number(split.as_of))
         return rows.withColumn("tested", split.is_tested(self.config.seed))

@@ -17,7 +17,8 @@ from recsys.config.job import Config
 from recsys.data.policy import GROUPS
 from recsys.errors import BusyError, ConfigError, CrossloopError, InputError
 from recsys.etl.cutoff import IN_HISTORY, local_days
-from recsys.etl.feedback import check_event_types, is_goal
+from recsys.etl.feedback import is_goal
+from recsys.etl.returns import match_returns, with_every_return
 from recsys.ingest import read_inputs
 from recsys.metrics.lift import MIN_ACTIVE_USERS, Tally, difference, lift
 from recsys.publish.list_log import ListLog, Span
@@ -120,8 +121,8 @@ def _goal_events(
         try:
             with explaining_failures(workspace.spark_log):
                 spark = start_spark(workspace.spark_log, config.spark_settings)
-                events = read_inputs(spark, only, config.timezone, scratch).interactions
-                check_event_types(events, config.feedback)
+                inputs = read_inputs(spark, only, config.timezone, scratch)
+                events = with_every_return(match_returns(inputs, config, scratch)[0]).interactions
                 days = local_days(c.TIME, config.timezone)
                 events = events.withColumns({c.TIME: days, IN_HISTORY: F.lit(True)})
                 newest = events.agg(F.max(c.TIME)).collect()[0][0]

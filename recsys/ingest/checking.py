@@ -145,8 +145,8 @@ class RowChecker:
             if not self.spec.formulas:
                 values.refuse_formulas(cells)
                 parsed = values.without_formula_errors(parsed)
-        if key == columns.WEIGHT:
-            parsed = parsed.refusing(pc.less(parsed.values, 0), "is negative.")
+        if key == columns.EVENT and columns.BASKET in self.keys:
+            return parsed
         if key == columns.BASKET or (key == columns.RATING and columns.EVENT in self.keys):
             return parsed
         return parsed.refusing(parsed.values.is_null(), "is missing.")

@@ -15,9 +15,9 @@ from recsys.data.index import Index
 from recsys.data.policy import Repeats
 from recsys.etl import attributes
 from recsys.etl.cutoff import day_after_newest, visible_at
-from recsys.etl.feedback import check_event_types
 from recsys.etl.ids import build_index
 from recsys.etl.rating_scale import rating_scale
+from recsys.etl.returns import match_returns
 from recsys.ingest import read_inputs
 from recsys.models.base import Runtime
 from recsys.pipeline.health import domain_health
@@ -44,7 +44,7 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
         tidy.callback(remove_tree, scratch)
         spark = start_spark(workspace.spark_log, config.spark_settings)
         inputs = read_inputs(spark, config.inputs, config.timezone, scratch)
-        check_event_types(inputs.interactions, config.feedback)
+        inputs, on_returns = match_returns(inputs, config, scratch)
         as_of = local_moment(
             as_of or day_after_newest(inputs.interactions, config), config.timezone
         )
@@ -74,7 +74,7 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
         for name, counts in inputs.counts.items()
         if counts.skipped or counts.filtered or counts.unmapped
     ]
-    notes += [*index.rule_notes, *([scale.describe()] if scale else [])]
+    notes += [*on_returns, *index.rule_notes, *([scale.describe()] if scale else [])]
     notes += attributes.describe(item_attributes, index)
     notes.append(f"In all: {len(index.users):,} users and {len(index.items):,} items.")
     if index.interval:

@@ -13,12 +13,12 @@ from recsys.config.period import Period
 from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours, first_on_each_side
 from recsys.data.snapshot import TARGET
 from recsys.data.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
-from recsys.etl import baskets, feedback, ids, topics
+from recsys.etl import baskets, feedback, ids, returns, topics
 from recsys.etl.cutoff import IN_HISTORY, Visible, visible_at
 from recsys.etl.intervals import interval_counts
 from recsys.etl.neighbourhoods import rating_cut, stored_cuts, top_neighbours
 from recsys.etl.rating_scale import RatingScale, rating_scale
-from recsys.etl.store import DAILY_COUNTS, DAY_DIGESTS, ITEM_TEXT, FeatureStore
+from recsys.etl.store import DAILY_COUNTS, DAY_DIGESTS, ITEM_TEXT, REVISIONS, FeatureStore
 from recsys.ingest import Inputs
 from recsys.models.base import Runtime
 from recsys.scoring import product_pages
@@ -90,6 +90,8 @@ class FeatureStages:
             self._interactions, rules, self.lowest_like, bucket, self.visible.time_of_day
         )
         self.store.write(EVENTS, events, in_buckets=True)
+        if returns.VOID in events.columns:
+            self.store.write(REVISIONS, feedback.revisions(self._interactions, rules))
         if not self.store.text_model.terms:
             return
         spark, timeline = self.inputs.interactions.sparkSession, self.store.index.timeline
@@ -110,7 +112,7 @@ class FeatureStages:
         index, scratch = self.store.index, self.store.folder / "pairs"
         n_users, n_items = len(index.users), len(index.items)
         cuts = stored_cuts(self.config, n_items, self.for_ratings, listable_share)
-        pairs = self._interactions.where(IN_HISTORY)
+        pairs = self._interactions.where(F.col(IN_HISTORY) & returns.stands(self._interactions))
         rows = top_neighbours(pairs, (n_users, n_items), cuts, scratch)
         self.store.write_neighbours(rows, rating_cut(self.config, n_items))
         remove_tree(scratch)

@@ -21,7 +21,7 @@ from recsys.config.section import digest
 from recsys.data.index import Index
 from recsys.datasets import ENGINE
 from recsys.etl.cutoff import day_after_newest
-from recsys.etl.feedback import check_event_types
+from recsys.etl.returns import match_returns, open_matched
 from recsys.etl.store import FeatureStore
 from recsys.ingest import open_inputs, read_inputs
 from recsys.memory import release_own_memory
@@ -104,7 +104,7 @@ def open_features(
     runtime: Runtime,
 ) -> FeatureStages:
     """The transforms from the clean rows in `run.inputs` to `store`."""
-    inputs = open_inputs(spark, run.inputs)
+    inputs = open_matched(open_inputs(spark, run.inputs), config, run.inputs)
     return FeatureStages(config, inputs, as_of, store, runtime, config.rater is not None)
 
 
@@ -122,7 +122,7 @@ def ingest(
     """
     listing = listing_key(config, lambda: spark)
     inputs = read_inputs(spark, config.inputs, config.timezone, run.inputs)
-    check_event_types(inputs.interactions, config.feedback)
+    inputs, notes = match_returns(inputs, config, run.inputs)
     moment = as_of or day_after_newest(inputs.interactions, config)
     day, time_of_day = split_moment(moment)
     fixed, start = (
@@ -150,7 +150,7 @@ def ingest(
         listing=listing,
         learned=learned_settings(config),
         ratings=ratings,
-        notes=index.rule_notes + ([scale.describe()] if scale else []),
+        notes=notes + index.rule_notes + ([scale.describe()] if scale else []),
     )
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsys.config.inputs import Feedback
-from recsys.errors import ConfigError
 from recsys.etl import feedback
+from recsys.etl.user_batches import whole_users
 
 SCHEMA = (
     "user int, item int, time double, rating double, "
@@ -63,8 +63,6 @@ def test_event_types_set_weight_goal_and_had(spark):
         (4, 1, 1, False, False),
     ]
     assert not any(row[4] for row in events(rows, Feedback(had=[])))
-    with pytest.raises(ConfigError, match="unknown event type 'veiw'; did you mean 'view'"):
-        feedback.check_event_types(rows, Feedback(weights={"veiw": 1, "buy": 5}))
 
 
 @pytest.fixture
@@ -112,7 +110,7 @@ def test_many_users_against_a_literal_reading(spark, small_batches):
 @given(st.lists(st.integers(0, 5)), st.integers(1, 6))
 def test_every_row_comes_once_and_no_user_is_split(users, size):
     rows = pd.DataFrame({"user": sorted(users), "row": range(len(users))})
-    parts = list(feedback.whole_users(rows[at : at + size] for at in range(0, len(rows), size)))
+    parts = list(whole_users(rows[at : at + size] for at in range(0, len(rows), size)))
     assert [row for part in parts for row in part["row"]] == list(rows["row"])
     assert sum(part["user"].nunique() for part in parts) == len(set(users))
     longest = max(map(users.count, users), default=0)

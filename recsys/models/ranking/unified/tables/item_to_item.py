@@ -56,8 +56,8 @@ class JaccardTable(ItemTable):
         if data.neighbours is not None:
             found = data.neighbours()
         else:
-            events = _of_all_workers(context, data.users.events)
-            # Spark counts low ratings too, but not the rows from before `history`.
+            events = _of_all_workers(context, data.users.events.standing())
+            # Spark counts low ratings too, but not returns or the rows from before `history`.
             counts = events.time >= context.first_time()
             users = np.arange(events.user.max(initial=0) + 2, dtype=np.int32)
             parts = (

@@ -81,7 +81,8 @@ class ItemTrends(Component):
             activities.append(np.log1p(totals_by(users.liked.user, users.interest, len(users))))
             weights = _weights(context, users, activities[-1])
             _add(values, idle, first_seen, users.liked.item, users.age, weights, *_RECIPE)
-            events += totals_by(users.events.item, users.events.time >= since, data.n_items)
+            standing = users.events.standing()
+            events += totals_by(standing.item, standing.time >= since, data.n_items)
         if group.size > 1:
             values[:] = group.sum(values)
 
