@@ -55,8 +55,9 @@ def _solve(gram: Tensor, given: Given) -> tuple[Tensor, Tensor]:
     width, gram = given.noise.shape[1], gram * given.weight[:, None, None]
     precision = gram[:, :width, :width] + given.prior_precision
     precision.diagonal(dim1=1, dim2=2).mul_(1 + JITTER)
-    # A failed factorisation is not checked here: it surfaces as a training error of NaN.
-    lower = torch.linalg.cholesky_ex(precision).L
+    # A failed factor can be finite. As NaN it ends in a training error, without waiting for a GPU.
+    lower, failed = torch.linalg.cholesky_ex(precision)
+    lower.masked_fill_((failed != 0)[:, None, None], torch.nan)
     pull = gram[:, :width, width:] + given.prior_pull[:, :, None]
     half = torch.linalg.solve_triangular(lower, pull, upper=False)
     both = torch.cat([half, given.noise[:, :, None]], -1)

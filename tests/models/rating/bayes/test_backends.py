@@ -105,3 +105,11 @@ def test_the_number_of_threads_does_not_change_a_draw(monkeypatch):
     for module in (compiled, threads):
         monkeypatch.setattr(module, "THREADS", 3)
     assert all(map(torch.equal, one, compiled.conditionals(*arguments)))
+
+
+def test_a_precision_that_cannot_be_factorised_gives_nothing_finite(device):
+    columns, given = problem()
+    given.prior_precision[-1, -1] = -1e6
+    layout = Layout.of(*tensors(columns, device))
+    for found in batched.conditionals(layout, Given(*tensors(given, device))):
+        assert not found.isfinite().any().item()
