@@ -14,6 +14,7 @@ from recsys.data.index import LAST_ACTIVE, LISTABLE, Index, attribute_column
 from recsys.errors import InputError
 from recsys.etl.spelling import Ids, absent, respelt
 from recsys.ingest.checking import ATTRIBUTE
+from recsys.memory import with_wide_offsets
 from recsys.serving.recommender import local_days
 
 FIRST_CHOSEN, LAST_CHOSEN = "first_chosen", "last_chosen"
@@ -61,13 +62,13 @@ def with_items(index: Index, rows: pa.Table | None, config: Config, moment: date
     They are ready for `with_rules`. No item is added, since the model knows nothing of it.
     """
     items, now = index.items, day_number(moment)
-    rows = pa.table({ITEM: pa.array([], pa.string())}) if rows is None else rows
+    rows = pa.table({ITEM: pa.array([], pa.string())}) if rows is None else with_wide_offsets(rows)
     row = pc.index_in(items[ITEM], value_set=rows[ITEM])
     dates = {name: _days(rows, name, index.timezone) for name in (AVAILABLE_FROM, AVAILABLE_UNTIL)}
     is_out = ~(dates[AVAILABLE_FROM] >= now)
     check_item_ids(rows[ITEM].filter(is_out), items)
     titles = pa.nulls(len(rows), pa.string())
-    titles = pc.if_else(is_out, rows[TITLE], titles) if TITLE in rows.column_names else titles
+    titles = pc.if_else(is_out, rows[TITLE], None) if TITLE in rows.column_names else titles
     found = {name: pa.array(days).take(row) for name, days in dates.items()}
     found |= {TITLE: titles.take(row), HAS_ROW: row.is_valid()}
     described = _with_attributes(items, rows, row, config.ruled_item_attributes)

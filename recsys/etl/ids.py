@@ -34,6 +34,7 @@ from recsys.etl.cutoff import IN_HISTORY, Visible
 from recsys.etl.listing import with_rules
 from recsys.etl.returns import stands
 from recsys.ingest.saved import ATTRIBUTES
+from recsys.memory import with_wide_offsets
 from recsys.storage import Place, spark_url
 
 MAX_ROWS_PER_USER = 5_000_000
@@ -183,4 +184,4 @@ def _attributes(names: list[str]) -> list[Column]:
 
 def _number(table: pa.Table, column: str) -> pa.Table:
     numbers = pa.array(np.arange(len(table), dtype=np.int32))
-    return table.sort_by(column).add_column(0, NUMBER, numbers).combine_chunks()
+    return with_wide_offsets(table).sort_by(column).add_column(0, NUMBER, numbers).combine_chunks()

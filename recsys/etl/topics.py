@@ -16,6 +16,7 @@ from scipy import sparse
 from recsys.columns import ITEM, TEXT, TIME, USER
 from recsys.config.job import Config
 from recsys.data.snapshot import TARGET
+from recsys.memory import with_wide_offsets
 from recsys.models.base import Runtime
 from recsys.serving.text_model import MIN_AUTHORS, MIN_ITEM_TEXTS, TextModel, catalogue_term
 
@@ -53,7 +54,12 @@ def fit_text_model(documents: DataFrame, config: Config, runtime: Runtime) -> Te
     ]
     model = TextModel([], None)
     if samples:
-        model = TextModel.fit(pa.concat_tables(samples), len(domains) + 1, config.topics, runtime)
+        model = TextModel.fit(
+            pa.concat_tables(samples, promote_options="permissive"),
+            len(domains) + 1,
+            config.topics,
+            runtime,
+        )
     catalogue_terms = [
         catalogue_term(domain, item)
         for domain, source in domains.items()
@@ -142,7 +148,7 @@ def _sample(documents: DataFrame, config: Config) -> pa.Table:
     start = F.substring(TEXT, 1, MAX_SAMPLED_CHARACTERS).alias(TEXT)
     chosen = with_text.where(F.col("draw") <= F.lit(last_draw).cast("bigint"))
     sample = chosen.select("draw", "network", F.col(USER).alias("author"), start).toArrow()
-    return sample.sort_by("draw").slice(0, config.topics.sample)
+    return with_wide_offsets(sample).sort_by("draw").slice(0, config.topics.sample)
 
 
 def _common_items(events: DataFrame, config: Config) -> list[str]:

@@ -44,6 +44,7 @@ REQUIRED = {
 DEFAULTS = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
+    "spark.sql.execution.arrow.maxBytesPerBatch": "256m",
     "spark.driver.maxResultSize": "0",
     # Otherwise every column expression walks the Python stack, to name its line in errors.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
