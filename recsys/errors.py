@@ -34,6 +34,10 @@ class TrainingError(CrossloopError):
     """Training diverged or produced values that are not finite."""
 
 
+class StorageError(CrossloopError):
+    """A disk or a store failed, in spite of its client's retries. A later run may succeed."""
+
+
 class BusyError(CrossloopError):
     """Another process holds the workspace."""
 

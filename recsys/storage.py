@@ -1,15 +1,19 @@
 """Files on a disk, HDFS or an object store, through fsspec."""
 
+import errno
 import json
+import logging
 import mmap
 import os
+import re
 import secrets
 import shutil
 import stat
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +21,8 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 from upath import UPath
+
+from recsys.errors import CrossloopError, StorageError
 
 Place: TypeAlias = Path | UPath
 _SHARED = stat.S_ISGID | stat.S_IRWXG
@@ -28,13 +34,81 @@ _ARRAY_TYPES = {"BOOL": np.dtype(bool)} | {
 }
 
 
+# The clients of object stores raise errors of their own, beside OSError.
+_CLIENTS = re.compile(r"((aio)?botocore|aiohttp|azure|gcsfs|google\.(auth|api_core))\b")
+# botocore's own default gives up within a fraction of a second. This waits about 15 in all.
+S3_RETRIES = {"mode": "legacy", "total_max_attempts": 6}
+
+
+class Store(NamedTuple):
+    """What Python and Spark each need to reach a kind of store."""
+
+    package: str
+    extra: str
+    jar: str
+
+
+_S3 = Store("s3fs", "s3", "hadoop-aws")
+_AZURE = Store("adlfs", "azure", "hadoop-azure")
+STORES = {
+    "s3": _S3,
+    "s3a": _S3,
+    "gs": Store("gcsfs", "gcs", "gcs-connector"),
+    "abfs": _AZURE,
+    "abfss": _AZURE,
+    "hdfs": Store("pyarrow", "", "hadoop-hdfs-client"),
+}
+
+
 class DamagedArraysError(ValueError):
     """A file of arrays is cut short, or is no such file."""
 
 
 def remote_place(uri: str) -> UPath:
+    """For a scheme among `STORES`. Raises ValueError with what the URI or this Python lacks."""
+    scheme, _, rest = uri.rstrip("/").partition("://")
+    store = STORES[scheme]
+    if store is _AZURE and not re.fullmatch(r"[^/@]+@[^/.]+\.dfs\.core\.windows\.net[^?]*", rest):
+        raise ValueError(f"write it as {scheme}://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")
+    if not find_spec(store.package):
+        raise ValueError(
+            f"{scheme}:// needs the package {store.package}, which is not installed. "
+            f"Install Crossloop's extra [{store.extra}]"
+        )
     # Spark writes behind this process's back, so a listing may never be cached.
-    return UPath(uri.replace("s3a://", "s3://", 1).rstrip("/"), use_listings_cache=False)
+    options: dict[str, Any] = {"use_listings_cache": False}
+    if store is _S3:
+        scheme = "s3"
+        if not os.environ.keys() & {"AWS_RETRY_MODE", "AWS_MAX_ATTEMPTS"}:
+            options["config_kwargs"] = {"retries": dict(S3_RETRIES)}
+    return UPath(f"{scheme}://{rest}", **options)
+
+
+def is_bad_input(error: BaseException) -> bool:
+    """Whether the path is wrong, so that trying again cannot help.
+
+    An object store's refusal has no errno, and does not count: tokens expire, and clocks drift.
+    """
+    wrong_kind = isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
+    return wrong_kind or getattr(error, "errno", 0) in (
+        errno.EACCES,
+        errno.ELOOP,
+        errno.ENAMETOOLONG,
+    )
+
+
+@contextmanager
+def explaining_storage(what: str = "") -> Iterator[None]:
+    """A failure of a disk or a store becomes a StorageError of one line: `what`, and the cause."""
+    try:
+        yield
+    except Exception as error:
+        is_remote = any(_CLIENTS.match(type(each).__module__) for each in (error, error.__cause__))
+        if isinstance(error, CrossloopError) or not (is_remote or isinstance(error, OSError)):
+            raise
+        what = what or ("The object store failed" if is_remote else "")
+        cause = " ".join(str(error).split()) or repr(error)
+        raise StorageError(f"{what}: {cause}" if what else cause) from error
 
 
 def is_local(place: Place) -> bool:
@@ -51,8 +125,17 @@ def url_of(place: Place) -> str:
     return f"file://{place}" if is_local(place) else str(place)
 
 
+def uri_of(place: Place) -> str:
+    """As a config names it. fsspec keeps an Azure account apart from the path."""
+    if isinstance(place, UPath) and STORES.get(place.protocol) is _AZURE:
+        container, _, path = place.path.partition("/")
+        account = place.storage_options["account_name"]
+        return f"{place.protocol}://{container}@{account}.dfs.core.windows.net/{path}"
+    return str(place)
+
+
 def spark_url(place: Place) -> str:
-    return url_of(place).replace("s3://", "s3a://", 1)
+    return url_of(place) if is_local(place) else uri_of(place).replace("s3://", "s3a://", 1)
 
 
 def make_folder(folder: Place) -> None:
@@ -68,11 +151,38 @@ def make_folder(folder: Place) -> None:
                 folder.chmod(folder.stat().st_mode | _SHARED)
 
 
+def remove_file(file: Place) -> None:
+    """If it is there. On S3 and GCS `unlink` is a bulk delete, which may hide a failure."""
+    if isinstance(file, UPath) and file.protocol in ("s3", "gs"):
+        with suppress(FileNotFoundError):
+            file.fs.rm_file(file.path)
+    else:
+        file.unlink(missing_ok=True)
+
+
 def remove_tree(folder: Place) -> None:
-    if isinstance(folder, Path):
-        shutil.rmtree(folder, ignore_errors=True)
-    elif folder.exists():
-        folder.fs.rm(folder.path, recursive=True)
+    """Raises StorageError if any of it stays. A link to a folder is left alone."""
+    with explaining_storage(f"{folder} could not be deleted"):
+        if isinstance(folder, Path):
+            shutil.rmtree(folder, ignore_errors=True)
+            # NFS keeps a deleted file under such a name until it is closed.
+            if folder.is_dir() and not folder.is_symlink() and not any(folder.rglob(".nfs*")):
+                shutil.rmtree(folder)
+        elif folder.exists():
+            folder.fs.rm(folder.path, recursive=True)
+            for path in folder.fs.find(folder.path):  # singly, each is retried or says why
+                with suppress(FileNotFoundError):
+                    folder.fs.rm_file(path)
+
+
+@contextmanager
+def tidying() -> Iterator[None]:
+    """For deleting what nothing will read again. A failure is reported, and the work goes on."""
+    try:
+        with explaining_storage("A file could not be deleted"):
+            yield
+    except StorageError as error:
+        logging.getLogger("recsys").warning("Warning: %s", error)
 
 
 def children(folder: Place) -> list[Place]:
@@ -137,8 +247,8 @@ def write_atomically(
             _move(partial, spare)
         _move(spare or partial, file)
     except BaseException:
-        with suppress(OSError):
-            partial.unlink(missing_ok=True)
+        with suppress(StorageError), explaining_storage():
+            remove_file(partial)
         raise
 
 
@@ -154,14 +264,14 @@ def read_whole(file: Place) -> bytes | None:
 
 def remove_whole(file: Place) -> None:
     for each in filter(None, [_spare(file), file]):
-        each.unlink(missing_ok=True)
+        remove_file(each)
 
 
 def cancel_writes(file: Place) -> None:
     """Make any `write_atomically` that stalled half way fail, and tidy up after killed ones."""
     for each in children(file.parent):
         if each.name.startswith(f".{file.name}.") and each.suffix == ".partial":
-            each.unlink(missing_ok=True)
+            remove_file(each)
     if spare := _spare(file):
         _settle(file, spare)
 
@@ -177,14 +287,14 @@ def _make_like(file: Path, replaced: os.stat_result) -> None:
 
 def _spare(file: Place) -> Place | None:
     """On HDFS a move deletes the old file first, so the new one waits where readers can find it."""
-    replaces = not isinstance(file, UPath) or file.protocol == "s3"
+    replaces = not isinstance(file, UPath) or file.protocol in ("s3", "gs")
     return None if replaces else file.with_name(f".{file.name}.next")
 
 
 def _settle(file: Place, spare: Place) -> None:
     if spare.exists():
         if file.exists():
-            spare.unlink(missing_ok=True)
+            remove_file(spare)
         else:
             _move(spare, file)
 

@@ -55,3 +55,11 @@ def store(_store):
     """One published night with several lists. A test may change its files and refresh it."""
     yield _store
     _store.restore()
+
+
+@pytest.fixture
+def s3():
+    from tests.object_stores import s3_server
+
+    with s3_server() as server:
+        yield server

@@ -9,7 +9,8 @@ import typer
 
 from recsys.cli import comparing, operating, outcomes, reading, running
 from recsys.cli.display import say
-from recsys.errors import CrossloopError, without_passwords
+from recsys.errors import CrossloopError
+from recsys.storage import explaining_storage
 
 NEW_OBJECTS_PER_COLLECTION = 50_000
 COMMANDS: list[Callable[..., None]] = [
@@ -58,10 +59,8 @@ def _invoke(commands: Sequence[Callable[..., None]], arguments: list[str] | None
     for command in commands:
         app.command()(command)
     try:
-        app(arguments)
+        with explaining_storage():
+            app(arguments)
     except CrossloopError as error:
         say(f"Error: {error}", stderr=True)
         sys.exit(error.exit_code)
-    except OSError as error:  # a full disk or a missing permission, which a traceback would bury
-        say(f"Error: {without_passwords(str(error))}", stderr=True)
-        sys.exit(1)

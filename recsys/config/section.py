@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from difflib import get_close_matches
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,9 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from recsys.storage import Place, remote_place
-
-SCHEMES = ["s3", "s3a", "hdfs"]
+from recsys.storage import STORES, Place, remote_place, uri_of
 
 
 def unknown_name(kind: str, name: object, known: list[str]) -> str:
@@ -56,19 +53,17 @@ def digest(*parts: Any) -> str:
 def _place(value: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, str | Place):
         raise ValueError("must be a path")
-    text = str(value).removeprefix("file://")
+    text = (value if isinstance(value, str) else uri_of(value)).removeprefix("file://")
     if "://" not in text:
         folder = (info.context or {}).get("folder", Path.cwd())
         return (folder / Path(text).expanduser()).resolve()
     scheme, _, rest = text.partition("://")
-    if scheme not in SCHEMES:
-        raise ValueError(unknown_name("file system", scheme, SCHEMES))
+    if scheme not in STORES:
+        raise ValueError(unknown_name("file system", scheme, list(STORES)))
     if re.match(r"[^/]*:.*@", rest):
         raise ValueError("leave credentials out of the URI, and give them in the environment")
-    if scheme != "hdfs" and not find_spec("s3fs"):
-        raise ValueError("S3 needs Crossloop's extra [s3], which is not installed")
     return remote_place(text)
 
 
-PathOrUri = Annotated[Place, PlainValidator(_place), PlainSerializer(str, when_used="json")]
+PathOrUri = Annotated[Place, PlainValidator(_place), PlainSerializer(uri_of, when_used="json")]
 """A URI, or a path made absolute; a relative one starts at the config file's folder."""

@@ -14,7 +14,7 @@ from recsys.data.attribute_values import Cells, Segmentation, notations
 from recsys.data.index import Index, segments_column
 from recsys.data.snapshot import Attributes
 from recsys.ingest.saved import ATTRIBUTES
-from recsys.storage import Place, read_arrays, write_arrays
+from recsys.storage import Place, read_arrays, remove_file, write_arrays
 
 MIN_ITEMS = 2
 LONGEST_COLLECTED = 40
@@ -95,7 +95,7 @@ def save_item_attributes(items: Mapping[str, Encoded], folder: Place) -> None:
     """Writes nothing if there are none."""
     labels = [each.labels for each in items.values() if each.labels is not None]
     numbers = [each.numbers for each in items.values() if each.numbers is not None]
-    (folder / _FILE).unlink(missing_ok=True)
+    remove_file(folder / _FILE)
     if not (labels or numbers):
         return
     arrays = {"widths": np.array([each.shape[1] for each in labels], np.int32)}

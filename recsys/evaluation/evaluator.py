@@ -30,7 +30,7 @@ from recsys.pipeline import Monitor
 from recsys.pipeline.fingerprint import code_version, data_fingerprint
 from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
-from recsys.storage import Place, children, remove_tree, spark_url, write_atomically
+from recsys.storage import Place, children, remove_tree, spark_url, tidying, write_atomically
 from recsys.training.setup import runtime_for
 from recsys.training.sizing import ON_THE_DRIVER, Workers
 from recsys.training.workers import run_on_workers
@@ -184,5 +184,6 @@ def _own_cache(workspace: Workspace, key: str) -> Place:
     for other in caches:
         if other.name != cache.name:
             workspace.confirm()
-            remove_tree(other)
+            with tidying():
+                remove_tree(other)
     return cache

@@ -42,6 +42,7 @@ from recsys.storage import (
     read_whole,
     remove_tree,
     remove_whole,
+    tidying,
     write_atomically,
 )
 from recsys.workspace.folder import Workspace
@@ -179,7 +180,8 @@ class ListLog:
         for folder in children(self.folder):
             if RUN_ID.fullmatch(folder.name) and folder.name not in kept:
                 workspace.confirm()
-                remove_tree(folder)
+                with tidying():
+                    remove_tree(folder)
         return is_behind and bool(journal.entries)
 
     def _add(self, journal: Journal, live: Run, keep: Period, workspace: Workspace) -> Journal:

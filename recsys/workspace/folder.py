@@ -1,5 +1,6 @@
 """A recommender's folder: its runs, the pointer to the live one, and its lock."""
 
+import errno
 import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -15,9 +16,12 @@ from recsys.errors import BusyError, ConfigError, InputError
 from recsys.storage import (
     Place,
     cancel_writes,
+    is_bad_input,
     read_whole,
+    remove_file,
     remove_tree,
     remove_whole,
+    tidying,
     write_atomically,
 )
 from recsys.workspace.access import Access
@@ -106,7 +110,7 @@ class Workspace:
         with suppress(BusyError):
             for marker in markers:
                 self.confirm()
-                marker.unlink(missing_ok=True)
+                remove_file(marker)
 
     def runs(self) -> list[Run]:
         """Oldest first."""
@@ -116,11 +120,13 @@ class Workspace:
         """Records go first, so that a half-deleted run is never taken for a whole one."""
         for run in runs:
             self.confirm()
-            remove_whole(run.folder / RECORD)
+            with tidying():
+                remove_whole(run.folder / RECORD)
         for folder in run_folders(self.folder):
             if read_whole(folder / RECORD) is None:
                 self.confirm()
-                remove_tree(folder)
+                with tidying():
+                    remove_tree(folder)
 
     def find(self, run_id: str | None) -> Run | None:
         return next((run for run in self.runs() if run.id == run_id), None)
@@ -191,6 +197,8 @@ def _file_lock(file: Path, busy: str) -> AbstractContextManager[object]:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
+        if not (is_bad_input(error) or error.errno in (errno.EEXIST, errno.EROFS)):
+            raise
         raise ConfigError(f"workspace: cannot make {file.parent}: {error.strerror}.") from None
     try:
         return FileLock(file).acquire(blocking=False)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from recsys.config.job import MLFLOW_ARTIFACTS, MLFLOW_DATABASE, Config
 from recsys.errors import ConfigError, require_format
-from recsys.storage import Place, children, read_whole, remote_place, write_atomically
+from recsys.storage import Place, children, read_whole, remote_place, uri_of, write_atomically
 
 FORMAT = 1
 IDENTITY = "workspace.json"
@@ -102,7 +102,7 @@ def refuse_others_files(config: Config) -> None:
 
 def establish_identity(config: Config, with_id: bool) -> None:
     """Only the holder of the run's lock gives an id, so that no two are given at once."""
-    saved, here = read_identity(config), str(config.workspace)
+    saved, here = read_identity(config), uri_of(config.workspace)
     wanted = saved or Identity(format=FORMAT, name=config.name)
     if with_id and wanted.folder != here:
         keeps_id = wanted.id and not _is_copy(wanted, config.workspace)
@@ -114,7 +114,7 @@ def establish_identity(config: Config, with_id: bool) -> None:
 
 def _is_copy(identity: Identity, folder: Place) -> bool:
     """The original is still where it was, and is not this folder by another path."""
-    with suppress(OSError, ImportError, ValidationError):
+    with suppress(OSError, ValueError):
         before = (remote_place if "://" in identity.folder else Path)(identity.folder)
         original = Identity.model_validate_json((before / IDENTITY).read_bytes())
         same = isinstance(before, Path) and isinstance(folder, Path) and before.samefile(folder)

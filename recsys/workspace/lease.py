@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import Self
 
 from recsys.errors import BusyError
-from recsys.storage import Place
+from recsys.storage import Place, remove_file
 
 LEASE_SECONDS = 300
 RENEWALS = 10
@@ -41,14 +41,14 @@ class Lease:
             if not self._has_rivals():
                 self._renewer.start()
                 return self
-            self._file.unlink(missing_ok=True)
+            remove_file(self._file)
         raise BusyError(f"{self._busy} A killed one frees it within {LEASE_SECONDS} seconds.")
 
     def __exit__(self, *failure: object) -> None:
         self._released.set()
         self._renewer.join()
-        self._file.unlink(missing_ok=True)
-        self._heartbeat.unlink(missing_ok=True)
+        remove_file(self._file)
+        remove_file(self._heartbeat)
 
     def confirm(self) -> None:
         """Renew the lease, unless it lapsed and another has taken over."""
@@ -82,10 +82,10 @@ def _take_away(claim: Place, now: float) -> bool:
 
     if is_fresh(claim) or is_fresh(heartbeat):
         return False
-    claim.unlink(missing_ok=True)
+    remove_file(claim)
     if is_fresh(heartbeat):
         return False
-    heartbeat.unlink(missing_ok=True)
+    remove_file(heartbeat)
     return True
 
 
