@@ -33,11 +33,11 @@ class CatalogTable(Table):
                 raise ConfigError(f"publish: Spark's catalog has no database {database}.")
             if not catalog.tableExists(self._name):
                 return None
-            facts = self._facts("DESCRIBE TABLE EXTENDED")
-            marked = self._facts("SHOW TBLPROPERTIES").get(OWNER) == self._property
-            if not marked or facts.get("Provider", "").lower() != "parquet":
+            table = self._metadata()
+            marked = table and _text(table.properties().get(OWNER)) == self._property
+            if not marked or _text(table.provider()).lower() != "parquet":
                 raise self.not_ours("something else made it")
-            return self._run_at(unquote(facts["Location"]))
+            return self._run_at(unquote(table.location().toString()))
 
     def replace(self, run_id: str, rows: Place) -> None:
         columns = ", ".join(f"{quoted(name)} {kind}" for name, kind in self.columns.items())
@@ -91,5 +91,15 @@ class CatalogTable(Table):
     def _filesystem(self, path: Any) -> Any:
         return path.getFileSystem(self._spark._jsparkSession.sessionState().newHadoopConf())
 
-    def _facts(self, command: str) -> dict[str, str]:
-        return {row[0]: row[1] for row in self._spark.sql(f"{command} {self._name}").collect()}
+    def _metadata(self) -> Any:
+        """None for a temporary view. SQL's answers would hide any value with "url" or "token"."""
+        found = self._spark.catalog.getTable(self._name)
+        if found.isTemporary:
+            return None
+        state = self._spark._jsparkSession.sessionState()
+        name = f"{quoted(str(found.database))}.{quoted(found.name)}"
+        return state.catalog().getTableMetadata(state.sqlParser().parseTableIdentifier(name))
+
+
+def _text(option: Any) -> str:
+    return option.get() if option.isDefined() else ""
