@@ -18,6 +18,7 @@ from recsys.config.loading import load_config
 from recsys.models.base import Runtime
 from recsys.pipeline.nightly import run_nightly
 from recsys.serving.recommender import Recommender
+from recsys.training.sizing import Workers
 from recsys.training.task import Task, train_and_save
 
 AS_OF = date(2021, 10, 24)
@@ -37,7 +38,10 @@ def trainings(
                 time.monotonic(),
             )
             train_and_save(
-                Task(config, run.features, run.model), Runtime(seed), workers, SparkSession.active
+                Task(config, run.features, run.model),
+                Runtime(seed),
+                Workers(workers),
+                SparkSession.active,
             )
             yield {"workers": workers, "seconds": time.monotonic() - started} | quality(
                 Path(run.model)

@@ -85,6 +85,13 @@ def submit(script, conf, *arguments, spark=()):
     return started([BIN / "spark-submit", *spark, job, conf, *arguments], conf.parent)
 
 
+def documented_options(cluster):
+    """Those of the spark-submit line at the top of the shipped conf."""
+    text = (ROOT / "conf" / "cluster" / f"{cluster}.conf").read_text()
+    words = text.partition("spark-submit ")[2].partition(" jobs/")[0].split()
+    return [ROOT / word if word.endswith(".conf") else word for word in words]
+
+
 def finished(starting):
     """The exit code and the output."""
     with starting as process:

@@ -15,7 +15,7 @@ from recsys.workspace.folder import Workspace
 from tests.processes import (
     BIN,
     LOOPBACK,
-    ROOT,
+    documented_options,
     family,
     finished,
     free_port,
@@ -95,7 +95,9 @@ def in_a_group(worker):
     return [each for each in daemons if listening(each) and each.parent() in daemons]
 
 
-def test_two_workers_a_killed_executor_and_a_killed_training_worker(tmp_path, bare_python, cluster):
+def test_two_workers_a_killed_executor_and_a_killed_training_worker(
+    tmp_path, bare_python, cluster, monkeypatch
+):
     (master, workers), port = cluster, free_port()
     tracking = f"http://127.0.0.1:{port}"
     shop = quick_shop(tmp_path / "shop", training={"workers": 2}, mlflow={"tracking_uri": tracking})
@@ -107,11 +109,12 @@ def test_two_workers_a_killed_executor_and_a_killed_training_worker(tmp_path, ba
         "spark.executor.cores": 1,
         "spark.executor.memory": "1g",
         "spark.executor.resource.gpu.amount": 1,
-        "spark.driver.host": "127.0.0.1",
-        "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": 4,
     }
-    options = ["--properties-file", ROOT / "conf" / "cluster" / "standalone.conf"]
+    defaults = ["spark.driver.host 127.0.0.1", "spark.ui.enabled false"]
+    (tmp_path / "spark-defaults.conf").write_text("\n".join(defaults))
+    monkeypatch.setenv("SPARK_CONF_DIR", str(tmp_path))
+    options = documented_options("standalone")
     options += [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
 
     def stages_done():

@@ -39,14 +39,17 @@ def main(arguments: list[str] | None = None) -> None:
 
 def job(stage: str | None = None) -> None:
     """The whole nightly job, the part of it that ends with `stage`, or a "refresh"."""
-    from recsys.spark import quieten_spark_submit
+    from recsys.spark import join_spark_submit
 
-    quieten_spark_submit()
     whole: dict[str | None, Callable[..., None]] = {None: running.run, "refresh": running.refresh}
-    _invoke([whole.get(stage) or running.up_to(str(stage))], None)
+    _invoke([whole.get(stage) or running.up_to(str(stage))], None, join_spark_submit)
 
 
-def _invoke(commands: Sequence[Callable[..., None]], arguments: list[str] | None) -> None:
+def _invoke(
+    commands: Sequence[Callable[..., None]],
+    arguments: list[str] | None,
+    first: Callable[[], None] = lambda: None,
+) -> None:
     # Torch and MLflow bring a million objects, and walking them often, and at exit, costs seconds.
     gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)
@@ -60,6 +63,7 @@ def _invoke(commands: Sequence[Callable[..., None]], arguments: list[str] | None
         app.command()(command)
     try:
         with explaining_storage():
+            first()
             app(arguments)
     except CrossloopError as error:
         say(f"Error: {error}", stderr=True)

@@ -24,7 +24,7 @@ from recsys.config.lists import (
 from recsys.config.period import Period, PeriodText
 from recsys.config.rules import Rotate, Rules
 from recsys.config.section import PathOrUri, Section
-from recsys.storage import Place, is_local
+from recsys.storage import Place, is_local, spark_url
 
 NO_MODEL = "none"
 MLFLOW_DATABASE = "mlflow.db"
@@ -231,6 +231,8 @@ class Config(Section):
         needed = {"spark.sql.catalogImplementation": "hive"} if reads or writes else {}
         if self.share and self.share.write:
             needed["spark.hadoop.fs.permissions.umask-mode"] = "002"
+        if not is_local(self.workspace):
+            needed["spark.crossloop.workspace.scheme"] = spark_url(self.workspace).partition(":")[0]
         return needed | self.spark
 
     @property

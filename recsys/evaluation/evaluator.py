@@ -131,7 +131,7 @@ class Evaluator:
         return rows
 
     def _on_workers(self, work: Work, fold: Fold, workers: int, seed: int) -> list[pd.DataFrame]:
-        if workers == 1:
+        if workers == 1 and not (fold.workers.count == 1 and fold.workers.for_gpu):
             return [work(fold.data, replace(self.runtime, seed=seed))]
         config, folder = self.config, fold.folder
 

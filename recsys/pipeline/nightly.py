@@ -110,7 +110,7 @@ def _run_stages(
         return stages.train(spark, config, run, earlier, runtime, workers, wait_for_table)
 
     # A ranker reads the table only for its last fit, and on the driver leaves the executors idle.
-    if workers.count == 1 and not config.rater:
+    if workers.count == 1 and not (workers.for_gpu or config.rater):
         run = runner.do_side_by_side(
             run, spark, ("neighbourhoods", neighbourhoods), ("train", train)
         )

@@ -214,7 +214,7 @@ def train(
     task = Task(config, run.features, run.model, start.model if start else None, wait_for_table)
     release_memory()
     rotate = partial(write_rested, config, run.model)
-    trained = train_and_save(task, runtime, workers.count, spark, before_manifest=rotate)
+    trained = train_and_save(task, runtime, workers, spark, before_manifest=rotate)
     notes = run.record.notes + ([workers.note] if workers.note else [])
     notes += [note for own in trained.notes.values() for note in own]
     parameters = {"engine": ENGINE, **trained.parameters}

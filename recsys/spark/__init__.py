@@ -18,6 +18,8 @@ from pyspark.sql import SparkSession
 
 from recsys.errors import CrossloopError
 from recsys.memory import release_own_memory
+from recsys.spark import platforms
+from recsys.spark.failures import cause_in
 from recsys.spark.sessions import with_settings
 
 # Results depend on these, so they win over the user's settings.
@@ -74,8 +76,12 @@ def start_spark(log_file: Path, settings: Mapping[str, str] | None = None) -> Sp
 
     If Spark has to be started, its messages go to `log_file`.
     """
-    session = _running_session() or _new_session(log_file, settings or {})
+    settings = settings or {}
+    platforms.require_classic_spark(settings)
+    session = _running_session() or _new_session(log_file, settings)
     context, conf = session.sparkContext, session.conf
+    if scheme := settings.get(platforms.WORKSPACE_SCHEME):
+        platforms.require_connector(context, scheme)
     local = re.fullmatch(r"local(\[.*\])?", context.master or "")
     if not local:
         _ship_package(context)
@@ -84,7 +90,7 @@ def start_spark(log_file: Path, settings: Mapping[str, str] | None = None) -> Sp
     already_set = conf.getAll
     defaults = DEFAULTS | (LOCAL_DEFAULTS if local else {})
     wished = {key: value for key, value in defaults.items() if key not in already_set}
-    wished |= {**(settings or {}), **REQUIRED}
+    wished |= {**settings, **REQUIRED}
     return with_settings(session, {k: v for k, v in wished.items() if conf.isModifiable(k)})
 
 
@@ -100,8 +106,10 @@ def _running_session() -> SparkSession | None:
 
 def _new_session(log_file: Path, settings: Mapping[str, str]) -> SparkSession:
     log_file.parent.mkdir(parents=True, exist_ok=True)
-    _start_jvm(log_file, settings)
+    jvm = _start_jvm(log_file, settings)
     conf = SparkConf().setAll(list(settings.items()))
+    conf.setAll(list(platforms.committer_settings(jvm, conf).items()))
+    conf.set("spark.api.mode", "classic")  # "connect" would only put a server before the same JVM
     conf.setIfMissing("spark.master", "local[*]").setIfMissing("spark.app.name", "crossloop")
     local = (conf.get("spark.master") or "").startswith("local")
     if local:
@@ -125,10 +133,12 @@ def release_memory() -> None:
             jvm.System.gc()
 
 
-def quieten_spark_submit() -> None:
-    """Its JVM would end with lines of its own, after a command that never started a session."""
+def join_spark_submit() -> None:
+    """Refuse one that cannot do the work, and keep its JVM from ending with lines of its own."""
+    platforms.require_classic_spark({})
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         _start_jvm(Path(os.devnull), {})
+        platforms.require_client_mode(dict(SparkConf().getAll()))
 
 
 def _private_folder(parent: str) -> Path:
@@ -150,7 +160,7 @@ def _ship_package(context: SparkContext) -> None:
     context.addPyFile(str(folder / _PACKAGE))
 
 
-def _start_jvm(log_file: Path, settings: Mapping[str, str]) -> None:
+def _start_jvm(log_file: Path, settings: Mapping[str, str]) -> Any:
     """Launch a JVM, or join the one of spark-submit, and point its output at the file."""
     if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
         raise CrossloopError(
@@ -158,11 +168,20 @@ def _start_jvm(log_file: Path, settings: Mapping[str, str]) -> None:
             "(`apt install openjdk-17-jre-headless`, `brew install openjdk@17`) or set JAVA_HOME."
         )
     conf = SparkConf(loadDefaults=False).setAll([*OWN_JVM_DEFAULTS.items(), *settings.items()])
+    platforms.require_client_mode(settings)
     with log_file.open("a") as log:
-        gateway = launch_gateway(conf, {"stdout": log, "stderr": log})
+        start = log.tell()
+        try:
+            gateway = launch_gateway(conf, {"stdout": log, "stderr": log})
+        except PySparkRuntimeError:
+            said = log_file.read_bytes()[start:].decode(errors="replace")
+            message = f"Spark did not start: {cause_in(said)} (more in {log_file})"
+            raise CrossloopError(message) from None
+    platforms.require_same_version(gateway.jvm)
     SparkContext._ensure_initialized(gateway=gateway)
     jvm: Any = gateway.jvm
     jvm.System.setErr(jvm.java.io.PrintStream(jvm.java.io.FileOutputStream(str(log_file), True)))
     jvm.System.setProperty("crossloop.log", str(log_file))
     properties = jvm.java.io.File(str(Path(__file__).with_name("log4j2.properties")))
     jvm.org.apache.logging.log4j.core.config.Configurator.reconfigure(properties.toURI())
+    return jvm

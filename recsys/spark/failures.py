@@ -11,9 +11,17 @@ from pyspark.errors import PySparkException
 from recsys import errors
 
 _OURS = re.compile(rf"^{errors.__name__}\.(\w+): (.*)", re.MULTILINE)
-_CAUSE = re.compile(r"^(?:Caused by: |: )?((?:\w+\.)*\w*(?:Error|Exception): .*)", re.MULTILINE)
+_CAUSE = re.compile(
+    r'^(?:Caused by: |: |Exception in thread "main" )?((?:\w+\.)*\w*(?:Error|Exception): .*)',
+    re.MULTILINE,
+)
 MAX_CAUSE_LENGTH = 400
 MORE_MEMORY = "Raise spark.driver.memory, or on a cluster spark.executor.memory."
+
+
+def cause_in(text: str) -> str:
+    """The innermost error of a Java or Python traceback, or else the last line."""
+    return (_CAUSE.findall(text) or text.strip().splitlines() or [""])[-1][:MAX_CAUSE_LENGTH]
 
 
 @contextmanager
@@ -25,8 +33,7 @@ def explaining_failures(log_file: Path) -> Iterator[None]:
         text = str(error)
         if ours := _OURS.search(text):
             raise getattr(errors, ours[1])(ours[2]) from None
-        cause = (_CAUSE.findall(text) or text.splitlines())[-1][:MAX_CAUSE_LENGTH]
-        message = f"Spark failed: {cause} (more in {log_file})"
+        message = f"Spark failed: {cause_in(text)} (more in {log_file})"
         if "java.lang.OutOfMemoryError" in text:
             message += f". {MORE_MEMORY}"
         raise errors.CrossloopError(message) from error

@@ -14,6 +14,7 @@ from recsys.models.ranking.base import Ranker
 from recsys.models.rating import BASELINE_RATERS, NIGHTLY_RATERS, rater_type
 from recsys.models.rating.base import Rater
 from recsys.serving.choice import check_name, make_model
+from recsys.training.workers import only_executors_have_gpus
 
 _HOW_TO_GET = {
     "time": "inputs.interactions.columns.time",
@@ -27,7 +28,9 @@ def runtime_for(config: Config, progress: Callable[[str, int, int], None]) -> Ru
     import torch
 
     has_gpu, wanted = torch.cuda.is_available(), config.training.device
-    if wanted == "cuda" and not has_gpu and config.training.workers in (None, 1):
+    workers = config.training.workers
+    on_driver = workers == 1 or not (workers or only_executors_have_gpus(config))
+    if wanted == "cuda" and not has_gpu and on_driver:
         raise ConfigError("training.device is cuda, but torch sees no GPU.")
     return Runtime(config.seed, "cuda" if has_gpu and wanted != "cpu" else "cpu", progress)
 

@@ -26,7 +26,7 @@ from recsys.ingest.saved import DOMAIN
 from recsys.models.base import Model
 from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.popularity import PopularityRanker
-from recsys.training.workers import allocates_dynamically, is_one_machine
+from recsys.training.workers import allocates_dynamically, is_one_machine, only_executors_have_gpus
 
 
 class Size(NamedTuple):
@@ -68,9 +68,16 @@ class Workers:
     count: int
     note: str | None = None
     left_out: tuple[str, ...] = ()
+    for_gpu: bool = False
+    """Even a single worker is on an executor, since the driver has no GPU."""
+
+    def takes(self, kind: type[Model]) -> bool:
+        """Whether such a model trains on the executors."""
+        return self.for_gpu if self.count == 1 else kind.trains_distributed
 
 
 ON_THE_DRIVER = Workers(1)
+ON_GPUS = Workers(1, "Training runs on the executors, since the driver has no GPU.", for_gpu=True)
 
 
 @dataclass(frozen=True)
@@ -131,9 +138,17 @@ def choose_workers(
     needs = [_Need(name, kind, at_most, buckets, chosen_by) for name, kind in models.items()]
     if stated:
         needs = [need for need in needs if stated > 1 and need.name in optional]
+    for_gpu = not stated and only_executors_have_gpus(config)
     if all(need.peak() <= 1.5 * PROCESS_BYTES for need in needs):
-        return as_stated
+        return ON_GPUS if for_gpu else as_stated
     context = spark().sparkContext
+    if for_gpu and (moved := _on_gpus(needs, context)):
+        return moved
+    if for_gpu and config.training.device == "cuda":
+        raise ConfigError(
+            "training.device is cuda, but the driver has no GPU, and the executors that have one "
+            "are too few or too small. Give them more memory, or set training.device to auto."
+        )
     driver = memory_of("driver", dict(context.getConf().getAll()), machine_memory())
     if all(need.peak() <= driver.free for need in needs):
         return as_stated
@@ -192,6 +207,19 @@ def machine_memory(root: Path = Path("/")) -> int:
                     file = root / "sys/fs/cgroup" / controllers / group / name
                     limits.append(int(file.read_text()))
     return min(limits)
+
+
+def _on_gpus(needs: list[_Need], context: SparkContext) -> Workers | None:
+    """The fewest executors that hold the data, if any do."""
+    divisible = all(need.kind.trains_distributed for need in needs)
+    most = min(need.buckets for need in needs) if divisible else 1
+
+    def fewest(count: int, each: Memory) -> int:
+        counts = range(1, min(count, most) + 1)
+        return next((n for n in counts if all(need.peak(n) <= each.free for need in needs)), 0)
+
+    count = fewest(*_executors(context, lambda n, each: n >= most or bool(fewest(n, each))))
+    return replace(ON_GPUS, count=count) if count else None
 
 
 def _place(needs: list[_Need], driver: Memory, context: SparkContext) -> Workers:

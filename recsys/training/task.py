@@ -27,6 +27,7 @@ from recsys.storage import Place, copy_file, remove_tree
 from recsys.training.ranking import Rereadable, train_ranker
 from recsys.training.rating import train_rater
 from recsys.training.setup import blas_threads_for, nightly_ranker, nightly_rater
+from recsys.training.sizing import Workers
 from recsys.training.workers import run_on_workers
 
 RANKING, RATING = "ranking", "rating"
@@ -108,25 +109,23 @@ class Task:
 def train_and_save(
     task: Task,
     runtime: Runtime,
-    workers: int,
+    workers: Workers,
     spark: Callable[[], SparkSession],
     before_manifest: Callable[[], None] = lambda: None,
 ) -> Trained:
-    """Train the nightly models, on the executors where they can and `workers` is above 1."""
+    """Train the nightly models, on the executors where they can and `workers` are there."""
     config, store, folder = task.config, FeatureStore(task.features), task.model
     remove_tree(folder)
     store.index.save(folder)
     store.text_model.save(folder)
     models = {RANKING: nightly_ranker(config, runtime), RATING: nightly_rater(config, runtime)}
     roles = [role for role, model in models.items() if model]
-    several = workers > 1
-    shared = [
-        role for role, model in models.items() if several and model and model.trains_distributed
-    ]
+    shared = [role for role, model in models.items() if model and workers.takes(type(model))]
     trained = task.train([role for role in roles if role not in shared], runtime)
     if shared:
         work = partial(task.train, shared)
-        trained.update(run_on_workers(spark(), workers, config.training, config.seed, work)[0])
+        results = run_on_workers(spark(), workers.count, config.training, config.seed, work)
+        trained.update(results[0])
     # The executors wrote the training sets by bucket, so they are the per-user state as they stand.
     # Petastorm's own metadata holds a pickle, and stays behind.
     for table in COLUMN_TYPES:

@@ -7,11 +7,12 @@ from datetime import timedelta
 from ipaddress import ip_address
 from typing import TypeVar
 
-from pyspark import BarrierTaskContext, SparkContext
+import psutil
+from pyspark import BarrierTaskContext, SparkConf, SparkContext
 from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
 from pyspark.sql import SparkSession
 
-from recsys.config.job import Training
+from recsys.config.job import Config, Training
 from recsys.errors import ConfigError
 from recsys.models.base import Runtime
 
@@ -20,6 +21,7 @@ ResultT = TypeVar("ResultT")
 # Spark ends all workers when one dies, so this only bounds the wait for a slow or stuck one.
 TIMEOUT = timedelta(minutes=15)
 EXECUTOR_GPUS = "spark.executor.resource.gpu.amount"
+_DYNAMIC = "spark.dynamicAllocation.enabled"
 
 
 def run_on_workers(
@@ -61,7 +63,22 @@ def is_one_machine(context: SparkContext) -> bool:
 
 def allocates_dynamically(context: SparkContext) -> bool:
     """Spark then runs no barrier tasks."""
-    return (context.getConf().get("spark.dynamicAllocation.enabled") or "").lower() == "true"
+    return (context.getConf().get(_DYNAMIC) or "").lower() == "true"
+
+
+def only_executors_have_gpus(config: Config) -> bool:
+    """And a barrier task can get one. This starts no Spark: one that is to have GPUs has been
+    submitted with them, or has them in the config.
+    """
+    context = SparkContext._active_spark_context
+    given = dict((context.getConf() if context else SparkConf()).getAll())
+    conf = given if context else given | config.spark
+    if config.training.device == "cpu" or not int(conf.get(EXECUTOR_GPUS, 0)):
+        return False
+    import torch
+
+    local = conf.get("spark.master", "local").partition("[")[0] == "local"
+    return not (local or conf.get(_DYNAMIC, "").lower() == "true" or torch.cuda.is_available())
 
 
 def _check_cluster(context: SparkContext, workers: int) -> None:
@@ -95,20 +112,46 @@ def _device(barrier: BarrierTaskContext, training: Training, one_machine: bool) 
     return "cpu"
 
 
+def own_address(hosts: list[str], rank: int) -> str:
+    """The address at which the other workers reach this one. `hosts` are the executors'.
+
+    Debian and Ubuntu resolve a machine's own name to 127.0.1.1, which no other can reach.
+    """
+    addresses = [socket.gethostbyname(host) for host in hosts]
+    elsewhere = [each for each in addresses if not ip_address(each).is_loopback]
+    if addresses[rank] in elsewhere or not elsewhere:
+        return addresses[rank]
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((elsewhere[0], 1))  # sends nothing, but chooses the route
+        return probe.getsockname()[0]
+
+
+def _interface(address: str) -> str | None:
+    if ip_address(address).is_loopback:
+        return socket.if_indextoname(1)
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, own in interfaces if address in [a.address for a in own]), None)
+
+
 def _join(barrier: BarrierTaskContext, device: str) -> None:
-    """The first worker listens on its executor's address alone; torch's default is every one."""
+    """Each worker listens on its executor's address alone.
+
+    By itself torch would listen on every one, and gloo on whatever the host's name resolves to.
+    """
     from torch import distributed
 
     rank, peers = barrier.partitionId(), barrier.getTaskInfos()
-    host = socket.gethostbyname(peers[0].address.rpartition(":")[0] or peers[0].address)
-    if ip_address(host).is_loopback:
-        for library in ("GLOO", "NCCL"):
-            os.environ[f"{library}_SOCKET_IFNAME"] = socket.if_indextoname(1)
-    listener = socket.create_server((host, 0)) if rank == 0 else None
-    port = int(barrier.allGather(str(listener.getsockname()[1]) if listener else "")[0])
+    own = own_address([peer.address.rpartition(":")[0] or peer.address for peer in peers], rank)
+    if interface := _interface(own):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        if ip_address(own).is_loopback:  # NCCL finds the others well, and may prefer InfiniBand
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+    listener = socket.create_server((own, 0)) if rank == 0 else None
+    first = barrier.allGather(f"{own}:{listener.getsockname()[1]}" if listener else "")[0]
+    host, _, port = first.partition(":")
     descriptor = listener.detach() if listener else None
     store = distributed.TCPStore(
-        host, port, len(peers), rank == 0, TIMEOUT, master_listen_fd=descriptor
+        host, int(port), len(peers), rank == 0, TIMEOUT, master_listen_fd=descriptor
     )
     backend = "gloo" if device == "cpu" else "nccl"
     distributed.init_process_group(

@@ -20,6 +20,7 @@ from recsys.columns import BASKET, ITEM, USER
 from recsys.config.job import Config
 from recsys.data.ids import as_id, is_missing
 from recsys.errors import InputError
+from recsys.spark.platforms import require_classic_spark
 from recsys.storage import spark_url
 from recsys.workspace.access import Access
 from recsys.workspace.layout import FRAMES
@@ -38,6 +39,7 @@ def next_copy(workspace: Path) -> Path:
 
 def write_copy(folder: Path, frames: Mapping[str, Frame], owner: Config) -> None:
     """Call under the workspace's lock. The copy is kept for as long as `owner` lives."""
+    require_classic_spark(owner.spark)
     for each in (folder.parent, folder):
         Access(owner).make_folder(each)
     try:

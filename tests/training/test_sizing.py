@@ -88,6 +88,15 @@ def test_the_fewest_workers_that_hold_the_rows(choose):
     assert choose(9, 2) == 2
 
 
+def test_training_goes_to_the_executors_if_only_they_have_gpus(place, choose, monkeypatch):
+    monkeypatch.setattr(sizing, "only_executors_have_gpus", lambda _: True)
+    placed = [place(Size(rows), 20) for rows in (0, 4, 8)]
+    assert [(each.count, each.for_gpu) for each in placed] == [(1, True), (1, True), (2, True)]
+    assert placed[0].takes(kind_of("listwise-mf"))
+    assert not place(Size(8), 20, "listwise-mf").for_gpu
+    assert not place(Size(0), 20, stated=1).for_gpu
+
+
 def test_workers_take_whole_buckets(choose):
     assert choose(9, 20, buckets=4) == 4  # one of three would have half the rows
     assert choose(30, 20, buckets=4) == 4
