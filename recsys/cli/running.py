@@ -13,7 +13,8 @@ import typer
 from recsys.cli.display import TerminalMonitor, say, show_table
 from recsys.cli.options import AsOf, Conf, Full, Overrides, moment_option
 from recsys.config.loading import load_config
-from recsys.errors import InputError
+from recsys.config.validation import InvalidSettings
+from recsys.errors import InputError, Problems
 
 if TYPE_CHECKING:
     from recsys.publish.pointer import Result
@@ -48,9 +49,22 @@ def init(
 
 def check(conf: Conf, as_of: AsOf = None, overrides: Overrides = None) -> None:
     """Read and check the config and the inputs, and say what a run would do."""
-    from recsys.pipeline.checking import check_inputs
+    from recsys.evaluation.model_specs import check_named_models
+    from recsys.pipeline.checking import check_config, check_inputs
 
-    config = load_config(conf, overrides)
+    problems, inputs_known = Problems(), True
+    try:
+        config = load_config(conf, overrides)
+    except InvalidSettings as error:
+        if error.rest is None:
+            raise
+        problems.found.append(error)
+        config, inputs_known = error.rest, error.inputs_known
+    with problems.noted():
+        check_config(config, inputs_known)
+    with problems.noted():
+        check_named_models(config)
+    problems.refuse()
     with TerminalMonitor().stage("Read and check the inputs"):
         found = check_inputs(config, as_of)
     show_table(f"What a run as of {found.as_of} sees", found.domains)

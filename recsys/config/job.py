@@ -1,12 +1,20 @@
 """The whole config of one recommender."""
 
 import re
+from collections.abc import Iterator
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from recsys.columns import ITEM_TOPICS, LISTS, POPULAR, RECOMMENDATIONS
 from recsys.config.evaluation import Evaluation, Tuning
@@ -18,7 +26,7 @@ from recsys.config.lists import (
     Holdout,
     Lists,
     NamedList,
-    check_lists,
+    list_problems,
     rules_key,
 )
 from recsys.config.period import Period, PeriodText
@@ -27,6 +35,8 @@ from recsys.config.section import PathOrUri, Section
 from recsys.storage import Place, is_local, spark_url
 
 NO_MODEL = "none"
+UNRELATED = "unrelated"
+"""In a validation's context: each value is checked, but not against the others."""
 MLFLOW_DATABASE = "mlflow.db"
 MLFLOW_ARTIFACTS = "mlflow-artifacts"
 
@@ -255,9 +265,12 @@ class Config(Section):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, zone: str) -> str:
-        if zone != "UTC" and zone not in available_timezones():
+        if zone.upper() == "UTC":
+            return "UTC"
+        known = {name.lower(): name for name in available_timezones()}
+        if zone.lower() not in known:
             raise ValueError(f"unknown time zone '{zone}'; write it like Europe/Berlin")
-        return zone
+        return known[zone.lower()]
 
     @field_validator("workspace")
     @classmethod
@@ -268,7 +281,17 @@ class Config(Section):
         return workspace
 
     @model_validator(mode="after")
-    def _columns_allow_it(self) -> Self:
+    def _parts_agree(self, info: ValidationInfo) -> Self:
+        if not (info.context or {}).get(UNRELATED) and (conflicts := self.conflicts()):
+            raise ValueError("\n".join(conflicts))
+        return self
+
+    def conflicts(self, with_inputs: bool = True) -> list[str]:
+        """What is wrong between values that are each valid, a line for each."""
+        found = [*self._misplaced_outputs(), *self._rotations_past_the_log()]
+        return [*self._beyond_the_inputs(), *found] if with_inputs else found
+
+    def _beyond_the_inputs(self) -> Iterator[str]:
         event_mapped = self.inputs.interactions.columns.event is not None
         for key, is_set, column, mapped in [
             ("history", self.history is not None, "time", self.timed),
@@ -279,44 +302,39 @@ class Config(Section):
             ("feedback", bool(self.feedback.event_types), "event", event_mapped),
         ]:
             if is_set and not mapped:
-                raise ValueError(f"{key} needs inputs.interactions.columns.{column}")
-        check_lists(self.lists, self.rules, self.top_n, self.inputs)
+                yield f"{key} needs inputs.interactions.columns.{column}"
+        yield from list_problems(self.lists, self.rules, self.top_n, self.inputs)
         if self.ranker is None and (self.lists or self.holdout.share):
-            raise ValueError("lists and holdout need a ranker, but ranking.model is none")
+            yield "lists and holdout need a ranker, but ranking.model is none"
         if self.evaluation.new_items and not self.inputs.items:
-            raise ValueError("evaluation.new_items needs inputs.items")
+            yield "evaluation.new_items needs inputs.items"
         if self.ranker is None and self.rater is None:
-            raise ValueError("ranking.model is none and there is no rater, so nothing would run")
-        return self
+            yield "ranking.model is none and there is no rater, so nothing would run"
+        made: dict[str, object] = dict.fromkeys([RECOMMENDATIONS, LISTS, POPULAR], self.ranker)
+        made[ITEM_TOPICS] = self.has_text
+        for sink in self.publish:
+            if not made.get(sink.rows, True):
+                yield f"publish: this config makes no {sink.rows} for {sink.table}"
 
-    @model_validator(mode="after")
-    def _log_reaches_back_far_enough(self) -> Self:
+    def _rotations_past_the_log(self) -> Iterator[str]:
         # Months differ in length, and the verdict must not depend on today's date.
         days = [date(2001, month, 1) for month in range(1, 13)]
         for key, rules in self.all_rules.items():
             within, kept = rules.rotate and rules.rotate.within, self.keep_lists
             if within and (not kept or any(within.before(day) < kept.before(day) for day in days)):
-                raise ValueError(
+                yield (
                     f"{key}.rotate looks back {within}, but keep_lists is {kept or 'off'}; "
                     f"set keep_lists to {within} or more"
                 )
-        return self
 
-    @model_validator(mode="after")
-    def _outputs_have_a_place(self) -> Self:
+    def _misplaced_outputs(self) -> Iterator[str]:
         if not (is_local(self.workspace) or self.mlflow.tracking_uri):
-            raise ValueError("a workspace at a URI cannot hold SQLite: set mlflow.tracking_uri")
+            yield "a workspace at a URI cannot hold SQLite: set mlflow.tracking_uri"
         if self.share and not is_local(self.workspace):
-            raise ValueError("share: at a URI, the store's own permissions say who has access")
-        made: dict[str, object] = dict.fromkeys([RECOMMENDATIONS, LISTS, POPULAR], self.ranker)
-        made[ITEM_TOPICS] = self.has_text
-        for sink in self.publish:
-            if not made.get(sink.rows, True):
-                raise ValueError(f"publish: this config makes no {sink.rows} for {sink.table}")
+            yield "share: at a URI, the store's own permissions say who has access"
         if len({(each.url, each.table.lower()) for each in self.publish}) < len(self.publish):
-            raise ValueError("publish: a table is named twice")
+            yield "publish: a table is named twice"
         read = {catalog_name(given.table) for given in self.all_inputs if given.table}
         for sink in self.publish:
             if sink.url is None and catalog_name(sink.table) in read:
-                raise ValueError(f"publish: {sink.table} is also an input; choose another table")
-        return self
+                yield f"publish: {sink.table} is also an input; choose another table"

@@ -1,12 +1,13 @@
 """The `lists:` and `holdout:` sections."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from recsys.columns import RECOMMENDATIONS
 from recsys.config.inputs import InputsConfig
-from recsys.config.rules import Rules, check_attributes
+from recsys.config.rules import Rules, unmapped_attributes
 from recsys.config.section import Section
 
 MAX_TOP_N = 1000
@@ -54,31 +55,31 @@ def rules_key(name: str) -> str:
     return f"lists.{name}.rules"
 
 
-def check_lists(lists: Lists, common: Rules, top_n: int, inputs: InputsConfig) -> None:
-    """Raises ValueError for a list or a rule that cannot work on any data."""
+def list_problems(lists: Lists, common: Rules, top_n: int, inputs: InputsConfig) -> Iterator[str]:
+    """A line for each list or rule that cannot work on any data."""
     if RECOMMENDATIONS in lists:
-        raise ValueError(f"lists: '{RECOMMENDATIONS}' is the default list; choose another name")
-    common.check(TOP_LEVEL, inputs)
+        yield f"lists: '{RECOMMENDATIONS}' is the default list; choose another name"
+    yield from common.problems(TOP_LEVEL, inputs)
     longest = max([top_n, *(each.top_n or top_n for each in lists.values())])
-    _check_pins(TOP_LEVEL, common, Rules(), longest)
+    yield from _pin_problems(TOP_LEVEL, common, Rules(), longest)
     for name, each in lists.items():
-        each.rules.check(rules_key(name), inputs)
-        _check_pins(rules_key(name), each.rules, common, each.top_n or top_n)
+        yield from each.rules.problems(rules_key(name), inputs)
+        yield from _pin_problems(rules_key(name), each.rules, common, each.top_n or top_n)
         if each.per is not None:
-            check_attributes(f"lists.{name}.per", inputs, "items", {each.per})
+            yield from unmapped_attributes(f"lists.{name}.per", inputs, "items", {each.per})
 
 
-def _check_pins(key: str, own: Rules, common: Rules, top_n: int) -> None:
+def _pin_problems(key: str, own: Rules, common: Rules, top_n: int) -> Iterator[str]:
     taken = list(common.pin)
     for pin in own.pin:
         for where, rules in [(key, own), (TOP_LEVEL, common)]:
             if rule := rules.bars(pin.item):
-                raise ValueError(f"{key}.pin: '{pin.item}' is kept out by {where}.{rule}")
+                yield f"{key}.pin: '{pin.item}' is kept out by {where}.{rule}"
         if pin.rank > top_n:
-            raise ValueError(f"{key}.pin: rank {pin.rank} is past the end of a list of {top_n}")
+            yield f"{key}.pin: rank {pin.rank} is past the end of a list of {top_n}"
         for other in taken:
             if other.item == pin.item:
-                raise ValueError(f"{key}.pin: '{pin.item}' is pinned twice")
-            if other.rank == pin.rank:
-                raise ValueError(f"{key}.pin: '{other.item}' and '{pin.item}' have one rank")
+                yield f"{key}.pin: '{pin.item}' is pinned twice"
+            elif other.rank == pin.rank:
+                yield f"{key}.pin: '{other.item}' and '{pin.item}' have one rank"
         taken.append(pin)

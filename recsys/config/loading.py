@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
 
 from recsys.config.job import Config
+from recsys.config.validation import validated
 from recsys.errors import ConfigError
 
 
@@ -42,17 +42,7 @@ def make_config(
     settings: dict[str, Any], folder: Path, origin: str, file: Path | None = None
 ) -> Config:
     """Relative paths start at `folder`. `origin` says in messages where the settings are from."""
-    try:
-        return Config.model_validate(settings, context={"folder": folder, "file": file})
-    except ValidationError as error:
-        raise ConfigError(f"{origin}: {first_problem(error)}") from None
-
-
-def first_problem(error: ValidationError, prefix: str = "") -> str:
-    problem = error.errors()[0]
-    key = ".".join(filter(None, [prefix, *map(str, problem["loc"])]))
-    reason = "is required" if problem["type"] == "missing" else problem["msg"]
-    return ": ".join(filter(None, [key, reason.removeprefix("Value error, ")]))
+    return validated(settings, {"folder": folder, "file": file}, origin)
 
 
 def _parse(text: bytes | str, origin: str) -> Any:

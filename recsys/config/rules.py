@@ -1,5 +1,6 @@
 """A `rules:` section: what may be in a list, and what goes first."""
 
+from collections.abc import Iterator
 from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -174,16 +175,18 @@ class Rules(Section):
         tested = {name for name, _ in self.conditions if name != LAUNCH or name in mapped}
         return {*(match.item for match in self.match), *self.cap, *self.diversity, *tested}
 
-    def check(self, key: str, inputs: InputsConfig) -> None:
-        """Raises ValueError for what cannot work on any data. `key` is where the rules stand."""
-        check_attributes(key, inputs, "users", self.user_attributes)
-        check_attributes(key, inputs, "items", attributes := self.item_attributes(inputs))
+    def problems(self, key: str, inputs: InputsConfig) -> Iterator[str]:
+        """What cannot work on any data. `key` is where the rules stand."""
+        yield from unmapped_attributes(key, inputs, "users", self.user_attributes)
+        yield from unmapped_attributes(
+            key, inputs, "items", attributes := self.item_attributes(inputs)
+        )
         launches = [each for name, each in self.conditions if name not in attributes]
         if any(not each.is_on_dates or each.one_of or each.none_of for each in launches):
-            raise ValueError(f"{key}: {LAUNCH} is a date; write it like {{within: 30d}}")
+            yield f"{key}: {LAUNCH} is a date; write it like {{within: 30d}}"
         for name, is_set in [("idle", self.idle), ("rotate", self.rotate), (LAUNCH, launches)]:
             if is_set and inputs.interactions.columns.time is None:
-                raise ValueError(f"{key}.{name} needs inputs.interactions.columns.time")
+                yield f"{key}.{name} needs inputs.interactions.columns.time"
 
     def bars(self, item: str) -> str | None:
         """Which of allow and deny keeps an item out, as far as the config itself shows."""
@@ -191,9 +194,11 @@ class Rules(Section):
         return next((n for n, ids in lists.items() if (item in ids) == (n == "deny")), None)
 
 
-def check_attributes(key: str, inputs: InputsConfig, whose: str, names: set[str]) -> None:
+def unmapped_attributes(
+    key: str, inputs: InputsConfig, whose: str, names: set[str]
+) -> Iterator[str]:
     given = getattr(inputs, whose)
     mapped = list(given.columns.attributes) if given else []
     for name in sorted(names - set(mapped)):
         problem = unknown_name("attribute", name, mapped)
-        raise ValueError(f"{key}: inputs.{whose}.columns.attributes: {problem}")
+        yield f"{key}: inputs.{whose}.columns.attributes: {problem}"

@@ -5,18 +5,23 @@ import json
 import re
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
     ConfigDict,
+    ModelWrapValidatorHandler,
     PlainSerializer,
     PlainValidator,
+    ValidationError,
     ValidationInfo,
     model_validator,
 )
+from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from recsys.storage import STORES, Place, remote_place, uri_of
+
+UNKNOWN_KEY = "unknown_key"
 
 
 def unknown_name(kind: str, name: object, known: list[str]) -> str:
@@ -30,15 +35,29 @@ class Section(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True
     )
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _refuse_unknown_keys(cls, value: Any) -> Any:
-        if isinstance(value, dict):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in value:
-                if key not in known:
-                    raise ValueError(unknown_name("key", key, known))
-        return value
+    def _refuse_unknown_keys(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """The known keys are validated all the same, so that their problems are named too."""
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        unknown = [key for key in value if key not in known] if isinstance(value, dict) else []
+        if not unknown:
+            return validate(value)
+        found: list[Any] = [
+            (UNKNOWN_KEY, (key if type(key) is int else str(key),), unknown_name("key", key, known))
+            for key in unknown
+        ]
+        try:
+            validate({key: each for key, each in value.items() if key in known})
+        except ValidationError as error:
+            found += [(each["type"], each["loc"], each["msg"]) for each in error.errors()]
+        details = [
+            InitErrorDetails(
+                type=PydanticCustomError(kind, "{text}", {"text": text}), loc=place, input=value
+            )
+            for kind, place, text in found
+        ]
+        raise ValidationError.from_exception_data(cls.__name__, details)
 
 
 def digest(*parts: Any) -> str:

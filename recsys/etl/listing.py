@@ -24,7 +24,7 @@ from recsys.data.index import (
     listable_column,
 )
 from recsys.data.policy import HoldoutShare, ListPolicy, Removed, Repeats
-from recsys.errors import InputError
+from recsys.errors import InputError, Problems
 from recsys.etl.conditions import ConditionReader
 from recsys.etl.spelling import Ids, absent, look_alike, respelt, spelling_matters
 from recsys.ingest.on_driver import Spark, distinct_ids
@@ -64,8 +64,8 @@ def with_rules(
         settling.check_has_items(name, index.listable, common | masks)
         policies[name] = settling.policy(name, own, allowed)
         settling.check_pins_fit(name, policies[name])
-    if strict and settling.problems:
-        raise InputError(" ".join(settling.problems))
+    settling.refusals.found += map(InputError, settling.problems if strict else [])
+    settling.refusals.refuse()
     stale = {each(name) for name in index.policies for each in (listable_column, boost_column)}
     kept = {name: index.items[name] for name in index.items.column_names if name not in stale}
     return replace(
@@ -95,19 +95,22 @@ class _Settling:
         self.removed: dict[str, Removed] = {}
         self.notes: list[str] = []
         self.problems: list[str] = []
+        self.refusals = Problems()
         self._conditions = ConditionReader(index.items, config.inputs.items, moment, self.notes)
 
     def masks(self, key: str, rules: Rules, among: np.ndarray) -> dict[str, np.ndarray]:
         """By the key of each rule that depends on the item alone."""
         masks = {}
         for name, rule in rules.id_lists.items():
-            masks[f"{key}.{name}"] = self._named(f"{key}.{name}", rule) == (name == "allow")
+            with self.refusals.noted():
+                masks[f"{key}.{name}"] = self._named(f"{key}.{name}", rule) == (name == "allow")
         if rules.idle:
             since = day_number(rules.idle.before(self.index.moment))
             masks[f"{key}.idle"] = ~(self._last_active < since)
         for name, condition in rules.only.items():
             own = f"{key}.only.{name}"
-            masks[own] = self._conditions.meets(own, name, condition)
+            with self.refusals.noted():
+                masks[own] = self._conditions.meets(own, name, condition)
         return self._counted(masks, among)
 
     def shelved(self, name: str, own: NamedList, among: np.ndarray) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from recsys.config.evaluation import Variant
 from recsys.config.job import Config
-from recsys.errors import ConfigError
+from recsys.errors import ConfigError, Problems
 from recsys.evaluation.spark_als import SparkALS
 from recsys.models.base import Model, Runtime
 from recsys.models.ranking import NIGHTLY_RANKERS, RANKERS, ranker_type
@@ -75,9 +75,18 @@ def choose_models(config: Config, labels: Sequence[str] = ()) -> list[ModelSpec]
     return [_checked(each, config) for each in specs if not _lacks(each, config)]
 
 
-def _spec(label: str, config: Config) -> ModelSpec:
+def check_named_models(config: Config) -> None:
+    """Those of `evaluation.models` and `evaluation.variants`."""
+    problems = Problems()
+    for label in [*config.evaluation.models, *config.evaluation.variants]:
+        with problems.noted():
+            _spec(label, config, "evaluation.models").make(Runtime())
+    problems.refuse()
+
+
+def _spec(label: str, config: Config, key: str = "--models") -> ModelSpec:
     variants, models = config.evaluation.variants, [*RANKERS, SPARK_ALS, *RATERS]
-    check_name(label, [*variants, *models], "--models")
+    check_name(label, [*variants, *models], key)
     variant = variants.get(label, Variant())
     name = variant.model or label
     check_name(name, models, f"evaluation.variants.{label}.model")

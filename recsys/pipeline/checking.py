@@ -1,31 +1,35 @@
 """Describe the inputs and what would run on them, training nothing."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import date
 
 import pandas as pd
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, TIME, USER
+from recsys.config.inputs import InputsConfig
 from recsys.config.job import Config
 from recsys.config.period import date_of, local_moment
 from recsys.data.index import Index
 from recsys.data.policy import Repeats
+from recsys.errors import ConfigError, InputError, Problems
 from recsys.etl import attributes
 from recsys.etl.cutoff import day_after_newest, visible_at
 from recsys.etl.ids import build_index
+from recsys.etl.listing import rule_ids
 from recsys.etl.rating_scale import rating_scale
 from recsys.etl.returns import match_returns
-from recsys.ingest import read_inputs
+from recsys.ingest import Inputs, read_inputs
 from recsys.models.base import Runtime
 from recsys.pipeline.health import domain_health
 from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
-from recsys.storage import remove_tree
-from recsys.training.setup import check_models, fixed_interval
+from recsys.storage import Place, remove_tree
+from recsys.training.setup import check_models, fixed_interval, learns_attributes, unused_attributes
 from recsys.workspace.folder import Workspace
+from recsys.workspace.overlap import check_workspace
 from recsys.workspace.run import INTERACTIONS
 
 
@@ -36,24 +40,40 @@ class Checked:
     notes: list[str]
 
 
+def check_config(config: Config, inputs_known: bool = True) -> None:
+    """What loading cannot tell, and what takes no data."""
+    problems = Problems()
+    with problems.noted():
+        check_models(config, Runtime(), inputs_known)
+    with problems.noted():
+        check_workspace(config)
+    problems.refuse()
+
+
 def check_inputs(config: Config, as_of: date | None) -> Checked:
-    check_models(config, Runtime())
+    """Raises one refusal with all problems of the config, or else with all those of the data."""
+    check_config(config)
     workspace = Workspace(config)
     scratch = workspace.folder / "checked-inputs"
     with workspace.locked("check"), explaining_failures(workspace.spark_log), ExitStack() as tidy:
         tidy.callback(remove_tree, scratch)
         spark = start_spark(workspace.spark_log, config.spark_settings)
-        inputs = read_inputs(spark, config.inputs, config.timezone, scratch)
-        inputs, on_returns = match_returns(inputs, config, scratch)
+        problems, fixed = Problems(), fixed_interval(config)
+        inputs, is_whole = _read(spark, config, scratch, problems)
+        with problems.noted():
+            inputs, on_returns = match_returns(inputs, config, scratch)
         as_of = local_moment(
             as_of or day_after_newest(inputs.interactions, config), config.timezone
         )
         visible = visible_at(inputs, config, as_of)
-        scale = rating_scale(inputs, config, as_of)
-        fixed = fixed_interval(config)
-        index, item_attributes = build_index(
-            visible, config.with_interval(fixed), as_of, strict=True
-        )
+        with problems.noted():
+            scale = rating_scale(inputs, config, as_of)
+        if is_whole:
+            with problems.noted():
+                index, item_attributes = build_index(
+                    visible, config.with_interval(fixed), as_of, strict=True
+                )
+        problems.refuse()
         frames = {INTERACTIONS: visible.interactions} | {
             f"sources.{name}": visible.posts.where(F.col("network") == name)
             for name in index.sources
@@ -75,7 +95,9 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
         if counts.skipped or counts.filtered or counts.unmapped
     ]
     notes += [*on_returns, *index.rule_notes, *([scale.describe()] if scale else [])]
-    notes += attributes.describe(item_attributes, index)
+    if learns_attributes(config):
+        notes += attributes.describe(item_attributes, index)
+    notes += unused_attributes(config)
     notes.append(f"In all: {len(index.users):,} users and {len(index.items):,} items.")
     if index.interval:
         origin = "as stated" if config.interval else f"the default of {config.ranker}"
@@ -88,6 +110,26 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
     notes += [f"{key} keeps out {each.count:,} items." for key, each in index.removed.items()]
     notes += [_described(name, index) for name in config.lists]
     return Checked(as_of, pd.DataFrame(rows), notes)
+
+
+def _read(
+    spark: SparkSession, config: Config, scratch: Place, problems: Problems
+) -> tuple[Inputs, bool]:
+    """The inputs and True; or, if only others are bad, the interactions alone and False."""
+    inputs, only = None, InputsConfig(interactions=config.inputs.interactions)
+    with problems.noted():
+        inputs = read_inputs(spark, config.inputs, config.timezone, scratch)
+    for file in (file for rules in config.all_rules.values() for file in rules.files):
+        with problems.noted():
+            rule_ids(lambda: spark, file, config.timezone)
+    is_whole = not problems.found
+    if inputs is None and only != config.inputs:
+        with suppress(InputError, ConfigError):  # noted already
+            inputs = read_inputs(spark, only, config.timezone, scratch)
+    if inputs is None:
+        problems.refuse()
+    assert inputs
+    return inputs, is_whole
 
 
 def _described(name: str, index: Index) -> str:

@@ -37,7 +37,7 @@ from recsys.scoring import product_pages
 from recsys.serving.recommender import Recommender
 from recsys.spark import release_memory
 from recsys.storage import spark_url
-from recsys.training.setup import fixed_interval, nightly_types
+from recsys.training.setup import fixed_interval, nightly_types, unused_attributes
 from recsys.training.sizing import Size, Workers, choose_workers
 from recsys.training.task import Task, train_and_save
 from recsys.workspace.run import (
@@ -150,7 +150,10 @@ def ingest(
         listing=listing,
         learned=learned_settings(config),
         ratings=ratings,
-        notes=notes + index.rule_notes + ([scale.describe()] if scale else []),
+        notes=notes
+        + index.rule_notes
+        + unused_attributes(config)
+        + ([scale.describe()] if scale else []),
     )
 
 

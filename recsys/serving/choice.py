@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from recsys.config.loading import first_problem
 from recsys.config.section import unknown_name
+from recsys.config.validation import problems_of
 from recsys.errors import ConfigError
 from recsys.models.base import Model, Runtime
 
@@ -24,10 +24,12 @@ def make_model(
 ) -> ModelT:
     """`key` says where the settings are in the config, for messages."""
     known = [field.name for field in fields(kind.settings_type)]
-    for name in settings:
-        if name not in known:
-            raise ConfigError(f"{key}: {unknown_name('setting', name, known)}")
+    problems = [f"{key}: {unknown_name('setting', n, known)}" for n in settings if n not in known]
     try:
-        return kind(TypeAdapter(kind.settings_type).validate_python(settings), runtime)
+        stated = {name: value for name, value in settings.items() if name in known}
+        model = kind(TypeAdapter(kind.settings_type).validate_python(stated), runtime)
     except ValidationError as error:
-        raise ConfigError(first_problem(error, key)) from None
+        problems += problems_of(error, key)
+    if problems:
+        raise ConfigError("\n".join(problems))
+    return model

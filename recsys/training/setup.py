@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from recsys.config.job import Config
 from recsys.config.period import PAPERS_INTERVAL, Period
-from recsys.errors import ConfigError
+from recsys.errors import ConfigError, Problems
 from recsys.models.base import Model, Runtime
 from recsys.models.ranking import BASELINE_RANKERS, NIGHTLY_RANKERS, RANKERS, ranker_type
 from recsys.models.ranking.base import Ranker
@@ -32,7 +32,22 @@ def runtime_for(config: Config, progress: Callable[[str, int, int], None]) -> Ru
     on_driver = workers == 1 or not (workers or only_executors_have_gpus(config))
     if wanted == "cuda" and not has_gpu and on_driver:
         raise ConfigError("training.device is cuda, but torch sees no GPU.")
-    return Runtime(config.seed, "cuda" if has_gpu and wanted != "cpu" else "cpu", progress)
+    return Runtime(
+        config.seed, "cuda" if has_gpu and wanted != "cpu" else "cpu", _in_passes(progress)
+    )
+
+
+def _in_passes(progress: Callable[[str, int, int], None]) -> Callable[[str, int, int], None]:
+    """Validation and the final fit count the same steps, so a count that starts again says so."""
+    last: dict[str, tuple[int, int]] = {}
+
+    def report(label: str, done: int, total: int) -> None:
+        number, before = last.get(label, (1, -1))
+        number += done <= before
+        last[label] = number, done
+        progress(label if number == 1 else f"{label}, pass {number}", done, total)
+
+    return report
 
 
 def missing_for(kind: type[Ranker], config: Config) -> str | None:
@@ -53,14 +68,18 @@ def fixed_interval(config: Config) -> Period | None:
     return config.interval or (PAPERS_INTERVAL if is_papers else None)
 
 
-def nightly_ranker(config: Config, runtime: Runtime) -> Ranker | None:
+def nightly_ranker(config: Config, runtime: Runtime, inputs_known: bool = True) -> Ranker | None:
     if config.ranker is None:
         return None
     _check_nightly(config.ranker, NIGHTLY_RANKERS, BASELINE_RANKERS, "ranking.model")
     kind = ranker_type(config.ranker)
-    if missing := missing_for(kind, config):
-        raise ConfigError(f"ranking.model: {config.ranker} needs {missing}.")
-    return make_model(kind, config.ranking.settings, runtime, "ranking.settings")
+    problems = Problems()
+    if inputs_known and (missing := missing_for(kind, config)):
+        problems.found.append(ConfigError(f"ranking.model: {config.ranker} needs {missing}."))
+    with problems.noted():
+        ranker = make_model(kind, config.ranking.settings, runtime, "ranking.settings")
+    problems.refuse()
+    return ranker
 
 
 def nightly_rater(config: Config, runtime: Runtime) -> Rater | None:
@@ -72,15 +91,44 @@ def nightly_rater(config: Config, runtime: Runtime) -> Rater | None:
 
 def nightly_types(config: Config) -> dict[str, type[Model]]:
     """By name."""
-    chosen = {config.ranker: nightly_ranker, config.rater: nightly_rater}
-    models = {name: make(config, Runtime()) for name, make in chosen.items()}
+    models = {
+        config.ranker: nightly_ranker(config, Runtime()),
+        config.rater: nightly_rater(config, Runtime()),
+    }
     return {name: type(model) for name, model in models.items() if name and model}
 
 
-def check_models(config: Config, runtime: Runtime) -> None:
+def check_models(config: Config, runtime: Runtime, inputs_known: bool = True) -> None:
     """A bad name or setting should stop a run at once, not after the Spark stages."""
-    nightly_ranker(config, runtime)
-    nightly_rater(config, runtime)
+    problems = Problems()
+    with problems.noted():
+        nightly_ranker(config, runtime, inputs_known)
+    with problems.noted():
+        nightly_rater(config, runtime)
+    problems.refuse()
+
+
+def learns_attributes(config: Config) -> bool:
+    return config.ranker is not None and ranker_type(config.ranker).uses_attributes
+
+
+def unused_attributes(config: Config) -> list[str]:
+    """A sentence for each mapped attribute that no model learns from and no rule reads."""
+    learns = learns_attributes(config)
+    reason = (
+        "Set `learn: true` on it" if learns else f"{config.ranker or 'The rater'} learns from none"
+    )
+    reason += ", or use it in a rule." if learns else ", and no rule or shelf reads it."
+    return [
+        f"Nothing uses inputs.{key}.columns.attributes.{name}. {reason}"
+        for key, given, ruled in [
+            ("items", config.inputs.items, config.ruled_item_attributes),
+            ("users", config.inputs.users, config.ruled_user_attributes),
+        ]
+        if given
+        for name in given.columns.attributes
+        if name not in ruled and not (learns and name in given.columns.learned)
+    ]
 
 
 def _check_nightly(name: str, nightly: dict[str, str], baselines: dict[str, str], key: str) -> None:

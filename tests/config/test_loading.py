@@ -96,6 +96,11 @@ def test_a_config_saved_on_windows_reads_the_same(conf, encoding):
     assert load_config(conf) == clean
 
 
+@pytest.mark.parametrize(("given", "zone"), [("utc", "UTC"), ("europe/PARIS", "Europe/Paris")])
+def test_a_zone_is_known_in_any_case(conf, given, zone):
+    assert load_config(conf, [f"timezone={given}"]).timezone == zone
+
+
 def test_months_count_back_without_drifting():
     month = Period(1, "mo")
     assert [month.before(date(2024, 3, 31), n).day for n in range(3)] == [31, 29, 31]

@@ -123,6 +123,9 @@ class Ranker(Model[SettingsT], ABC):
     stops_by_validation: ClassVar[bool] = False
     """Whether `fit` uses the holdout, so that backtests must give it one too."""
 
+    uses_attributes: ClassVar[bool] = False
+    """Whether it learns from `Catalogue.attributes` and `Users.segments`."""
+
     uses_neighbours: ClassVar[bool] = False
     """Whether `fit` reads `Snapshot.neighbours`, so that Spark must compute them first."""
 

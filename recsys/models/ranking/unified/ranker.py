@@ -80,6 +80,7 @@ class Unified(Ranker[UnifiedSettings]):
     serves_new_users = True
     stops_by_validation = True
     trains_distributed = True
+    uses_attributes = True
     uses_neighbours = True
     samples_sources = True
     fits_in_threads = True
