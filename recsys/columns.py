@@ -44,3 +44,5 @@ USER_EMBEDDINGS = "user_embeddings"
 
 PRODUCT_PAGE = {BOUGHT_TOGETHER: OTHER_ITEM, SIMILAR_ITEMS: SIMILAR_ITEM}
 """Its tables, each with the column of the items that it shows."""
+TITLES = {ITEM: TITLE, OTHER_ITEM: "other_title", SIMILAR_ITEM: "similar_title"}
+"""What `export --titles` adds for each column of items."""

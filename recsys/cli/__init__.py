@@ -4,11 +4,14 @@ import atexit
 import gc
 import sys
 from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import typer
 
+from recsys import __version__
 from recsys.cli import comparing, operating, outcomes, reading, running
 from recsys.cli.display import say
+from recsys.cli.stopping import stopping_on_signals
 from recsys.errors import CrossloopError
 from recsys.storage import explaining_storage
 
@@ -45,6 +48,21 @@ def job(stage: str | None = None) -> None:
     _invoke([whole.get(stage) or running.up_to(str(stage))], None, join_spark_submit)
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"Crossloop {__version__}")
+        raise typer.Exit
+
+
+def _common_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    pass
+
+
 def _invoke(
     commands: Sequence[Callable[..., None]],
     arguments: list[str] | None,
@@ -61,10 +79,13 @@ def _invoke(
     )
     for command in commands:
         app.command()(command)
+    if len(commands) > 1:
+        app.callback()(_common_options)
     try:
-        with explaining_storage():
+        with stopping_on_signals(), explaining_storage():
             first()
             app(arguments)
     except CrossloopError as error:
-        say(f"Error: {error}", stderr=True)
+        for line in str(error).split("\n"):
+            say(f"Error: {line}", stderr=True)
         sys.exit(error.exit_code)

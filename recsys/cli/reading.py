@@ -52,14 +52,16 @@ def export(
     conf: Conf,
     to: Destination,
     table: TableName = TableName.RECOMMENDATIONS,
+    titles: Annotated[bool, typer.Option("--titles", help="Add each item's title.")] = False,
     overrides: Overrides = None,
 ) -> None:
     """Write a published table to one file."""
     from recsys.pipeline.exporting import write_file
-    from recsys.publish.on_demand import read_rows
+    from recsys.publish.on_demand import read_rows, with_titles
 
     config = load_config(conf, overrides)
-    rows = read_rows(Workspace(config).require_live(), table)
+    live = Workspace(config).require_live()
+    rows = with_titles(live, read_rows(live, table)) if titles else read_rows(live, table)
     count = write_file(rows, rows.schema.remove_metadata(), to, config)
     say(f"Wrote {count:,} rows to {to}")
 

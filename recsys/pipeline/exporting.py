@@ -17,7 +17,7 @@ from recsys.workspace.overlap import check_destination, places_read
 
 Batches = Iterable[pa.RecordBatch]
 # Ids must come back exactly, so only prose is guarded.
-_PROSE = (c.TITLE, c.REASON, c.SHELF)
+_PROSE = (*c.TITLES.values(), c.REASON, c.SHELF)
 _FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 
 

@@ -4,6 +4,7 @@ import atexit
 import os
 import re
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -121,7 +122,11 @@ def _new_session(log_file: Path, settings: Mapping[str, str]) -> SparkSession:
         conf.setIfMissing(key, value)
     conf.setIfMissing("spark.executorEnv.NUMBA_NUM_THREADS", conf.get("spark.task.cpus") or "1")
     conf.set("spark.ui.showConsoleProgress", "false")  # it would break up our own display
-    return SparkSession.builder.config(conf=conf.setAll(list(REQUIRED.items()))).getOrCreate()
+    own_handler = signal.getsignal(signal.SIGINT)
+    session = SparkSession.builder.config(conf=conf.setAll(list(REQUIRED.items()))).getOrCreate()
+    if own_handler not in (None, signal.default_int_handler, signal.getsignal(signal.SIGINT)):
+        signal.signal(signal.SIGINT, own_handler)  # PySpark has put its own in its place
+    return session
 
 
 def release_memory() -> None:

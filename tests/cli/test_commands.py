@@ -1,6 +1,16 @@
+import os
+import signal
+import sys
+
 import pandas as pd
+import psutil
 import pytest
 
+from recsys import __version__
+from recsys.pipeline import checking
+from recsys.training.setup import runtime_for
+from recsys.workspace.folder import Workspace
+from tests.processes import family, started, wait_for
 from tests.shop import HOSTILE, exit_code, tiny_shop
 
 AS_TEXT = {"dtype": {"user": str}}
@@ -28,6 +38,16 @@ def test_export_keeps_ids_exact(shop, tmp_path, name, read):
     assert list(exported.columns) == list(shop.table().columns)
     keys = ["user", "item", "rank", "score"]
     pd.testing.assert_frame_equal(exported[keys], shop.table()[keys], check_dtype=False)
+
+
+def test_export_adds_titles_after_the_usual_columns(shop, tmp_path):
+    titles, to = shop.frames["items"].set_index("item")["title"], tmp_path / "similar.csv"
+    assert exit_code("export", shop.conf, "--table", "similar_items", "--to", to, "--titles") == 0
+    rows = pd.read_csv(to)
+    assert list(rows) == [*shop.table("similar_items"), "title", "similar_title"]
+    for item, title in [("item", "title"), ("similar_item", "similar_title")]:
+        assert list(rows[title]) == list("'" + rows[item].map(titles))
+    assert exit_code("export", shop.conf, "--table", "user_embeddings", "--to", to, "--titles") == 2
 
 
 def test_predict_keeps_the_rows_and_guards_prose_but_not_ids(shop, tmp_path):
@@ -79,3 +99,105 @@ def test_init_then_check(spark, tmp_path, capsys):
     printed = " ".join(capsys.readouterr().out.split())
     assert "interactions 360 12 50 2025-01-01 to 2025-01-30" in printed
     assert "Lists: unified. Ratings: none." in printed
+
+
+def problems_named(capsys, shop, *overrides):
+    assert exit_code("check", shop.conf, *(f"--set={each}" for each in overrides)) == 2
+    lines = capsys.readouterr().err.splitlines()
+    assert all(line.startswith("Error: ") for line in lines)
+    return lines
+
+
+def assert_one_line_each(lines, named):
+    assert [sum(each in line for line in lines) for each in named] == [1] * len(named), lines
+    assert len(lines) == len(named), lines
+
+
+WITHOUT_INPUTS = {
+    "topn=5": "unknown key 'topn'",
+    "sed=1": "unknown key 'sed'",
+    "top_n=0": "top_n: ",
+    "timezone=Mars": "unknown time zone",
+    "topics={cuont: 5}": "'cuont'",
+    "topics.sweeps=0": "topics.sweeps",
+    "ranking.settings={intervls: 2}": "unknown setting 'intervls'",
+    "ranking.settings.count_launch_day=3": "ranking.settings.count_launch_day",
+    "rating.model=rtl": "unknown model 'rtl'",
+    "evaluation.models=[pop, esae]": "unknown model 'esae'",
+    "publish=[{table: t}, {table: t}]": "named twice",
+}
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {
+            "inputs.interactions.encoding=klingon": "unknown encoding",
+            "rules.cap={brand: 1}": "unknown attribute 'brand'",
+            "rules.deny={path: 3, columns: {item: id}}": "must be a path",
+            "feedback.had=[buy]": "feedback needs",
+            "rating.settings={}": "rating.model needs",
+        },
+        {"inputs.interactions.columns.item=[]": "columns.item", "name=/": "name: use"},
+    ],
+)
+def test_check_names_all_of_a_configs_problems_without_spark(tmp_path, capsys, monkeypatch, more):
+    monkeypatch.delattr(checking, "start_spark")
+    mistakes = WITHOUT_INPUTS | more
+    assert_one_line_each(problems_named(capsys, tiny_shop(tmp_path), *mistakes), mistakes.values())
+
+
+def test_check_names_all_of_the_datas_problems(spark, tmp_path, capsys):
+    shop = tiny_shop(tmp_path, feedback={"predict": ["byu"], "scale": [1, 5]})
+    rows = shop.frames["interactions"].assign(event="buy", rating=[9, *[3] * 359])
+    rows.to_csv(tmp_path / "interactions.csv", index=False)
+    mistakes = {
+        "inputs.interactions.columns.event=event": "unknown event type 'byu'",
+        "inputs.interactions.columns.rating=rating": "outside `feedback.scale",
+        "inputs.items={path: lost.csv, columns: {item: id}}": "lost.csv",
+        "rules.deny={path: gone.csv, columns: {item: id}}": "gone.csv",
+    }
+    assert_one_line_each(problems_named(capsys, shop, *mistakes), mistakes.values())
+
+
+def test_attributes_that_nothing_uses_are_named(spark, tmp_path, capsys):
+    shop = tiny_shop(tmp_path, rules={"cap": {"brand": 9}})
+    (tmp_path / "items.csv").write_text("id,brand,size\ni1,a,b\n")
+    columns = "{item: id, attributes: {brand: brand, size: size}}"
+    items = f"inputs.items={{path: items.csv, columns: {columns}}}"
+    assert exit_code("check", shop.conf, "--set", items) == 0
+    (note,) = [line for line in capsys.readouterr().out.splitlines() if "attributes" in line]
+    assert "Nothing uses inputs.items.columns.attributes.size. timepop learns from none" in note
+    users = "inputs.users={path: u.csv, columns: {user: id, attributes: {age: age}}}"
+    (note,) = checking.unused_attributes(shop.config(items, users, "ranking.model=unified"))
+    assert "inputs.users.columns.attributes.age. Set `learn: true`" in note
+
+
+def test_version(capsys):
+    assert exit_code("--version") == 0
+    assert capsys.readouterr().out == f"Crossloop {__version__}\n"
+
+
+def test_a_count_that_starts_again_is_another_pass(tmp_path):
+    seen = []
+    runtime = runtime_for(tiny_shop(tmp_path).config(), lambda *step: seen.append(step[:2]))
+    for label, done in [("a", 1), ("a", 2), ("b", 1), ("a", 1), ("a", 2)]:
+        runtime.progress(label, done, 2)
+    assert seen == [("a", 1), ("a", 2), ("b", 1), ("a, pass 2", 1), ("a, pass 2", 2)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_ends_a_run_with_one_line_and_leaves_nothing_running(tmp_path, number, code):
+    shop = tiny_shop(tmp_path)
+    # A shell starts its background jobs with SIGINT ignored.
+    program = "import signal as s, recsys.cli as c; s.signal(2, s.default_int_handler); c.main()"
+    with started([sys.executable, "-c", program, "run", shop.conf], tmp_path) as process:
+        wait_for(lambda: list(tmp_path.glob("workspace/runs/*/inputs/interactions")), process)
+        (jvm,) = [each for each in family(process) if each.name() == "java"]
+        os.kill(process.pid, number)
+        assert process.wait(60) == code
+        assert not psutil.pid_exists(jvm.pid)
+        assert process.stdout.read().splitlines() == [f"Stopped by {number.name}."]
+    with Workspace(shop.config()).locked():
+        assert shop.live is None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import islice, zip_longest
+from threading import Lock
 
 import numpy as np
 
@@ -67,6 +68,7 @@ def _cohorts(
 ) -> list[Cohort]:
     """Each cut has draws of its own, so that the order in which they finish changes nothing."""
     randoms, done, data = context.random.spawn(len(cuts)), [], context.data
+    counting = Lock()
     # Workers must call on each other in one order, and each cut-off copies most of the data.
     is_small = len(data.users.events) <= MAX_EVENTS_SIDE_BY_SIDE
     is_small &= data.n_items <= MAX_ITEMS_SIDE_BY_SIDE and context.group.size == 1
@@ -77,9 +79,10 @@ def _cohorts(
         split, random = cuts[place](randoms[place]), randoms[place]
         past = signals.refitted(context.at(split.choices.past, split.asked, random))
         found = cohorts_of(split, past, context.settings.candidates, random)
-        done.append(place)
-        if progress:
-            progress(len(done), len(cuts))
+        with counting:
+            done.append(place)
+            if progress:
+                progress(len(done), len(cuts))
         return found
 
     places = range(len(cuts))
