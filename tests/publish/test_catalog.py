@@ -1,6 +1,6 @@
 import pytest
 
-from recsys.errors import ConfigError
+from recsys.errors import CrossloopError
 from recsys.publish.followers import Followers
 from recsys.publish.pointer import Publisher
 from recsys.workspace.folder import Pointer
@@ -27,5 +27,5 @@ def test_a_name_that_spark_redacts_keeps_its_table(spark, tmp_path, monkeypatch)
     )
     for _ in range(2):
         assert publish(ours) == spark.sql("SELECT run_id FROM redacted").first()[0]
-    with pytest.raises(ConfigError, match="something else made it"):
+    with pytest.raises(CrossloopError, match="something else made it"):
         publish(theirs)
