@@ -68,7 +68,7 @@ def export(
 
 def predict(
     conf: Conf,
-    pairs: Annotated[Path, typer.Argument(help="A CSV file with user,item and perhaps time.")],
+    pairs: Annotated[Path, typer.Argument(help="A file with user, item and perhaps time.")],
     to: Destination,
     overrides: Overrides = None,
 ) -> None:

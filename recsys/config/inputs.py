@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
 from recsys.config.section import PathOrUri, Section, unknown_name
 
@@ -31,8 +38,17 @@ def _one_or_several(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _alternatives(value: Any) -> Any:
+    first, *others = map(_name_or_position, _one_or_several(value))
+    return (first, *others) if others else first
+
+
 Column = Annotated[str | int, BeforeValidator(_name_or_position)]
 TextColumns = Annotated[tuple[Column, ...], BeforeValidator(_one_or_several)]
+FirstFilled = Annotated[
+    str | int | tuple[str | int, ...], PlainValidator(_alternatives), PlainSerializer(lambda c: c)
+]
+"""A column, or several of which the first that is filled counts."""
 
 
 class Attribute(Section):
@@ -51,17 +67,23 @@ Attributes = dict[str, Annotated[Attribute, BeforeValidator(_column_alone)]]
 
 
 class Columns(Section):
-    def mapped(self) -> list[tuple[str, Column]]:
-        """(key, column) for every column that is read."""
-        pairs: list[tuple[str, Column]] = []
+    def by_key(self) -> dict[str, tuple[Column, ...]]:
+        """The columns that are read for each key, such as `item` or `attributes.brand`."""
+        found: dict[str, tuple[Column, ...]] = {}
         for key, value in self:
             if isinstance(value, dict):
-                pairs += [(f"{key}.{name}", each.column) for name, each in value.items()]
-            elif isinstance(value, tuple):
-                pairs += [(key, column) for column in value]
+                found |= {f"{key}.{name}": (each.column,) for name, each in value.items()}
             elif value is not None:
-                pairs.append((key, value))
-        return pairs
+                found[key] = value if isinstance(value, tuple) else (value,)
+        return found
+
+    def mapped(self) -> list[tuple[str, Column]]:
+        """(key, column) for every column that is read."""
+        return [(key, column) for key, own in self.by_key().items() for column in own]
+
+    def ids(self) -> list[Column]:
+        keys = ("user", "source_user", "item", "event", "basket")
+        return [column for key, column in self.mapped() if key in keys]
 
     def by_position(self) -> bool:
         return isinstance(self.mapped()[0][1], int)
@@ -70,20 +92,20 @@ class Columns(Section):
     def _check_columns(self) -> Self:
         if len({type(column) for _, column in self.mapped()}) > 1:
             raise ValueError("give every column by name, or every column by position")
-        mapped = dict(self.mapped())
-        if "user" in mapped and mapped["user"] == mapped.get("item"):
+        mapped = self.by_key()
+        if set(mapped.get("user", ())) & set(mapped.get("item", ())):
             raise ValueError("user and item must be different columns")
         return self
 
 
 class InteractionColumns(Columns):
-    user: Column
-    item: Column
-    time: Column | None = None
-    rating: Column | None = None
-    event: Column | None = None
-    weight: Column | None = None
-    basket: Column | None = None
+    user: FirstFilled
+    item: FirstFilled
+    time: FirstFilled | None = None
+    rating: FirstFilled | None = None
+    event: FirstFilled | None = None
+    weight: FirstFilled | None = None
+    basket: FirstFilled | None = None
 
 
 class ItemColumns(Columns):
@@ -133,7 +155,10 @@ class Input(Section):
     table: str | None = Field(default=None, min_length=1)
     columns: Columns
     where: str | None = Field(default=None, min_length=1)
-    format: Literal["csv", "parquet", "jsonl"] | None = None
+    format: Literal["csv", "jsonl", "json", "parquet", "orc", "arrow", "xlsx"] | None = None
+    sheet: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    member: str | None = None
+    """A file within a zip archive, or a glob of several."""
     encoding: str = "utf-8"
     separator: str | None = Field(default=None, min_length=1)
     quote: Literal['"', "'", "none"] | None = None

@@ -27,7 +27,8 @@ from recsys.data.policy import HoldoutShare, ListPolicy, Removed, Repeats
 from recsys.errors import InputError, Problems
 from recsys.etl.conditions import ConditionReader
 from recsys.etl.spelling import Ids, absent, look_alike, respelt, spelling_matters
-from recsys.ingest.on_driver import Spark, distinct_ids
+from recsys.ingest.reading import distinct_ids
+from recsys.ingest.scanning import Spark
 
 ENOUGH_IDS_TO_EXPECT_A_MATCH = 20
 REMOVED_EXAMPLES = 5

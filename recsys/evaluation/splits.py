@@ -16,7 +16,7 @@ from recsys.errors import ConfigError, InputError
 from recsys.etl.cutoff import day_after_newest, visible_at
 from recsys.etl.intervals import interval_of_log, timeline_back_from
 from recsys.ingest import Inputs
-from recsys.ingest.ids import read_ids
+from recsys.ingest.reading import distinct_ids
 from recsys.training.setup import fixed_interval
 
 VALIDATION_SHARE = 0.1
@@ -170,7 +170,9 @@ def _wide_enough(end: date, step: Period, n_windows: int, inputs: Inputs, config
 def _listed(inputs: Inputs, choice: NewUsers, config: Config) -> list[str]:
     columns, formulas = UserColumns(user=choice.column), config.inputs.interactions.formulas
     spec = Users(path=choice.path, columns=columns, where=choice.where, formulas=formulas)
-    listed = read_ids(inputs.interactions.sparkSession, spec, USER, config.timezone)
+    spark = inputs.interactions.sparkSession
+    ids, _ = distinct_ids(lambda: spark, spec, USER, config.timezone)
+    listed = spark.createDataFrame([(each,) for each in ids.to_pylist()], f"{USER} string")
     if not (found := _ids(listed.join(inputs.interactions, USER, "semi"))):
         raise InputError(f"{choice.path}: none of its users has an interaction.")
     return found

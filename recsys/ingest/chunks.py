@@ -1,18 +1,27 @@
-"""What every file format's reader hands on: a bounded run of rows, column by column."""
+"""What every file format's reader takes and hands on: a part of a file, and runs of its rows."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from recsys.config.inputs import Column
 
 MAX_TEXT_LENGTH = 1_000_000
-CHUNK_ROWS = 50_000
-CHUNK_CHARACTERS = 8_000_000
+MAX_ROW_LENGTH = 16 * MAX_TEXT_LENGTH
+CHUNK_BYTES = 8_000_000
 LIST_SEPARATOR = "\x1f"
 """Joins the values of a JSON or Parquet list, so that every cell is one text."""
+
+
+class Part(NamedTuple):
+    """The lines or row groups that start within a range of a file's bytes."""
+
+    start: int
+    end: int
+    lines_before: int = 0
 
 
 class BrokenRow(NamedTuple):
@@ -25,44 +34,18 @@ class BrokenRow(NamedTuple):
 
 @dataclass
 class Chunk:
+    origin: str
+    """Ends with the word for its rows, as in `ratings.csv, line`."""
     cells: dict[Column, pa.Array]
-    numbers: Sequence[int]
-    """Each row's line in a text file or row in a Parquet file, from 1."""
-    broken: list[BrokenRow] = field(default_factory=list)
+    numbers: np.ndarray
+    """Each row's line, row or record in its file, from 1."""
+    broken: Sequence[BrokenRow] = ()
     point_is_decimal: bool = True
     """False where 1.234 may well mean 1234, as in a file with semicolons."""
 
 
-Row = tuple[int, int, Sequence[str | None]]
-"""A row's number, its length in characters, and its cells."""
-
-
-def in_chunks(rows: Iterable[Row | BrokenRow], positions: Mapping[Column, int]) -> Iterator[Chunk]:
-    cells: list[Sequence[str | None]] = []
-    numbers: list[int] = []
-    broken: list[BrokenRow] = []
-    characters = 0
-
-    def chunk() -> Chunk:
-        columns = {
-            column: pa.array([row[position] for row in cells], pa.string())
-            for column, position in positions.items()
-        }
-        return Chunk(columns, numbers, broken)
-
-    for row in rows:
-        if isinstance(row, BrokenRow):
-            broken.append(row)
-            characters += len(row.record) + len(row.problem)
-        else:
-            numbers.append(row[0])
-            characters += row[1]
-            cells.append(tuple(row[2]))  # the garbage collector would keep walking lists
-        if len(numbers) == CHUNK_ROWS or characters > CHUNK_CHARACTERS:
-            yield chunk()
-            cells, numbers, broken, characters = [], [], [], 0
-    if numbers or broken:
-        yield chunk()
+def place(origin: str, number: int | None) -> str:
+    return f"{origin} {number}" if number else origin
 
 
 def shown(value: object, limit: int = 60) -> str:

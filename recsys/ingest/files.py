@@ -1,40 +1,17 @@
-"""Find an input's files, tell their format, and open them as lines of text."""
+"""Find an input's files."""
 
-import bz2
-import codecs
 import glob
-import gzip
-import io
-import lzma
 import re
-import zlib
-from collections.abc import Callable, Generator, Mapping
-from contextlib import nullcontext
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from recsys.config.inputs import Input
 from recsys.errors import InputError
-from recsys.ingest.chunks import MAX_TEXT_LENGTH
 from recsys.ingest.table_formats import LiveFiles
 from recsys.storage import Place, version_of
 
-MAX_LINE_LENGTH = 16 * MAX_TEXT_LENGTH
-_OPENERS: dict[str, Callable[..., Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
-_FORMATS = {
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-}
-_UNREAD_ENDINGS = {".xlsx", ".xls", ".ods", ".zip", ".tar", ".tgz", ".zst", ".avro", ".orc"}
 _BOOKKEEPING = re.compile(
     r"\..*|_(SUCCESS|temporary|(common_|spark_)?metadata|(started|committed)_.*)|.*_\$folder\$"
     r"|_impala_insert_staging|_tmp\..*|__magic(_job-.*)?|.*\._COPYING_"  # still being written
@@ -107,56 +84,3 @@ def partition_values(file: Place) -> dict[str, str | None]:
         unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for key, value in pairs
     }
-
-
-def format_of(file: Place, spec: Input) -> str:
-    ending = (Path(file.stem) if file.suffix.lower() in _OPENERS else file).suffix.lower()
-    if ending in _UNREAD_ENDINGS and not spec.format:
-        raise InputError(
-            f"{file}: {ending} files are not read. Save it as CSV, Parquet or JSON Lines."
-        )
-    return spec.format or _FORMATS.get(ending) or ("parquet" if _is_parquet(file) else "csv")
-
-
-def _is_parquet(file: Place) -> bool:
-    """Hive and Athena write Parquet files without an ending."""
-    try:
-        with file.open("rb") as start:
-            return start.read(5) == b"PAR1\x15"
-    except OSError as error:
-        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
-
-
-def read_lines(file: Place, spec: Input) -> Generator[str, None, None]:
-    """The lines after `skip_lines`, with their endings."""
-    encoding = "utf-8-sig" if codecs.lookup(spec.encoding).name == "utf-8" else spec.encoding
-    opener = _OPENERS.get(file.suffix.lower(), nullcontext)
-    number = 0
-    try:
-        with file.open("rb") as stored, opener(stored) as plain:
-            text = io.TextIOWrapper(plain, encoding, newline="")
-            while line := text.readline(MAX_LINE_LENGTH):
-                number += 1
-                if len(line) == MAX_LINE_LENGTH:
-                    raise InputError(
-                        f"{file}, line {number}: the line is over the limit of "
-                        f"{MAX_LINE_LENGTH:,} characters. Write one row per line."
-                    )
-                if number > spec.skip_lines:
-                    yield line
-    except UnicodeError as error:
-        raise InputError(_not_in_encoding(file, number, spec.encoding, error)) from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{file} cannot be read: {reason}.") from None
-
-
-def _not_in_encoding(file: Place, lines_read: int, encoding: str, error: UnicodeError) -> str:
-    line, found = lines_read + 1, "the text"
-    if isinstance(error, UnicodeDecodeError):
-        line += error.object[: error.start].count(b"\n")
-        found = f"byte 0x{error.object[error.start]:02x}"
-    return (
-        f"{file}, line {line}: {found} is not {encoding}. Save the file as UTF-8, or set "
-        "`encoding` to the one it has, such as windows-1252, latin-1 or utf-16."
-    )

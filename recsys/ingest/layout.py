@@ -9,16 +9,16 @@ from itertools import islice
 
 from recsys.config.inputs import SPACES, Column, Input
 from recsys.errors import InputError
-from recsys.ingest.chunks import MAX_TEXT_LENGTH
-from recsys.ingest.files import read_lines
+from recsys.ingest.chunks import MAX_ROW_LENGTH, MAX_TEXT_LENGTH
+from recsys.ingest.files import File
 from recsys.ingest.names import guess_columns, locate, matches
-from recsys.storage import Place
+from recsys.ingest.opening import read_blocks
 
 SAMPLE_LINES = 100
 # Rarest in ordinary text first, so that 1;2;3,5 is cut at the semicolons.
 SEPARATORS = ("\t", "::", ";", "|", ",", SPACES)
 _HEADER_FIX = (
-    "Check `columns`, `separator` and `format`; a file without a header takes positions from 0."
+    "Check the header, `separator` and `format`; a file without a header takes positions from 0."
 )
 
 
@@ -32,9 +32,16 @@ class Layout:
     """The number of cells in most of the first rows."""
 
 
-def sample_lines(file: Place, spec: Input) -> list[str]:
-    with closing(read_lines(file, spec)) as lines:
-        return list(islice(lines, SAMPLE_LINES))
+def sample_lines(file: File, spec: Input) -> list[str]:
+    """Fewer than SAMPLE_LINES if they are very long."""
+    with closing(read_blocks(file, spec, size=2**16)) as blocks:
+        lines = (line for block in blocks for line in block.content.splitlines(keepends=True))
+        sample, length = [], 0
+        for line in islice(lines, SAMPLE_LINES):
+            sample.append(line.decode())
+            if (length := length + len(line)) > MAX_TEXT_LENGTH:
+                break
+        return sample
 
 
 def split_rows(lines: Iterable[str], separator: str, spec: Input) -> Iterator[list[str]]:
@@ -42,7 +49,7 @@ def split_rows(lines: Iterable[str], separator: str, spec: Input) -> Iterator[li
         lines, separator = (line.strip() + "\n" for line in lines), " "
     if len(separator) > 1:
         return (line.rstrip("\r\n").split(separator) for line in lines)
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_TEXT_LENGTH))
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_LENGTH))
     return csv.reader(
         lines,
         delimiter=separator,
@@ -102,10 +109,8 @@ def layouts_without_header(lines: Sequence[str], spec: Input, least_width: int) 
     return [layout for rank, layout in ranked if rank == best] or [Layout(",", None, 0, 1)]
 
 
-def find_layout(
-    file: Place, spec: Input, wanted: Sequence[Column], fix: str = _HEADER_FIX
-) -> Layout | None:
-    """None for a file without text. `fix` ends the message for a column that is missing."""
+def find_layout(file: File, spec: Input, wanted: Sequence[Column]) -> Layout | None:
+    """None for a file without text."""
     lines = sample_lines(file, spec)
     if len(lines) < SAMPLE_LINES and not "".join(lines).strip():
         return None
@@ -120,14 +125,15 @@ def find_layout(
         # No line names a wanted column; the first one tells the user what the file has.
         separator = layouts_without_header(lines, spec, 2)[0].separator
         layout = Layout(separator, next(iter(sample_rows(lines, separator, spec)), []), 1, 0)
-    try:
-        locate(wanted, layout.header or [], file)
-    except InputError as error:
-        raise InputError(f"{error} {fix}") from None
+        try:
+            locate(wanted, layout.header or [], file)
+        except InputError as error:
+            raise InputError(f"{error} {_HEADER_FIX}") from None
+    locate(wanted, layout.header or [], file)
     return layout
 
 
-def _positional_layout(file: Place, lines: Sequence[str], spec: Input) -> Layout:
+def _positional_layout(file: File, lines: Sequence[str], spec: Input) -> Layout:
     last = max(int(column) for _, column in spec.columns.mapped())
     layout, *rivals = layouts_without_header(lines, spec, last + 1)
     if layout.usual_width <= last:

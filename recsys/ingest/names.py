@@ -42,19 +42,25 @@ def matches(name: Column, names: Sequence[str]) -> list[int]:
 
 
 def locate(wanted: Iterable[Column], names: Sequence[str], origin: object) -> dict[Column, int]:
+    """Each column's position. A refusal names all that are missing."""
     positions: dict[Column, int] = {}
-    for name in wanted:
+    missing, hints = [], ""
+    for name in dict.fromkeys(wanted):
         if isinstance(name, int):
             raise InputError(f"{origin} has named columns. Give `columns` by name, not position.")
         found = matches(name, names)
         if len(found) > 1:
             raise InputError(f"{origin} has {len(found)} columns named '{name}'. Rename one.")
-        if not found:
-            nearest = get_close_matches(name, [each.strip() for each in names], n=1)
-            hint = f" Did you mean {shown(nearest[0])}?" if nearest else ""
-            listed = ", ".join(shown(each, 40) for each in names[:30])
-            raise InputError(f"{origin} has no column '{name}'; it has {listed}.{hint}")
-        positions[name] = found[0]
+        if found:
+            positions[name] = found[0]
+            continue
+        missing.append(f"'{name}'")
+        inner = [each for each in names if each.startswith(f"{name}.")]
+        for nearest in inner[:1] or get_close_matches(name, [each.strip() for each in names], n=1):
+            hints += f" Did you mean {shown(nearest)}?"
+    if missing:
+        listed = ", ".join(shown(each, 40) for each in names[:30])
+        raise InputError(f"{origin} has no column {' or '.join(missing)}; it has {listed}.{hints}")
     return positions
 
 

@@ -9,15 +9,14 @@ from recsys import columns
 from recsys.config.inputs import Input, InteractionColumns, Interactions
 from recsys.config.job import Config
 from recsys.errors import InputError
-from recsys.ingest.checking import BROKEN_FILE, DAMAGE, NUMBER, ORIGIN, PROBLEM, RowChecker, place
+from recsys.ingest.checking import RowChecker
 from recsys.ingest.chunks import shown
-from recsys.ingest.delimited import read_delimited
-from recsys.ingest.layout import column_names, find_layout
+from recsys.ingest.formats import first_names, read_pieces
 from recsys.ingest.names import locate, matches
+from recsys.ingest.opening import input_files
+from recsys.ingest.tally import Tally
 from recsys.ingest.times import TimeParser
 from recsys.ingest.values import AmbiguousError, as_text
-
-_FIX = "It must be a CSV file with the header user,item."
 
 
 def read_pairs(path: Path, like: Input | None = None) -> pa.Table:
@@ -30,21 +29,15 @@ def read_pairs(path: Path, like: Input | None = None) -> pa.Table:
     spec = Interactions(
         path=path, columns=mapped, quote='"', formulas=like.formulas if like else None
     )
-    layout = find_layout(path, spec, pair, _FIX)
-    if layout is None:
-        raise InputError(f"{path} is empty. {_FIX}")
-    names = [name for name in column_names(layout) if name]
+    files = input_files(spec)
+    names = [name for name in first_names(files, spec) if name]
     keys = {position: str(key) for key, position in locate(pair, names, path).items()}
-    carried = {f"column_{at}": name for at, name in enumerate(names) if at not in keys}
-    checker = RowChecker(spec, carried=carried)
-    batches = checker.check(read_delimited(path, spec, layout, checker.wanted), f"{path}, line")
-    table = pa.Table.from_batches(batches, checker.schema)
-    bad = table.filter(table[PROBLEM].is_valid()).sort_by(NUMBER)
-    for row in bad.slice(0, 1).to_pylist():
-        at = "" if row[DAMAGE] == BROKEN_FILE else f"{place(row[ORIGIN], row[NUMBER])}: "
-        raise InputError(at + row[PROBLEM])
-    if not len(table):
-        raise InputError(f"{path} has no rows under its header.")
+    carried = {f"column_{at}": (name,) for at, name in enumerate(names) if at not in keys}
+    checker, tally = RowChecker(spec, carried=carried), Tally(spec)
+    batches = tally.sorted(read_pieces(checker, [(file, None) for file in files]))
+    table = pa.Table.from_batches([good for good, _ in batches], checker.schema)
+    tally.refuse_bad_rows(fix="")
+    tally.refuse_if_empty()
     return pa.table(
         {
             keys.get(at, name): table[keys.get(at, f"column_{at}")].fill_null("")

@@ -12,7 +12,7 @@ import yaml
 from recsys import columns
 from recsys.config.inputs import Column, InteractionColumns, Interactions
 from recsys.errors import InputError
-from recsys.ingest.files import format_of, list_files
+from recsys.ingest.files import list_files
 from recsys.ingest.formats import names_in
 from recsys.ingest.layout import (
     layout_with_header,
@@ -21,6 +21,7 @@ from recsys.ingest.layout import (
     sample_rows,
 )
 from recsys.ingest.names import guess_columns
+from recsys.ingest.opening import format_of
 from recsys.ingest.times import TimeParser
 from recsys.ingest.values import AmbiguousError
 
@@ -59,8 +60,8 @@ inputs:
 
 def propose_config(path: Path) -> str:
     """Commented YAML. It holds `path` as given, so a relative one must start at the config."""
-    file = max(list_files(path), key=lambda each: each.size).place
-    spec = Interactions(path=file, columns=InteractionColumns(user=0, item=1))
+    file = max(list_files(path), key=lambda each: each.size)
+    spec = Interactions(path=file.place, columns=InteractionColumns(user=0, item=1))
     settings = ""
     if format_of(file, spec) == "csv":
         lines = sample_lines(file, spec)

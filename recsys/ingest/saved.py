@@ -3,9 +3,12 @@
 import json
 import re
 from dataclasses import asdict, dataclass
+from functools import reduce
+from itertools import chain
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import (
     ArrayType,
     DataType,
@@ -19,8 +22,9 @@ from pyspark.sql.types import (
 
 from recsys import columns
 from recsys.errors import InputError
-from recsys.ingest.checking import PROBLEM
-from recsys.storage import Place, spark_url
+from recsys.ingest.checking import ATTRIBUTE
+from recsys.ingest.where import quoted
+from recsys.storage import Place, parquet_dataset, spark_url
 
 DOMAIN = "network"
 ATTRIBUTES = "attributes"
@@ -65,7 +69,7 @@ POSTS = _schema(DOMAIN, columns.USER, columns.TIME, columns.TEXT, columns.ITEM)
 
 @dataclass(frozen=True)
 class InputCounts:
-    kept: int
+    kept: int = 0
     skipped: int = 0
     """Bad rows, under `bad_rows: skip`. They are saved in the folder's bad_rows/."""
     filtered: int = 0
@@ -85,18 +89,11 @@ class Inputs:
     counts: dict[str, InputCounts]
 
 
-def write_rows(rows: DataFrame, folder: Place) -> None:
-    """Small files and row groups, so that one large input still reaches every core."""
-    writer = rows.write.option("maxRecordsPerFile", 250_000).option("parquet.block.size", 2**22)
-    writer.mode("overwrite").parquet(spark_url(folder))
-
-
-def read_rows(spark: SparkSession, schema: StructType, *folders: Place) -> DataFrame:
-    if not folders:
-        return spark.range(0).select([F.lit(None).cast(f.dataType).alias(f.name) for f in schema])
+def read_rows(spark: SparkSession, folder: Place) -> DataFrame:
+    """One input as it was saved, with a column for each mapped key."""
+    schema = from_arrow_schema(parquet_dataset(folder).schema)  # Spark would take a job to tell
     # Spark takes every path that it reads for a glob.
-    paths = [re.sub(r"[][{}*?\\]", r"\\\g<0>", spark_url(folder)) for folder in folders]
-    return spark.read.schema(schema).parquet(*paths)
+    return spark.read.schema(schema).parquet(re.sub(r"[][{}*?\\]", r"\\\g<0>", spark_url(folder)))
 
 
 def write_counts(counts: dict[str, InputCounts], folder: Place) -> None:
@@ -112,10 +109,9 @@ def open_inputs(spark: SparkSession, folder: Place) -> Inputs:
     saved = json.loads((folder / COUNTS_FILE).read_text("utf-8"))
 
     def table(schema: StructType, *names: str) -> DataFrame:
-        # Skipped rows share the files of the clean ones, which spares a second pass.
-        stored = StructType([*schema, StructField(PROBLEM, StringType())])
-        rows = read_rows(spark, stored, *(folder / name for name in names if name in saved))
-        return rows.where(F.col(PROBLEM).isNull()).drop(PROBLEM)
+        found = [(read_rows(spark, folder / name), name) for name in names if name in saved]
+        parts = [_as_schema(*each, schema) for each in found or [(spark.range(0), "")]]
+        return reduce(lambda one, other: one.union(other), parts)
 
     sources = [name for name in saved if name.startswith(SOURCE) and name.count(".") == 1]
     return Inputs(
@@ -124,4 +120,15 @@ def open_inputs(spark: SparkSession, folder: Place) -> Inputs:
         users=table(USERS, "users"),
         posts=table(POSTS, *sources),
         counts={name: InputCounts(**each) for name, each in saved.items()},
+    )
+
+
+def _as_schema(rows: DataFrame, name: str, schema: StructType) -> DataFrame:
+    cells = {DOMAIN: F.lit(name.removeprefix(SOURCE)), columns.WEIGHT: F.lit(1.0)}
+    cells |= {key: F.col(quoted(key)) for key in rows.columns}
+    attributes = [key for key in rows.columns if key.startswith(ATTRIBUTE)]
+    if pairs := [(F.lit(key.removeprefix(ATTRIBUTE)), cells[key]) for key in attributes]:
+        cells[ATTRIBUTES] = F.create_map(*chain.from_iterable(pairs))
+    return rows.select(
+        [cells.get(f.name, F.lit(None)).cast(f.dataType).alias(f.name) for f in schema]
     )

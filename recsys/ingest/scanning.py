@@ -1,22 +1,31 @@
-"""Run the readers and checks on the executors: an input becomes a DataFrame of checked rows."""
+"""Run the readers and checks over an input: on the executors, or on the driver if it is small."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import accumulate
+from math import ceil
+from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructType
+from pyspark.sql.types import ArrayType, StructType
 
-from recsys.config.inputs import Input
+from recsys.config.inputs import Column, Input
 from recsys.errors import InputError
 from recsys.ingest.checking import RowChecker
-from recsys.ingest.chunks import Chunk
-from recsys.ingest.files import format_of, list_files
-from recsys.ingest.formats import names_in, read_chunks
-from recsys.ingest.names import locate
+from recsys.ingest.chunks import Part
+from recsys.ingest.files import File
+from recsys.ingest.formats import Piece, count_lines, first_names, read_pieces
+from recsys.ingest.nested import Path, dotted, paths_of, unnested
+from recsys.ingest.opening import input_files, opened
 from recsys.ingest.where import (
     DOUBT,
     WANTED,
@@ -26,119 +35,219 @@ from recsys.ingest.where import (
     quoted,
     refusing_doubts,
 )
-from recsys.storage import Place
 
-PART_BYTES = 64 * 2**20
+# Below these sizes, starting tasks takes longer than reading on the driver.
+DRIVER_BYTES, DRIVER_BYTES_FOR_SQL = 32 * 2**20, 2**20
+MIN_PART_BYTES, MAX_PART_BYTES = 8 * 2**20, 128 * 2**20
+OPENING_BYTES = 2**17
+"""What can be read in the time that it takes to open a file."""
 _DOUBT_CELL = -1  # no column of a table goes by a position
 
+T = TypeVar("T")
+Spark = Callable[[], SparkSession]
+"""Starts the session, which takes seconds."""
+Batches = Iterable[pa.RecordBatch]
 
-@dataclass(frozen=True)
-class Scan:
-    rows: DataFrame
-    """The checker's columns, and WANTED: whether the row passes `where`."""
-    keys: list[str]
+
+class Scan(ABC):
+    """An input whose columns are there. No row is read before `each_task`."""
+
+    checker: RowChecker
     names: list[str]
     """The input's own columns."""
-    unfiltered: DataFrame | None = None
-    """A table before `where`, which Spark applies while it reads."""
+
+    def __init__(self, spark: Spark, spec: Input) -> None:
+        self.spark, self.spec = spark, spec
+        self.steps: list[Callable[[DataFrame], DataFrame]] = []
+        """What Spark does to the checked rows. `where` adds WANTED."""
+
+    def each_task(self, consume: Callable[[int, Batches], T]) -> list[T]:
+        """What `consume` makes of each task's number and rows."""
+        schema = from_arrow_schema(self.checker.schema)
+        with explaining_where(self.spec, self.names):
+            if (batches := self._on_driver()) is not None:
+                if self.steps:
+                    table = pa.Table.from_batches(batches, self.checker.schema)
+                    rows = self.spark().createDataFrame(table if len(table) else [], schema)
+                    batches = self._stepped(rows).toArrow().to_batches()
+                return [consume(0, batches)]
+            source, read = self._source()
+            if self.steps:
+                return _collected(self._stepped(source.mapInArrow(read, schema)), consume)
+            # The rows never enter the JVM, which would take longer than all the rest.
+            return _collected(source, lambda task, batches: consume(task, read(batches)))
+
+    def filtered_at_source(self) -> int:
+        """The rows that `where` removed before they reached a task."""
+        return 0
+
+    def _stepped(self, rows: DataFrame) -> DataFrame:
+        for step in self.steps:
+            rows = step(rows)
+        return rows
+
+    def _on_driver(self) -> Batches | None:
+        return None
+
+    @abstractmethod
+    def _source(self) -> tuple[DataFrame, Callable[[Batches], Batches]]:
+        """A frame, and what turns the batches of one of its tasks into checked rows."""
 
 
-def scan(spark: SparkSession, spec: Input, timezone: str) -> Scan:
-    if spec.path:
-        return _scan_files(spark, spec, [f.place for f in list_files(spec.path)], timezone)
-    return _scan_table(spark, spec, timezone)
+def scan(spark: Spark, spec: Input, timezone: str) -> Scan:
+    return FileScan(spark, spec, timezone) if spec.path else _TableScan(spark, spec, timezone)
 
 
-def file_checker(
-    spark: Callable[[], SparkSession], spec: Input, files: list[Place], timezone: str
-) -> tuple[RowChecker, FileCondition | None, list[str]]:
-    """For the files' rows, with the `where` that judges them and the files' own columns."""
-    file, names = next(((f, names) for f in files if (names := names_in(f, spec))), (None, []))
-    if file is None:
-        raise InputError(f"{spec.path} has no rows. Check `path` and `format`.")
-    if format_of(file, spec) != "csv":
-        locate([column for _, column in spec.columns.mapped()], names, file)
-    with explaining_where(spec, names):
-        condition = FileCondition(spark(), spec, names, timezone) if spec.where else None
-    return RowChecker(spec, timezone, condition.carried if condition else {}), condition, names
+class FileScan(Scan):
+    def __init__(self, spark: Spark, spec: Input, timezone: str) -> None:
+        super().__init__(spark, spec)
+        self.files = input_files(spec)
+        self.names = first_names(self.files, spec)
+        carried: Mapping[str, tuple[Column, ...]] = {}
+        if spec.where:
+            with explaining_where(spec, self.names):
+                condition = FileCondition(spark(), spec, self.names, timezone)
+            self.steps, carried = [condition.judged], condition.carried
+        self.checker = RowChecker(spec, timezone, carried)
 
-
-def _scan_files(spark: SparkSession, spec: Input, files: list[Place], timezone: str) -> Scan:
-    checker, condition, names = file_checker(lambda: spark, spec, files, timezone)
-    tasks = _share_out(files, spec, spark.sparkContext.defaultParallelism)
-
-    def read(task_numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for task in [number for batch in task_numbers for number in batch["id"].to_pylist()]:
-            for file, unit, part, parts in tasks[task]:
-                chunks = read_chunks(file, spec, checker.wanted, part, parts)
-                yield from checker.check(chunks, f"{file}, {unit}")
-
-    rows = spark.range(0, len(tasks), 1, len(tasks)).mapInArrow(
-        read, from_arrow_schema(checker.schema)
-    )
-    with explaining_where(spec, names):
-        rows = condition.judged(rows) if condition else rows.withColumn(WANTED, F.lit(True))
-    return Scan(rows, checker.keys, names)
-
-
-def _share_out(
-    files: list[Place], spec: Input, cores: int
-) -> list[list[tuple[Place, str, int, int]]]:
-    """For each task its (file, word for a row, part, parts). Small files share a task."""
-    pieces, total = [], 0
-    for size, file in sorted(
-        ((file.stat().st_size, file) for file in files), key=lambda pair: -pair[0]
-    ):
-        is_parquet = format_of(file, spec) == "parquet"
-        parts = 1 + size // PART_BYTES if is_parquet else 1
-        pieces += [(file, "row" if is_parquet else "line", part, parts) for part in range(parts)]
-        total += size
-    count = min(len(pieces), max(cores, total // PART_BYTES))
-    return [pieces[task::count] for task in range(count)]
-
-
-def _leaves(struct: StructType, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    for field in struct:
-        if isinstance(field.dataType, StructType):
-            yield from _leaves(field.dataType, (*path, field.name))
+    def _on_driver(self) -> Batches | None:
+        if self.steps:  # Spark takes the rows whole, and compression may hide their size
+            is_small = sum(file.size for file in self.files) <= DRIVER_BYTES_FOR_SQL
         else:
-            yield (*path, field.name)
-
-
-def _scan_table(spark: SparkSession, spec: Input, timezone: str) -> Scan:
-    origin = f"table {spec.table}"
-    try:
-        found = spark.catalog.tableExists(str(spec.table))
-    except AnalysisException:
-        found = False
-    if not found:
-        raise InputError(
-            f"{origin} is not in Spark's catalog. Check `table`. A folder needs a name there "
-            "first: CREATE TABLE name USING its_format LOCATION 'folder'."
+            is_small = sum(file.size + OPENING_BYTES for file in self.files) <= DRIVER_BYTES
+        return (
+            read_pieces(self.checker, [(file, None) for file in self.files]) if is_small else None
         )
-    table = spark.table(str(spec.table))
-    leaves = list(_leaves(table.schema))
-    names = [".".join(leaf) for leaf in leaves]
-    positions = locate((column for _, column in spec.columns.mapped()), names, origin)
-    selected = {each: F.col(".".join(map(quoted, leaves[at]))) for each, at in positions.items()}
-    with explaining_where(spec, names):
-        passing, doubt = filtered_table(table, spec, names) if spec.where else (table, None)
+
+    def _source(self) -> tuple[DataFrame, Callable[[Batches], Batches]]:
+        spark, checker = self.spark(), self.checker
+        cores = spark.sparkContext.defaultParallelism
+        total = sum(file.size for file in self.files)
+        count = cores * max(1, ceil(total / (cores * MAX_PART_BYTES)))
+        pieces = _pieces(spark, self.files, self.spec, max(MIN_PART_BYTES, ceil(total / count)))
+        pieces.sort(key=lambda each: each[1].start - each[1].end if each[1] else -each[0].size)
+        source, own = _shared_out(spark, pieces, count)
+        return source, lambda batches: read_pieces(checker, own(batches))
+
+
+def _pieces(spark: SparkSession, files: list[File], spec: Input, size: int) -> list[Piece]:
+    """Files of over `size` bytes are cut into parts, where each part can be read alone."""
+    parts: dict[File, list[Part]] = {}
+    texts: list[tuple[File, Part]] = []
+    for file in (file for file in files if file.size > size):
+        cuts = np.linspace(0, file.size, 1 + ceil(file.size / size), dtype=int).tolist()
+        own = list(map(Part, cuts, cuts[1:]))
+        with opened(file, spec) as found:
+            if found.is_plain and found.format == "parquet":
+                parts[file] = own
+            elif found.is_plain and found.format in ("csv", "json") and _has_plain_ends(spec):
+                texts += [(file, part) for part in own]
+    counts: dict[File, dict[Part, int | None]] = {file: {} for file, _ in texts}
+    if texts:
+        source, own_parts = _shared_out(spark, texts, len(texts))
+        for task in _collected(source, partial(_counted, spec, own_parts)):
+            for file, part, count in task:
+                counts[file][part] = count
+    for file, lines in counts.items():
+        if None not in lines.values():
+            before = accumulate((lines[part] or 0 for part in sorted(lines)), initial=0)
+            parts[file] = [Part(*p[:2], n) for p, n in zip(sorted(lines), before, strict=False)]
+    return [(file, part) for file in files for part in parts.get(file) or [None]]
+
+
+def _has_plain_ends(spec: Input) -> bool:
+    return "a\n".encode(spec.encoding).endswith(b"a\n")
+
+
+def _counted(spec: Input, own: Callable, task: int, batches: Batches) -> list[tuple]:
+    def count(file: File, part: Part) -> int | None:
+        with suppress(InputError):  # reading the file whole will name the line
+            return count_lines(file, spec, part)
+        return None
+
+    return [(file, part, count(file, part)) for file, part in own(batches)]
+
+
+def _shared_out(
+    spark: SparkSession, jobs: list[T], tasks: int
+) -> tuple[DataFrame, Callable[[Batches], list[T]]]:
+    """A frame with that many tasks, and what tells a task its jobs."""
+    tasks = min(tasks, len(jobs))
+
+    def own(batches: Batches) -> list[T]:
+        numbers = [number for batch in batches for number in batch["id"].to_pylist()]
+        return [job for number in numbers for job in jobs[number::tasks]]
+
+    return spark.range(0, tasks, 1, tasks), own
+
+
+def _collected(rows: DataFrame, work: Callable[[int, Batches], T]) -> list[T]:
+    names = rows.columns
+
+    def run(batches: Batches) -> Iterator[pa.RecordBatch]:
+        context = TaskContext.get()
+        assert context
+        named = (pa.record_batch(batch.columns, names) for batch in batches)
+        yield pa.record_batch([[pickle.dumps(work(context.partitionId(), named))]], ["result"])
+
+    # mapInArrow would take a dot in a name for a struct's.
+    numbered = rows.toDF(*map(str, range(len(names))))
+    results = numbered.mapInArrow(run, "result binary").toArrow()["result"]
+    return [pickle.loads(each) for each in results.to_pylist()]
+
+
+class _TableScan(Scan):
+    def __init__(self, spark: Spark, spec: Input, timezone: str) -> None:
+        super().__init__(spark, spec)
+        self._origin, found = f"table {spec.table}", False
+        with suppress(AnalysisException):
+            found = spark().catalog.tableExists(str(spec.table))
+        if not found:
+            raise InputError(
+                f"{self._origin} is not in Spark's catalog. Check `table`. A folder needs a name "
+                "there first: CREATE TABLE name USING its_format LOCATION 'folder'."
+            )
+        self._table = self._passing = table = spark().table(str(spec.table))
+        steps = dict(_leaves(table.schema))
+        self.names, doubt = dotted(list(steps)), None
+        paths = paths_of([column for _, column in spec.columns.mapped()], list(steps), self._origin)
+        if spec.where:
+            with explaining_where(spec, self.names):
+                self._passing, doubt = filtered_table(table, spec, self.names)
+        # Spark selects as far as the first list, and the rest of the way is as in a file.
+        cells = {path[: steps[path]]: None for path in paths.values()}
+        cells = {path: f"cell_{at}" for at, path in enumerate(cells)}
+        self._cells = [F.col(".".join(map(quoted, path))).alias(cells[path]) for path in cells]
+        self._paths = {c: (cells[p[: steps[p]]], *p[steps[p] :]) for c, p in paths.items()}
         if doubt is not None:
-            selected[_DOUBT_CELL] = doubt
-        cells = passing.select([c.alias(f"cell_{at}") for at, c in enumerate(selected.values())])
-    checker = RowChecker(spec, timezone, {} if doubt is None else {DOUBT: _DOUBT_CELL})
-    wanted = list(selected)
+            self._cells.append(doubt.alias(DOUBT))
+            self._paths[_DOUBT_CELL] = (DOUBT,)
+            self.steps = [lambda rows: refusing_doubts(rows.withColumn(WANTED, F.lit(True)), spec)]
+        self.checker = RowChecker(spec, timezone, {} if doubt is None else {DOUBT: (_DOUBT_CELL,)})
 
-    def check(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        # A table's rows have no order, so all are numbered 0.
-        chunks = (
-            Chunk(dict(zip(wanted, batch.columns, strict=True)), [0] * len(batch))
-            for batch in batches
-        )
-        return checker.check(chunks, origin)
+    def filtered_at_source(self) -> int:
+        return self._table.count() - self._passing.count() if self.spec.where else 0
 
-    rows = cells.mapInArrow(check, from_arrow_schema(checker.schema)).withColumn(
-        WANTED, F.lit(True)
-    )
-    rows = rows if doubt is None else refusing_doubts(rows, spec)
-    return Scan(rows, checker.keys, names, table if spec.where else None)
+    def _source(self) -> tuple[DataFrame, Callable[[Batches], Batches]]:
+        checker, origin, paths = self.checker, self._origin, self._paths
+
+        def read(batches: Batches) -> Batches:
+            # A table's rows have no order, so all are numbered 0.
+            rows = ((each.to_struct_array(), np.zeros(len(each), np.int64)) for each in batches)
+            chunks = (unnested(origin, *each, paths, checker.spec.columns) for each in rows)
+            return checker.check([(chunks, [])])
+
+        return self._passing.select(self._cells), read
+
+
+def _leaves(struct: StructType, path: Path = (), steps: int = 0) -> Iterator[tuple[Path, int]]:
+    """Each with the number of its steps up to the first list."""
+    for field in struct:
+        kind, own = field.dataType, (*path, field.name)
+        first_list = steps or len(own) * isinstance(kind, ArrayType)
+        while isinstance(kind, ArrayType):
+            kind = kind.elementType
+        if isinstance(kind, StructType):
+            yield from _leaves(kind, own, first_list)
+        else:
+            yield own, first_list or len(own)

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
+from functools import reduce
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -16,6 +17,7 @@ from recsys.ingest.values import (
     AmbiguousError,
     Parsed,
     as_text,
+    cast_if_all,
     faultless,
     parse_distinct,
     without_empty_marks,
@@ -36,7 +38,11 @@ _COMPACT_PATTERNS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _NUMBER = re.compile(r"-?(\d{1,20})([.,]\d+)?([eE]\+?\d\d?)?")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年] ?(\d\d?)[-/.月] ?(\d\d?)(?!\d)[.日]?(.*)")
 _YEAR_LAST = r"^(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?(?P<year>\d{4}|\d\d)\b(?P<rest>.*)"
-_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?%s)%s$"
+# As by digits, but without those that could be dates written as 202401251030.
+_EPOCH_RANGES = dict(
+    zip(MICROSECONDS_PER_UNIT, [(1e8, 1e10), (3e11, 1e13), (1e14, 1e16), (1e17, 1e19)], strict=True)
+)
+_NEARLY_ISO = r"^(\d{4}-\d\d-\d\d[T ][\d:]+)(?:(\.\d{1,6})\d*)? ?(?:(Z|[+-][\d:]+)|(UTC))?$"
 _MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _NOT_A_TIME = "is not a date or time. If it is one, set `time_format`, as in '%d %b %y %H:%M'."
 
@@ -57,10 +63,11 @@ class TimeParser:
         """Values are microseconds since 1970 in UTC."""
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
             return faultless(self._from_timestamps(cells))
+        if (instants := self._all_at_once(cells)) is not None:
+            return faultless(instants)
         text = without_empty_marks(as_text(cells))
-        with suppress(pa.ArrowInvalid):  # a date such as February 30: find it one by one
-            if (instants := self._all_at_once(text)) is not None:
-                return faultless(instants)
+        if (instants := self._all_at_once(_as_iso(text))) is not None:
+            return faultless(instants)
         self._learn_order(text)
         return parse_distinct(text, self._instant, pa.int64())
 
@@ -76,19 +83,25 @@ class TimeParser:
         offsets = [self.zone.utcoffset(_EPOCH + timedelta(minutes=m)) for m in minutes.tolist()]
         return pc.subtract(counts, np.array(offsets, "timedelta64[us]").astype(np.int64)[rows])
 
-    def _all_at_once(self, text: pa.Array) -> pa.Array | None:
-        """The common forms, without a Python call per value."""
-
-        def all_match(pattern: str) -> bool:
-            return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
-
-        for unit, pattern in (("seconds", r"^\d{9,10}$"), ("milliseconds", r"^(1\d|[3-9])\d{11}$")):
-            if self.format in (None, unit) and all_match(pattern):
-                return pc.multiply(text.cast(pa.int64()), MICROSECONDS_PER_UNIT[unit])
-        if self.format is None and all_match(_ISO % ("", "?")):
-            return self._from_timestamps(text.cast(pa.timestamp("us")))
-        if self.format is None and all_match(_ISO % (r"(Z|[+-]\d\d:\d\d)", "")):
-            return self._from_timestamps(text.cast(INSTANT))
+    def _all_at_once(self, cells: pa.Array) -> pa.Array | None:
+        """Epoch numbers of one unit and ISO 8601, without a Python call per value."""
+        if self.format not in (None, *MICROSECONDS_PER_UNIT):
+            return None
+        kinds = [pa.int64(), pa.float64(), *([] if self.format else [pa.timestamp("us"), INSTANT])]
+        cells = reduce(cast_if_all, kinds, cells)
+        if pa.types.is_timestamp(cells.type):
+            return self._from_timestamps(cells)
+        if cells.type not in (pa.int32(), pa.int64(), pa.float64()):
+            return None
+        low, high = (each.as_py() or 0 for each in pc.min_max(cells).values())
+        for unit, (least, most) in _EPOCH_RANGES.items():
+            if self.format in (None, unit) and (0 if self.format else least) <= low <= high < most:
+                if pa.types.is_floating(cells.type):
+                    counts = pc.round(pc.multiply(cells, MICROSECONDS_PER_UNIT[unit]))
+                    return None if pc.any(pc.is_nan(cells)).as_py() else counts.cast(pa.int64())
+                if unit == "nanoseconds":
+                    return pc.divide(cells, 1000)
+                return pc.multiply(cells.cast(pa.int64()), MICROSECONDS_PER_UNIT[unit])
         return None
 
     def _learn_order(self, text: pa.Array) -> None:
@@ -156,6 +169,15 @@ class TimeParser:
         else:
             return text
         return f"{year}-{month:0>2}-{day:0>2}{rest}"
+
+
+def _as_iso(text: pa.Array) -> pa.Array:
+    """Without a space before the zone, or digits past the microseconds."""
+    if not pc.any(pc.match_substring_regex(text.drop_null()[:100], _NEARLY_ISO)).as_py():
+        return text
+    return pc.replace_substring(
+        pc.replace_substring_regex(text, _NEARLY_ISO, r"\1\2\3\4"), "UTC", "Z"
+    )
 
 
 def _read_date(text: str) -> datetime:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from recsys.data.attribute_values import EMPTY_MARKS, MAX_NUMBER
 from recsys.ingest.chunks import LIST_SEPARATOR, MAX_TEXT_LENGTH
+from recsys.ingest.nested import is_list, without_nulls
 
 MAX_ID_LENGTH = 1_000
 _EMPTY_MARKS = pa.array(EMPTY_MARKS)
@@ -67,9 +69,8 @@ def as_text(cells: pa.Array) -> pa.Array:
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return as_text(cells.dictionary_decode())
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        lists = type(cells).from_arrays(cells.offsets, as_text(cells.values)).to_pylist()
-        cells = pa.array([LIST_SEPARATOR.join(filter(None, each or [])) for each in lists])
+    if is_list(kind):
+        cells = pc.binary_join(without_nulls(cells, as_text(cells.flatten())), LIST_SEPARATOR)
     elif pa.types.is_decimal(kind) and kind.scale:
         text = cells.cast(pa.string())
         cells = parse_distinct(text, lambda each: decimal_text(Decimal(each)), pa.string()).values
@@ -81,13 +82,24 @@ def as_text(cells: pa.Array) -> pa.Array:
         integers = pc.if_else(whole, cells.cast(pa.float64()), 0.0).cast(pa.int64())
         cells = pc.if_else(whole, integers.cast(pa.string()), cells.cast(pa.string()))
     text = cells.cast(pa.string())
-    return pc.if_else(pc.equal(text, ""), _NO_TEXT, text)
+    return _emptied(pc.equal(text, ""), text)
+
+
+def _emptied(is_empty: pa.Array, text: pa.Array) -> pa.Array:
+    return pc.if_else(is_empty, _NO_TEXT, text) if pc.any(is_empty).as_py() else text
+
+
+def _matching(text: pa.Array, mark: str, pattern: str = "") -> pa.Array:
+    """Every match holds `mark`, and a look for that in all cells at once is far quicker."""
+    if mark.encode() in (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+        return pc.match_substring_regex(text, pattern or re.escape(mark))
+    return pa.repeat(False, len(text))
 
 
 def without_empty_marks(text: pa.Array) -> pa.Array:
     """Where a number or time belongs, NULL and its like mean an empty cell."""
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), _EMPTY_MARKS), _NO_TEXT, text)
+    return _emptied(pc.is_in(pc.ascii_lower(text), _EMPTY_MARKS), text)
 
 
 def formula_values(cells: pa.Array) -> pa.Array:
@@ -103,7 +115,7 @@ def formula_values(cells: pa.Array) -> pa.Array:
 def refuse_formulas(cells: pa.Array) -> None:
     if _is_text(cells.type):
         text = as_text(cells)
-        for found in text.filter(pc.match_substring_regex(text, FORMULA))[:1].to_pylist():
+        for found in text.filter(_matching(text, "=", FORMULA))[:1].to_pylist():
             raise AmbiguousError(
                 found,
                 "comes from a spreadsheet's formula. Set `formulas: values` to read "
@@ -114,14 +126,15 @@ def refuse_formulas(cells: pa.Array) -> None:
 def without_formula_errors(ids: Parsed) -> Parsed:
     """A bad row and no doubt about the file, so that `where` and `bad_rows` can drop it."""
     return ids.refusing(
-        pc.match_substring_regex(ids.values, FORMULA_ERROR),
+        _matching(ids.values, "#", FORMULA_ERROR),
         "is a spreadsheet's error. `formulas: values` reads it as empty, and `formulas: text` "
         "as an id.",
     )
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    while pa.types.is_dictionary(kind) or is_list(kind):
+        kind = kind.value_type
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
@@ -140,18 +153,27 @@ def parse_distinct(text: pa.Array, parse: Callable[[str], Any], kind: pa.DataTyp
     return Parsed(pa.array(values, kind).take(rows), pa.array(problems, pa.string()).take(rows))
 
 
+def cast_if_all(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Text as that type, if every cell is one. Else the cells as they are."""
+    if pa.types.is_string(cells.type):
+        with suppress(pa.ArrowInvalid):
+            cells[:100].cast(kind)  # each cell that fails costs Arrow a message
+            return cells.cast(kind)
+    return cells
+
+
 def parse_ids(cells: pa.Array) -> Parsed:
     text = as_text(cells)
-    ids = faultless(pc.if_else(pc.utf8_is_space(text), _NO_TEXT, text))
+    ids = faultless(_emptied(pc.utf8_is_space(text), text))
     if pa.types.is_floating(cells.type):
         problem = "is not an exact id. Store ids as text or integers."
         ids = ids.refusing(pc.invert(_is_whole(cells)), problem)
-    rounded = pc.match_substring_regex(text, r"^\d[.,]\d+[eE]\+\d\d$")
+    rounded = _matching(text, "+", r"^\d[.,]\d+[eE]\+\d\d$")
     too_long = pc.greater(pc.utf8_length(text), MAX_ID_LENGTH)
     return (
         ids.refusing(rounded, "is an id that a spreadsheet rounded. Export it as text.")
-        .refusing(pc.match_substring(text, LIST_SEPARATOR), "is a list, not one value.")
-        .refusing(pc.match_substring(text, "\n"), "holds a line break. Check for a stray quote.")
+        .refusing(_matching(text, LIST_SEPARATOR), "is a list, not one value.")
+        .refusing(_matching(text, "\n"), "holds a line break. Check for a stray quote.")
         .refusing(too_long, f"is over the limit of {MAX_ID_LENGTH:,} characters.")
     )
 
@@ -174,6 +196,8 @@ def parse_attribute(cells: pa.Array, separator: str | None) -> Parsed:
 
 
 def parse_numbers(cells: pa.Array, decimal: str | None, point_is_decimal: bool) -> Parsed:
+    if decimal == "." or (point_is_decimal and not decimal):
+        cells = cast_if_all(cells, pa.float64())
     kind = cells.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         numbers = faultless(cells.cast(pa.float64(), safe=False))

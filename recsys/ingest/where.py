@@ -37,9 +37,9 @@ class FileCondition:
         self._spec, self._names = spec, names
         local = with_settings(spark, {"spark.sql.session.timeZone": zone})
         self._tree = Node.parse(local, str(spec.where))
-        mapped = dict(spec.columns.mapped())
-        self._columns: dict[str, Column] = {
-            name: names[locate([name], names, spec.path)[name]] if found else mapped[name]
+        mapped = spec.columns.by_key()
+        self._columns: dict[str, tuple[Column, ...]] = {
+            name: (names[locate([name], names, spec.path)[name]],) if found else mapped[name]
             for name in self._tree.names()
             if (found := matches(name, names)) or name in mapped
         }
@@ -61,7 +61,7 @@ class FileCondition:
                 offered[f"{alias} as text"] = text
                 as_written[alias] = Node.parse(tree.spark, quoted(f"{alias} as text"))
             if key:
-                problem = F.col(_ROW)[PROBLEM].startswith(f"{key} '")
+                problem = F.col(_ROW)[PROBLEM].rlike(f"(?m)^{key} ['\"]")
                 unparsed |= F.col(_ROW)[key].isNull() & problem
             if _may_be_empty(keys, self._spec):
                 watched[alias] = _spelt(name)
@@ -95,7 +95,7 @@ def filtered_table(
     watched = {
         node.name: node.java.sql()
         for node in tree.walk()
-        if node.name and _may_be_empty(_keys_of(node.name, spec, names), spec)
+        if node.name and _may_be_empty(_keys_of([node.name], spec, names), spec)
     }
     loosely, empty = lenient(tree, watched)
     return table.where(loosely), empty
@@ -132,18 +132,18 @@ def _check(tree: Node, cells: DataFrame, spec: Input, names: Sequence[str]) -> N
             raise _refusal(spec, in_subquery if exists else _no_column("`user`", names))
 
 
-def _keys_of(column: Column, spec: Input, names: Sequence[str]) -> list[str]:
-    def positions(each: Column) -> list[int]:
-        return [each] if isinstance(each, int) else matches(each, names)
+def _keys_of(own: Sequence[Column], spec: Input, names: Sequence[str]) -> list[str]:
+    def positions(given: Sequence[Column]) -> list[list[int]]:
+        return [[each] if isinstance(each, int) else matches(each, names) for each in given]
 
-    return [key for key, each in spec.columns.mapped() if positions(each) == positions(column)]
+    return [key for key, each in spec.columns.by_key().items() if positions(each) == positions(own)]
 
 
 def _may_be_empty(keys: Sequence[str], spec: Input) -> bool:
     """Nobody means to keep a row that lacks its user, so dropping it is not in doubt."""
-    has_events = columns.EVENT in dict(spec.columns.mapped())
-    required = {columns.USER, columns.ITEM, columns.TIME, columns.EVENT, columns.WEIGHT}
-    return not set(keys) & (required if has_events else {*required, columns.RATING})
+    mapped, required = spec.columns.by_key(), {columns.USER, columns.ITEM, columns.TIME}
+    required |= {columns.WEIGHT, columns.EVENT if columns.EVENT in mapped else columns.RATING}
+    return not set(keys) & required - ({columns.EVENT} if columns.BASKET in mapped else set())
 
 
 def _spelt(name: str) -> str:

@@ -19,7 +19,7 @@ from recsys.config.job import Config
 from recsys.config.period import day_number
 from recsys.config.section import digest
 from recsys.ingest.files import File, list_files
-from recsys.ingest.on_driver import Spark
+from recsys.ingest.scanning import Spark
 from recsys.spark import start_spark
 from recsys.workspace.folder import Workspace
 from recsys.workspace.run import Run

@@ -25,7 +25,8 @@ from recsys.data.state import RESTED, STATE
 from recsys.errors import InputError
 from recsys.etl.catalogue import with_items, with_users
 from recsys.etl.listing import with_rules
-from recsys.ingest.on_driver import Spark, keyed_rows
+from recsys.ingest.reading import keyed_rows
+from recsys.ingest.scanning import Spark
 from recsys.pipeline import Monitor, fingerprint, stages
 from recsys.pipeline.health import filled_in
 from recsys.pipeline.runner import Runner
@@ -195,7 +196,7 @@ def _apply(spark: Spark, config: Config, run: Run, night: Run, listing: str) -> 
     filled = {key: share for key, share in then.filled.items() if not key.startswith("items.")}
 
     def read(name: str, spec: Input, key: str) -> pa.Table:
-        rows, found = keyed_rows(spark, name, spec, key, index.timezone, run.inputs)
+        rows, found = keyed_rows(spark, name, spec, index.timezone, run.inputs)
         counts[name] = asdict(found)
         filled.update({f"{name}.{each}": share for each, share in filled_in(rows, key).items()})
         return rows

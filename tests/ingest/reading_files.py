@@ -4,9 +4,10 @@ from datetime import UTC, datetime
 
 from recsys.config.inputs import Interactions
 from recsys.errors import InputError
-from recsys.ingest.checking import RowChecker, place
-from recsys.ingest.files import list_files
-from recsys.ingest.formats import read_chunks
+from recsys.ingest.checking import RowChecker
+from recsys.ingest.chunks import place
+from recsys.ingest.formats import first_names, read_pieces
+from recsys.ingest.opening import input_files
 
 PAIR = {"user": "user", "item": "item"}
 
@@ -26,11 +27,11 @@ def read(path, columns=PAIR, kind=Interactions, timezone="UTC", **settings):
     spec = kind(path=path, columns=columns, **settings)
     checker = RowChecker(spec, timezone)
     keys = sorted(checker.keys, key=lambda key: list(columns).index(key.split(".")[0]))
-    rows = []
-    for file in [each.place for each in list_files(path)]:
-        for batch in checker.check(read_chunks(file, spec, checker.wanted), f"{file.name}, line"):
-            for row in batch.to_pylist():
-                if row["problem"]:
-                    raise InputError(f"{place(row['origin'], row['number'])}: {row['problem']}")
-                rows.append(tuple(row[key] for key in keys))
+    files, rows = input_files(spec), []
+    first_names(files, spec)
+    for batch in read_pieces(checker, [(file, None) for file in files]):
+        for row in batch.to_pylist():
+            if row["problem"]:
+                raise InputError(f"{place(row['origin'], row['number'])}: {row['problem']}")
+            rows.append(tuple(row[key] for key in keys))
     return rows

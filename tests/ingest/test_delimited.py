@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from recsys.config.inputs import Items
 from recsys.errors import InputError
-from recsys.ingest.chunks import CHUNK_ROWS, MAX_TEXT_LENGTH
+from recsys.ingest.chunks import CHUNK_BYTES, MAX_TEXT_LENGTH
 from tests.ingest.reading_files import PAIR, read, written
 
 RATED = PAIR | {"rating": "rating"}
@@ -193,8 +193,9 @@ def test_doubts_about_a_file_without_a_header_are_refused(tmp_path, text, messag
 
 
 def test_lines_are_counted_through_titles_quoted_breaks_and_chunks(tmp_path):
-    text = 'skipped\ntitle\nuser,item,note\na,b,"x\ny"\n' + "a,b,c\n" * CHUNK_ROWS + ",b,c\n"
-    with pytest.raises(InputError, match=f"line {CHUNK_ROWS + 6}: user"):
+    rows = f"a,b,{'c' * (CHUNK_BYTES // 1000)}\n" * 1500
+    text = 'skipped\ntitle\nuser,item,note\na,b,"x\ny"\n' + rows + ",b,c\n"
+    with pytest.raises(InputError, match="line 1506: user"):
         read(written(tmp_path / "a.csv", text), skip_lines=1)
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from recsys.config.inputs import Items
 from recsys.errors import InputError
-from recsys.ingest.parquet import read_parquet
 from tests.ingest.reading_files import PAIR, read, utc, written
 
 TIMED = PAIR | {"time": "time"}
@@ -43,9 +42,15 @@ def test_a_json_id_is_its_decimal_text(tmp_path, number, expected):
         ("3", "line 2: .* is not a JSON object"),
         ('{"user": 1, "item": 1.205640308657492E18}', "line 2: item .* rounded"),
         ('{"user": 1}', "line 2: item .* is missing"),
-        ('{"user": 1, "item": [1, 2]}', "line 2: item .* is a list"),
+        ('{"user": [1, 2], "item": 1}', "line 2: user .* is a list"),
+        ('{"user": 1, "item": {"id": 1}}', "line 2: item is an object"),
+        ('{"user": NaN, "item": 1}', "line 2: user .* is missing"),
+        ("null", "line 2: .* is not a JSON object"),
+        ('{"user": 1, "item": ' + "[" * 700 + "]" * 700 + "}", "line 2: .* over the limit of 20"),
+        ('{"user": 1, "item": ' + "[" * 7000 + "]" * 7000 + "}", "line 2: .* not a JSON object"),
         ('{"user": 1, "item": "\\ud83d"}', "line 2: .* half of a character"),
     ],
+    ids=lambda value: value[:40],
 )
 def test_bad_json_lines(tmp_path, line, message):
     with pytest.raises(InputError, match=message):
@@ -123,13 +128,6 @@ def test_the_old_timestamp_types_are_in_utc(tmp_path, unit, tag):
     assert read(file, TIMED, timezone="Asia/Tokyo") == [("1", "2", utc(2024, 1, 2))]
 
 
-def test_parts_of_a_parquet_file_hold_each_row_once_under_its_number(tmp_path):
-    file = parquet(tmp_path / "a.parquet", {"row": range(1, 11)}, row_group_size=3)
-    chunks = [chunk for part in range(3) for chunk in read_parquet(file, ["row"], part, 3)]
-    assert sorted(number for chunk in chunks for number in chunk.numbers) == list(range(1, 11))
-    assert all(chunk.cells["row"].to_pylist() == list(chunk.numbers) for chunk in chunks)
-
-
 def test_a_partitioned_folder_gives_columns_and_skips_only_bookkeeping(tmp_path):
     parquet(tmp_path / "time=2024-01-02/user=007/_part.parquet", {"item": ["a"]})
     written(tmp_path / "time=2024-01-03/user=a%2Fb/part.csv", "item\nb\n")
@@ -149,9 +147,11 @@ def test_a_glob_may_start_in_a_folder_with_brackets(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.parquet", "user,item\n", "cannot be read as Parquet"),
-        ("a.xlsx", "PK", "Save it as CSV"),
-        ("a.json", '[{"user": 1}]', "not JSON Lines"),
+        ("a.parquet", "user,item\n", "cannot be read: Parquet magic"),
+        ("a.xlsx", "PK\x03\x04", "cannot be read"),
+        ("a.xls", "<html><table>", "is XML or HTML"),
+        ("000000_0", "Obj\x01\x04", "is an Avro file"),
+        ("a.json", '[{"user": 1, "item": 2},', "record 2: .* cut short"),
         ("_delta_log/0.json", "{}", "Delta table"),
         ("_SUCCESS", "", "holds no files"),
     ],

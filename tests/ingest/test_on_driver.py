@@ -2,7 +2,8 @@ import pytest
 
 from recsys.config.inputs import Items
 from recsys.errors import InputError
-from recsys.ingest import on_driver
+from recsys.ingest import scanning
+from recsys.ingest.reading import keyed_rows
 
 HEADER = "sku,until,tags,stock\n"
 ROWS = "007,2025-01-02 10:00,a|b,3\n7,,,0\nx,2025-03-01,c,1\n"
@@ -17,17 +18,16 @@ def read(folder, spark, rows=ROWS, **settings):
     tags = {"tags": {"column": "tags", "separator": "|"}}
     columns = {"item": "sku", "available_until": "until", "attributes": tags}
     spec = Items(path=folder / "items.csv", columns=columns, **settings)
-    table, counts = on_driver.keyed_rows(
-        spark, "items", spec, "item", "Asia/Tokyo", folder / "saved"
-    )
+    table, counts = keyed_rows(spark, "items", spec, "Asia/Tokyo", folder / "saved")
     return table.sort_by("item").to_pylist(), counts
 
 
 @pytest.mark.parametrize("where", [None, "stock > 0"])
 def test_the_driver_reads_what_the_executors_read(spark, tmp_path, monkeypatch, where):
     found = read(tmp_path, (lambda: spark) if where else no_spark, where=where)
-    assert len(found[0]) == (2 if where else 3) and not (tmp_path / "saved").exists()
-    monkeypatch.setattr(on_driver, "MAX_BYTES", 0)
+    assert len(found[0]) == (2 if where else 3) and not (tmp_path / "saved/items").exists()
+    monkeypatch.setattr(scanning, "DRIVER_BYTES", 0)
+    monkeypatch.setattr(scanning, "DRIVER_BYTES_FOR_SQL", 0)
     assert found == read(tmp_path, lambda: spark, where=where)
 
 

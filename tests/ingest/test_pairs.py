@@ -20,9 +20,9 @@ def test_every_column_comes_back_as_text_in_order(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "is empty"),
+        ("", "has no rows"),
         ("user,item\n", "has no rows"),
-        ("a,b\n", "no column 'user'.* header user,item"),
+        ("a,b\n", "no column 'user' or 'item'; it has 'a', 'b'"),
         ("user,item\na,\nb\n", "line 2: item .* is missing"),
         ("user,item\nb\n", "line 2: the row has 1 cell"),
         ('user,item\na,"b\n', "line 2: a quote is not closed"),
@@ -34,7 +34,7 @@ def test_bad_pairs(tmp_path, text, message):
 
 
 def test_a_missing_file(tmp_path):
-    with pytest.raises(InputError, match="No such file"):
+    with pytest.raises(InputError, match="does not exist"):
         read_pairs(tmp_path / "a.csv")
 
 

@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 
 from recsys.config.inputs import InputsConfig
 from recsys.errors import InputError
-from recsys.ingest import InputCounts, open_inputs, read_inputs
+from recsys.ingest import InputCounts, open_inputs, read_inputs, scanning
 from tests.ingest.reading_files import PAIR, written
 
 JANUARY_2 = 1704153600  # 00:00 UTC, 09:00 in Tokyo
@@ -136,7 +136,7 @@ def test_where_compares_numbers_and_local_times(spark, tmp_path):
     [
         ("", {}, "has no rows"),
         ("user,item\n", {}, "has no rows"),
-        ("user,item\na,b\n,b\nc\n", {}, r"a.csv, line 3: user .* `bad_rows: skip`"),
+        ("user,item\na,b\n,b\n,c\n", {}, r"a.csv, line 3: user .* `bad_rows: skip`"),
         ("user,item\n,b\n", {"bad_rows": "skip"}, "No good row is left"),
         ('user,item\na,b\na,"b\n', {"bad_rows": "skip"}, "line 3: a quote is not closed"),
         ("user,item,paid\na,b,false\nc,d,\n", {"where": "paid"}, "removes all 2 rows"),
@@ -176,3 +176,35 @@ def test_a_mapped_source_that_leaves_nothing_is_refused(spark, tmp_path, posts, 
     }
     with pytest.raises(InputError, match=message):
         read(spark, tmp_path, interactions={"path": log, "columns": TIMED}, sources={"s": source})
+
+
+def test_every_problem_of_every_input_is_named_at_once(spark, tmp_path):
+    log = written(tmp_path / "a.csv", "user,item,time\n,b,soon\nc\n,d,2024-01-02\n")
+    inputs = InputsConfig(
+        interactions={"path": log, "columns": TIMED},
+        items={"path": log, "columns": {"item": "sku", "title": "name"}},
+        users={"path": tmp_path / "b.csv", "columns": {"user": "user"}},
+    )
+    expected = ["no column 'sku' or 'name'", "b.csv does not exist"]
+    for thorough, more in [(False, []), (True, ["2: time 'soon'", "2: user", "3: the row has"])]:
+        with pytest.raises(InputError) as refusal:
+            read_inputs(spark, inputs, "UTC", tmp_path / "saved", thorough)
+        for line, part in zip(str(refusal.value).splitlines(), expected + more, strict=True):
+            assert part in line
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_large_text_file_is_read_by_every_core(spark, tmp_path, monkeypatch, name):
+    for limit in ("DRIVER_BYTES", "MIN_PART_BYTES"):
+        monkeypatch.setattr(scanning, limit, 1)
+    # Only the first row says that days come first.
+    log = [("u", "first", "25/01/2024"), *[("u", str(at), "02/01/2024") for at in range(99)]]
+    log[-1] = ("", "last", "02/01/2024")
+    lines = [json.dumps(dict(zip(TIMED, row, strict=True))) for row in log]
+    lines = ["user,item,time", *map(",".join, log)] if name == "a.csv" else lines
+    spec = {"path": written(tmp_path / name, "\n".join(lines)), "columns": TIMED}
+    inputs = read(spark, tmp_path, interactions=spec | {"bad_rows": "skip"})
+    assert len(inputs.interactions.inputFiles()) == spark.sparkContext.defaultParallelism > 1
+    assert [row[2] for row in rows(inputs.interactions)].count(JANUARY_2 - 9 * 3600) == 98
+    (bad,) = (tmp_path / "saved [1] 100%/bad_rows/interactions").iterdir()
+    assert json.loads(bad.read_text())["place"].endswith(f"line {len(lines)}")

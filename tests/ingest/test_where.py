@@ -5,7 +5,7 @@ import pytest
 from recsys.config.inputs import InputsConfig, Interactions
 from recsys.errors import InputError
 from recsys.ingest import read_inputs
-from recsys.ingest.scanning import WANTED, scan
+from recsys.ingest.scanning import scan
 from tests.ingest.reading_files import PAIR, utc, written
 
 LONG = 1205640308657491975
@@ -27,9 +27,11 @@ def origins(spark, tmp_path_factory):
 
 def kept(spark, origin, where):
     spec = Interactions(**origin, columns=PAIR | {"time": "at"}, where=where)
-    rows = scan(spark, spec, "Asia/Tokyo").rows.where(WANTED).collect()
-    assert [row.problem for row in rows if row.problem] == []
-    return "".join(sorted(row.item for row in rows))
+    found = scan(lambda: spark, spec, "Asia/Tokyo")
+    tasks = found.each_task(lambda _, batches: [row for b in batches for row in b.to_pylist()])
+    rows = [row for task in tasks for row in task if row.get("wanted", True)]
+    assert [row["problem"] for row in rows if row["problem"]] == []
+    return "".join(sorted(row["item"] for row in rows))
 
 
 @pytest.mark.parametrize(
@@ -110,6 +112,6 @@ def test_user_never_means_sparks_account(spark, origins):
     spark.sql("select 'bot' as who, 'a' as item").createOrReplaceTempView("visits")
     spec = Interactions(table="visits", columns=PAIR | {"user": "who"}, where="user != 'bot'")
     with pytest.raises(InputError, match="no column `user`"):
-        scan(spark, spec, "UTC")
+        scan(lambda: spark, spec, "UTC")
     with pytest.raises(InputError, match="subquery cannot see"):
         kept(spark, origins["file"], "exists (select 1 from staff where id = user)")
