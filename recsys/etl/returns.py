@@ -116,7 +116,7 @@ def open_matched(inputs: Inputs, config: Config, folder: Place) -> Inputs:
     spark, saved = inputs.interactions.sparkSession, _place(folder, config)
     for name, schema in [("matched", _MATCHED), ("typed", INTERACTIONS)]:
         if (saved / name).exists():
-            return replace(inputs, interactions=read_rows(spark, schema, saved / name))
+            return replace(inputs, interactions=read_rows(spark, saved / name, schema))
     return inputs
 
 

@@ -133,8 +133,11 @@ class DelimitedReader:
 
         def lines() -> Iterator[str]:
             nonlocal length
-            while waiting or (taken and (more := next(later, None))):
-                waiting.extend(() if waiting else more.content.splitlines(keepends=True))
+            while waiting or taken:
+                if not waiting:
+                    if not (more := next(later, None)):
+                        return
+                    waiting.extend(more.content.splitlines(keepends=True))
                 taken.append(waiting.popleft().decode())
                 if (length := length + len(taken[-1])) > MAX_ROW_LENGTH + 1:
                     raise too_long(self.file, "line", number)

@@ -93,7 +93,7 @@ def _delimited(file: File, spec: Input, found_format: str) -> DelimitedReader | 
     mapped = [column for _, column in spec.columns.mapped()]
     stored = [column for column in mapped if not matches(column, list(file.columns))]
     layout = find_layout(file, spec, stored or mapped)
-    return layout and DelimitedReader(file, spec, layout, found_format == "xlsx")
+    return DelimitedReader(file, spec, layout, found_format == "xlsx") if layout else None
 
 
 def _own_names(file: File, spec: Input) -> list[str]:

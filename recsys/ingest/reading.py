@@ -50,7 +50,7 @@ def read_inputs(
     for domain, source in inputs.sources.items():
         specs |= {saved.SOURCE + domain + USER_MAP: source.user_map, saved.SOURCE + domain: source}
     specs["interactions"] = inputs.interactions
-    problems, scans, counts = Problems(), {}, dict[str, InputCounts]()
+    problems, scans, counts = Problems(), dict[str, Scan](), dict[str, InputCounts]()
     for name, spec in specs.items():
         with problems.noted():
             scans |= {name: scan(lambda: spark, spec, timezone)} if spec else {}

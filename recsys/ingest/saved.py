@@ -89,9 +89,15 @@ class Inputs:
     counts: dict[str, InputCounts]
 
 
-def read_rows(spark: SparkSession, folder: Place) -> DataFrame:
-    """One input as it was saved, with a column for each mapped key."""
-    schema = from_arrow_schema(parquet_dataset(folder).schema)  # Spark would take a job to tell
+def write_rows(rows: DataFrame, folder: Place) -> None:
+    """Small files and row groups, so that one large input still reaches every core."""
+    writer = rows.write.option("maxRecordsPerFile", 250_000).option("parquet.block.size", 2**22)
+    writer.mode("overwrite").parquet(spark_url(folder))
+
+
+def read_rows(spark: SparkSession, folder: Place, schema: StructType | None = None) -> DataFrame:
+    """By default as it was saved, with a column for each mapped key."""
+    schema = schema or from_arrow_schema(parquet_dataset(folder).schema)  # Spark would take a job
     # Spark takes every path that it reads for a glob.
     return spark.read.schema(schema).parquet(re.sub(r"[][{}*?\\]", r"\\\g<0>", spark_url(folder)))
 

@@ -152,7 +152,8 @@ def _pieces(spark: SparkSession, files: list[File], spec: Input, size: int) -> l
         if None not in lines.values():
             before = accumulate((lines[part] or 0 for part in sorted(lines)), initial=0)
             parts[file] = [Part(*p[:2], n) for p, n in zip(sorted(lines), before, strict=False)]
-    return [(file, part) for file in files for part in parts.get(file) or [None]]
+    whole: list[Piece] = [(file, None) for file in files if file not in parts]
+    return whole + [(file, part) for file, own in parts.items() for part in own]
 
 
 def _has_plain_ends(spec: Input) -> bool:
@@ -215,8 +216,7 @@ class _TableScan(Scan):
             with explaining_where(spec, self.names):
                 self._passing, doubt = filtered_table(table, spec, self.names)
         # Spark selects as far as the first list, and the rest of the way is as in a file.
-        cells = {path[: steps[path]]: None for path in paths.values()}
-        cells = {path: f"cell_{at}" for at, path in enumerate(cells)}
+        cells = {path[: steps[path]]: f"cell_{at}" for at, path in enumerate(paths.values())}
         self._cells = [F.col(".".join(map(quoted, path))).alias(cells[path]) for path in cells]
         self._paths = {c: (cells[p[: steps[p]]], *p[steps[p] :]) for c, p in paths.items()}
         if doubt is not None:

@@ -34,9 +34,7 @@ def sheet_as_csv(file: File, stream: Any, spec: Input) -> bytes:
         text, workbook = io.StringIO(), io.BytesIO(stream.read(MAX_UNZIPPED_BYTES))
         _refuse_if_huge(file, workbook)
         try:
-            rows = _rows(
-                file, CalamineWorkbook.from_filelike(workbook, load_merged_cells=False), spec
-            )
+            rows = _rows(file, CalamineWorkbook.from_filelike(workbook), spec)
         except CalamineError as error:
             raise InputError(f"{file} cannot be read as a workbook: {error}.") from None
         writer = csv.writer(text, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
@@ -53,7 +51,8 @@ def _rows(file: File, workbook: CalamineWorkbook, spec: Input) -> Iterator[list[
         if each.typ == SheetTypeEnum.WorkSheet
         and (each.name == spec.sheet if spec.sheet else each.visible == SheetVisibleEnum.Visible)
     ]
-    sheets = [sheet for name in names if (sheet := workbook.get_sheet_by_name(name)).height]
+    sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+    sheets = [sheet for sheet in sheets if sheet.height]
     if names and not sheets:
         return iter([])
     if len(sheets) > 1:

@@ -239,7 +239,7 @@ def test_the_sheet_with_the_columns_is_read_unless_there_are_two(file):
     log = [["Log"], [None, "user", "item"], [None, 7, 1.5, None, "a note"], [None, "007", True]]
     written(file, as_workbook({"About": [["A log"]], "2024": log}))
     assert read(file, decimal=".") == [("7", "1.5"), ("007", "true")]
-    written(file, as_workbook({"2023": log[:2] + [[None, "a", "b"]], "2024": log}))
+    written(file, as_workbook({"2023": [*log[:2], [None, "a", "b"]], "2024": log}))
     with pytest.raises(InputError, match=r"sheets '2023', '2024'. Set `sheet`"):
         read(file)
     assert read(file, sheet=2023) == [("a", "b")]
