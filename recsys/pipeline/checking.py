@@ -118,7 +118,7 @@ def _read(
     """The inputs and True; or, if only others are bad, the interactions alone and False."""
     inputs, only = None, InputsConfig(interactions=config.inputs.interactions)
     with problems.noted():
-        inputs = read_inputs(spark, config.inputs, config.timezone, scratch)
+        inputs = read_inputs(spark, config.inputs, config.timezone, scratch, thorough=True)
     for file in (file for rules in config.all_rules.values() for file in rules.files):
         with problems.noted():
             rule_ids(lambda: spark, file, config.timezone)
