@@ -29,22 +29,28 @@ RefreshAsOf = Annotated[
 
 
 def init(
-    file: Annotated[Path, typer.Argument(help="A file of interactions.")],
+    file: Annotated[Path, typer.Argument(help="A file, folder or glob of interactions.")],
     to: Annotated[Path, typer.Option(help="The config to write.")] = Path("recsys.yaml"),
+    encoding: Annotated[str | None, typer.Option(help="The text's, if it is not UTF-8.")] = None,
+    overrides: Overrides = None,
 ) -> None:
-    """Write a commented config for a file of interactions."""
-    from recsys.ingest import propose_config
+    """Write a commented config for an export of interactions, from a sample of its rows."""
+    from recsys.proposal import propose_config
     from recsys.workspace.overlap import check_destination
 
     check_destination(to, [file.resolve()])
-    proposal = propose_config(file.resolve())
+    stated = [f"inputs.interactions.encoding='{encoding}'"] if encoding else []
+    proposal = propose_config(file.resolve(), [*stated, *(overrides or [])])
     try:
         with to.open("x", encoding="utf-8") as config:
-            config.write(proposal)
+            config.write(str(proposal))
     except OSError as error:
         raise InputError(f"{to}: {error.strerror}. Choose another name with --to.") from None
-    typer.echo(proposal)
-    say(f"Wrote {to}. Look at its columns, then run: recsys check {to}")
+    typer.echo(str(proposal))
+    for key, question in proposal.blanks.items():
+        say(f"Left blank: {key}: {question}")
+    task = "Fill in each ???" if proposal.blanks else "Look it over"
+    say(f"Wrote {to}. {task}, then run: recsys check {to}")
 
 
 def check(conf: Conf, as_of: AsOf = None, overrides: Overrides = None) -> None:

@@ -1,5 +1,6 @@
 """Read a config file, with `--set` overrides."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import yaml
 
 from recsys.config.job import Config
-from recsys.config.validation import validated
+from recsys.config.validation import BLANK, validated
 from recsys.errors import ConfigError
 
 
@@ -24,6 +25,10 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+_Loader.add_implicit_resolver("!blank", re.compile(f"{re.escape(BLANK)}$"), BLANK[0])
+_Loader.add_constructor("!blank", lambda loader, node: ...)
+
+
 def load_config(path: Path | str, overrides: Iterable[str] | None = None) -> Config:
     """Each override is `dotted.key=value`, with the value in YAML."""
     path = Path(path)
@@ -33,9 +38,14 @@ def load_config(path: Path | str, overrides: Iterable[str] | None = None) -> Con
         raise ConfigError(f"{path}: {error.strerror}.") from None
     if not isinstance(settings, dict):
         raise ConfigError(f"{path}: expected keys such as name, workspace and inputs.")
-    for override in overrides or ():
-        _apply(settings, override)
+    apply_overrides(settings, overrides or ())
     return make_config(settings, path.resolve().parent, str(path), path.resolve())
+
+
+def apply_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    for override in overrides:
+        _apply(settings, override)
+    return settings
 
 
 def make_config(

@@ -11,6 +11,8 @@ from recsys.config.lists import MAX_TOP_N
 from recsys.config.section import UNKNOWN_KEY
 from recsys.errors import ConfigError
 
+BLANK = "???"
+"""Stands, without quotes, where `init` leaves a choice to the user. It loads as an Ellipsis."""
 # In place of a bad value, one that nothing else in a config can be at odds with.
 _STAND_INS = {
     "name": "name",
@@ -51,6 +53,9 @@ def problems_of(error: ValidationError, prefix: str = "") -> Iterator[str]:
         place = problem["loc"][:-1] if problem["type"] == UNKNOWN_KEY else problem["loc"]
         key = ".".join(filter(None, [prefix, *map(str, place)]))
         reason = "is required" if problem["type"] == "missing" else problem["msg"]
+        if problem["input"] is ...:
+            key = key.removesuffix(".0")
+            reason = f"is blank ({BLANK}). Fill it in; the comment beside it has the candidates"
         for line in reason.removeprefix("Value error, ").splitlines():
             yield f"{key}: {line}" if key else line
 

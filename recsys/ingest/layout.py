@@ -11,7 +11,7 @@ from recsys.config.inputs import SPACES, Column, Input
 from recsys.errors import InputError
 from recsys.ingest.chunks import MAX_ROW_LENGTH, MAX_TEXT_LENGTH
 from recsys.ingest.files import File
-from recsys.ingest.names import guess_columns, locate, matches
+from recsys.ingest.names import are_usual_names, locate, matches
 from recsys.ingest.opening import read_blocks
 
 SAMPLE_LINES = 100
@@ -148,7 +148,7 @@ def _positional_layout(file: File, lines: Sequence[str], spec: Input) -> Layout:
                 "Set `separator`."
             )
     first_row = next(iter(sample_rows(lines, layout.separator, spec)), [])
-    if len(guess_columns(first_row)) > 1 and not any(cell.strip().isdigit() for cell in first_row):
+    if are_usual_names(first_row) and not any(cell.strip().isdigit() for cell in first_row):
         raise InputError(
             f"{file} starts with a header ({', '.join(first_row[:4])}). Give `columns` by name, "
             "or set `skip_lines`."

@@ -6,27 +6,19 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 
-from recsys import columns
 from recsys.config.inputs import Column
 from recsys.errors import InputError
 from recsys.ingest.chunks import shown
 
-_USUAL_NAMES = {
-    columns.USER: "user customer member visitor account client reviewer reader listener buyer "
-    "shopper subscriber person profile session uid",
-    columns.ITEM: "item product movie article book track song video sku asin isbn stockcode bill "
-    "content listing business game anime recipe artist course offer post page iid",
-    columns.TIME: "time timestamp datetime eventtime eventtimestamp date ts createdat occurredat "
-    "unixtime eventdate orderdate invoicedate purchasedate created day",
-    columns.RATING: "rating stars overall score",
-    columns.EVENT: "event eventtype eventname action interaction interactiontype behavior",
-    columns.WEIGHT: "weight quantity qty plays playcount count",
-    columns.BASKET: "basket order invoice transaction receipt cart",
-}
-_ID_ENDINGS: dict[str, tuple[str, ...]] = dict.fromkeys(
-    (columns.USER, columns.ITEM), ("id", "", "key", "no")
+_USUAL_NAME = re.compile(
+    "(user|customer|member|visitor|account|client|reviewer|reader|listener|buyer|shopper|subscriber"
+    "|person|profile|session|uid|item|product|movie|article|book|track|song|video|sku|asin|isbn"
+    "|stockcode|bill|content|listing|business|game|anime|recipe|artist|course|offer|post|page|iid"
+    "|basket|order|invoice|transaction|receipt|cart)(id|key|no|number)?"
+    "|(event|order|invoice|purchase|unix|date)?(time|timestamp|date)|ts|created(at)?|occurredat|day"
+    "|rating|stars|overall|score|(event|interaction)(type|name)?|action|behavior"
+    "|weight|quantity|qty|plays|(play)?count"
 )
-_ID_ENDINGS[columns.BASKET] = ("id", "no", "number", "key", "")
 
 
 @lru_cache(maxsize=1024)
@@ -64,13 +56,6 @@ def locate(wanted: Iterable[Column], names: Sequence[str], origin: object) -> di
     return positions
 
 
-def guess_columns(names: Sequence[str]) -> dict[str, str]:
-    """For each key of the interactions, the name that most likely holds it."""
-    by_plain_name = {plain(name): name.strip() for name in names}
-    guesses = {}
-    for key, usual in _USUAL_NAMES.items():
-        endings = _ID_ENDINGS.get(key, ("",))
-        candidates = (word + ending for word in usual.split() for ending in endings)
-        if found := next((name for name in candidates if name in by_plain_name), None):
-            guesses[key] = by_plain_name[found]
-    return guesses
+def are_usual_names(cells: Sequence[str]) -> bool:
+    """Whether two of the cells are what columns of interactions are commonly called."""
+    return len({plain(cell) for cell in cells if _USUAL_NAME.fullmatch(plain(cell))}) > 1

@@ -43,14 +43,27 @@ def sheet_as_csv(file: File, stream: Any, spec: Input) -> bytes:
     return content
 
 
-def _rows(file: File, workbook: CalamineWorkbook, spec: Input) -> Iterator[list[Any]]:
-    """Of the sheet that is named, the only one with cells, or the only one with the columns."""
-    names = [
+def sheet_names(stream: Any) -> list[str]:
+    """The visible ones; none if the workbook is damaged."""
+    try:
+        return _visible(CalamineWorkbook.from_filelike(stream), None)
+    except CalamineError:
+        return []
+
+
+def _visible(workbook: CalamineWorkbook, named: str | None) -> list[str]:
+    """A sheet that is named counts though it is hidden, and no other does."""
+    return [
         each.name
         for each in workbook.sheets_metadata
         if each.typ == SheetTypeEnum.WorkSheet
-        and (each.name == spec.sheet if spec.sheet else each.visible == SheetVisibleEnum.Visible)
+        and (each.name == named if named else each.visible == SheetVisibleEnum.Visible)
     ]
+
+
+def _rows(file: File, workbook: CalamineWorkbook, spec: Input) -> Iterator[list[Any]]:
+    """Of the sheet that is named, the only one with cells, or the only one with the columns."""
+    names = _visible(workbook, spec.sheet)
     sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     sheets = [sheet for sheet in sheets if sheet.height]
     if names and not sheets:

@@ -90,6 +90,19 @@ def test_a_mistake_ends_in_one_line_and_exit_code_2(spark, tmp_path, capsys, arg
     assert named in line
 
 
+def test_init_names_its_blanks_and_no_command_goes_past_them(tmp_path, capsys):
+    file, conf = tmp_path / "a.csv", tmp_path / "a.yaml"
+    file.write_bytes("user,item\nJürgen,a\n".encode("cp1252"))
+    assert exit_code("init", file, "--to", conf) == 0
+    assert "Left blank: inputs.interactions.encoding" in capsys.readouterr().out
+    for command, *arguments in [["check"], ["run"], ["show", "Jürgen"]]:
+        assert exit_code(command, conf, *arguments) == 2
+        assert "inputs.interactions.encoding: is blank" in " ".join(capsys.readouterr().err.split())
+    conf.unlink()
+    assert exit_code("init", file, "--to", conf, "--encoding", "cp1252", "--set", "top_n=3") == 0
+    assert all(line in conf.read_text() for line in ["encoding: cp1252\n", "top_n: 3\n"])
+
+
 def test_init_then_check(spark, tmp_path, capsys):
     tiny_shop(tmp_path)
     arguments = ("init", tmp_path / "interactions.csv", "--to", tmp_path / "new.yaml")
