@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import sparse
+
+from recsys.kernels import kernel
 
 
 class Rows(NamedTuple):
@@ -121,7 +122,7 @@ def _row_keys(rows: Rows) -> np.ndarray:
     return keys
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def holds(rows: Rows, row: int, value: int) -> bool:
     start, size = rows.starts[row], rows.starts[row + 1] - rows.starts[row]
     # No branch to mispredict.
@@ -132,7 +133,7 @@ def holds(rows: Rows, row: int, value: int) -> bool:
     return size > 0 and rows.values[start] == value
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _passes(
     kinds: Rows, bounds: np.ndarray, n_matched: int, marks: Rows, user: int, kind: int
 ) -> bool:
@@ -147,7 +148,7 @@ def _passes(
     return True
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _allows(
     kinds: Rows, bounds: np.ndarray, n_matched: int, marks: Rows, user: np.ndarray, kind: np.ndarray
 ) -> np.ndarray:
@@ -171,7 +172,7 @@ def _allows(
     return allowed
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _narrowest(
     starts: np.ndarray, bounds: np.ndarray, n_matched: int, marks: Rows, user: int
 ) -> list[int]:
@@ -199,7 +200,7 @@ def _narrowest(
     return [v for v in range(low, high) if starts[v] < starts[v + 1] and not holds(marks, user, v)]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _fill(
     found: np.ndarray,
     items: np.ndarray,

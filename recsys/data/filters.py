@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
-import numba
 import numpy as np
 from scipy import sparse
 
 from recsys.data.attributes import ItemAttributes, Postings, Rows, holds
 from recsys.data.policy import Repeats
 from recsys.data.snapshot import Events, Users
+from recsys.kernels import kernel
 
 NO_ITEM = -1
 KEPT_INDICES = 256
@@ -209,7 +209,7 @@ def event_pairs(events: Events, kept: np.ndarray, shape: tuple[int, int]) -> spa
     return pairs_matrix(events.user[kept], events.item[kept], shape)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _strike_out(allowed: np.ndarray, excluded: Rows, rows: np.ndarray, items: np.ndarray) -> None:
     # The low bits of a user's excluded items tell most other items apart without a search.
     suspect, row, mask = np.zeros(SIEVE, np.bool_), -1, np.uint32(SIEVE - 1)
@@ -225,7 +225,7 @@ def _strike_out(allowed: np.ndarray, excluded: Rows, rows: np.ndarray, items: np
             allowed[pair] = False
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _fill(found: np.ndarray, items: np.ndarray, excluded: Rows) -> None:
     for user in range(len(found)):
         size = 0

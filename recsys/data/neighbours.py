@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from scipy import sparse
+
+from recsys.kernels import kernel
 
 MAX_ITEMS_PER_USER = 10_000
 BATCH_ROWS = 1_000_000
@@ -160,7 +161,7 @@ def _capped(user_items: sparse.csr_array) -> sparse.csr_array:
     return pairs
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _best_in_panel(
     items: np.ndarray,
     item_starts: np.ndarray,
@@ -226,7 +227,7 @@ def _best_in_panel(
     return row, used
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _smallest(keys: np.ndarray, count: int) -> np.ndarray:
     """Quickselect, in place, for distinct keys. Numba's np.partition copies them at every call."""
     low, high, draw = 0, len(keys), 1
@@ -244,7 +245,7 @@ def _smallest(keys: np.ndarray, count: int) -> np.ndarray:
     return keys[:count]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _passes(
     item: np.ndarray, shared: np.ndarray, keep: int, min_shared: int, taken: np.ndarray
 ) -> np.ndarray:
@@ -255,7 +256,7 @@ def _passes(
     return passes
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _take_rows(item: np.ndarray, next_row: np.ndarray) -> np.ndarray:
     rows = np.empty(len(item), np.int64)
     for place in range(len(item)):

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import sparse
 
@@ -15,6 +14,7 @@ from recsys.data.attributes import Rows
 from recsys.data.filters import NO_ITEM, ItemFilter, listed_pairs
 from recsys.data.policy import ListPolicy
 from recsys.data.snapshot import Users
+from recsys.kernels import kernel
 from recsys.models.ranking.base import TopK
 from recsys.serving.rules import AttributeRules
 
@@ -194,7 +194,7 @@ def _ordered(lists: TopK, order: np.ndarray) -> TopK:
     return TopK(*(np.take_along_axis(each, order, axis=1) for each in lists))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _extend(
     lists: TopK,
     offer: Offer,

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import sparse
 
@@ -10,6 +9,7 @@ from recsys.data.attributes import Rows
 from recsys.data.filters import NO_ITEM, ItemFilter, listed_pairs
 from recsys.data.index import Index
 from recsys.data.snapshot import Users
+from recsys.kernels import kernel
 from recsys.models.ranking.base import TopK
 from recsys.serving.rules import AttributeRules, Vocabulary
 from recsys.serving.selection import DEPTH, Offer, Recommend, Selector
@@ -73,7 +73,7 @@ class Shelves:
         return _best_values(items, used, self._of_items, len(self.vocabulary.values), n)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _best_values(
     items: np.ndarray, used: np.ndarray, of_items: Rows, n_values: int, n: int
 ) -> np.ndarray:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from copy import copy
 from typing import Self
 
-import numba
 import numpy as np
 
 from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.snapshot import Users
+from recsys.kernels import kernel
 from recsys.models.base import SettingsT
 from recsys.models.ranking.base import Ranker, TopK, blocks_of, not_finite
 
@@ -102,7 +102,7 @@ def _scores_of(items: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return np.where(items == NO_ITEM, -np.inf, np.take_along_axis(scores, items, axis=1))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _top(scores: np.ndarray, tie_break: np.ndarray, n: int) -> np.ndarray:
     best = np.full((len(scores), n), NO_ITEM, np.int32)
     for user in range(len(scores)):

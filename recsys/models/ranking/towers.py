@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
 from recsys.data.snapshot import TARGET, Timeline, Users
+from recsys.kernels import kernel
 from recsys.models.base import Arrays, Runtime, require_positive
 
 EMBEDDING_SPREAD = 0.1
@@ -73,7 +73,7 @@ class TopicHistory:
         return np.where(total > 0, total / np.maximum(active, 1), 1).astype(np.float32)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _fill_windows(
     out: np.ndarray,
     rows: np.ndarray,

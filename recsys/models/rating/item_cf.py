@@ -1,10 +1,10 @@
 """The local neighbourhood: a user's values on the most similar items that they rated."""
 
-import numba
 import numpy as np
 
 from recsys.data.neighbours import Neighbours
 from recsys.data.snapshot import Ratings
+from recsys.kernels import kernel
 from recsys.models.rating.base import Pairs
 from recsys.models.rating.rows import UserRuns, user_runs
 
@@ -36,7 +36,7 @@ def neighbour_average(
     return np.where(found, weighted / np.where(found, weight, 1), fallback).astype(np.float32)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _neighbour_sums(
     runs: UserRuns,
     pair_item: np.ndarray,

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from recsys.data.snapshot import Ratings
+from recsys.kernels import kernel
 from recsys.models.base import require_positive
 from recsys.models.rating.base import Pairs, RatingData
 from recsys.models.rating.rows import UserRuns, group_means, padded_width, starts_of, user_runs
@@ -94,7 +94,7 @@ def descend(
         yield float(np.sqrt(squares / len(item)))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _shuffle_within_users(
     starts: np.ndarray, item: np.ndarray, rating: np.ndarray, uniform: np.ndarray
 ) -> None:
@@ -105,7 +105,7 @@ def _shuffle_within_users(
             rating[row], rating[other] = rating[other], rating[row]
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@kernel(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def sgd_epoch(
     factors: SgdFactors,
     users: np.ndarray,
@@ -160,7 +160,7 @@ def sgd_epoch(
     return squares
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _sum_rows(matrix: np.ndarray, rows: np.ndarray, total: np.ndarray) -> None:
     total[:] = 0
     for row in rows:
@@ -168,7 +168,7 @@ def _sum_rows(matrix: np.ndarray, rows: np.ndarray, total: np.ndarray) -> None:
             total[k] += matrix[row, k]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _predict(
     factors: SgdFactors,
     runs: UserRuns,

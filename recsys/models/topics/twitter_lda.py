@@ -7,10 +7,10 @@ as a topic that swallows most of its posts.
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from scipy import sparse, special
 
+from recsys.kernels import kernel
 from recsys.models.base import Runtime
 
 AUTHOR_PRIOR_TOTAL = 50.0
@@ -76,7 +76,7 @@ def fit_twitter_lda(
     )
 
 
-@numba.njit(cache=True, fastmath=True, error_model="numpy")
+@kernel(fastmath=True, error_model="numpy")
 def topic_odds(
     words: np.ndarray,
     topical: np.ndarray,
@@ -113,7 +113,7 @@ def topic_odds(
     odds /= divisors
 
 
-@numba.njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _sweep(
     starts: np.ndarray,
     words: np.ndarray,

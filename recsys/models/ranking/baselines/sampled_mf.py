@@ -11,6 +11,7 @@ import numpy as np
 
 from recsys.data.holdout import Holdout
 from recsys.data.snapshot import Snapshot, Users
+from recsys.kernels import kernel
 from recsys.models.base import Range, Start, require_positive
 from recsys.models.ranking.baselines.adoptions import chosen_items
 from recsys.models.ranking.baselines.base import SavedAttributes
@@ -103,7 +104,7 @@ class PointwiseMF(_SampledMF[PointwiseSettings]):
     pairwise = False
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def _epoch(
     users: np.ndarray,
     items: np.ndarray,

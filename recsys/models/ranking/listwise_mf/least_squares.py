@@ -20,6 +20,8 @@ import numba
 import numpy as np
 from scipy import sparse
 
+from recsys.kernels import kernel
+
 SETTLED = 1e-10
 """A row stops when its squared residual has shrunk by this much, near float32's limit."""
 VANISHING = 1e-25
@@ -115,7 +117,7 @@ def add_multiple(total: np.ndarray, multiple: np.float32, vector: np.ndarray) ->
         total[k] += multiple * vector[k]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def _conjugate_gradients(
     own: np.ndarray,
     starts: np.ndarray,
@@ -158,7 +160,7 @@ def _conjugate_gradients(
             direction = scaled + size / last * direction
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def pair_scores(
     starts: np.ndarray, columns: np.ndarray, own: np.ndarray, other: np.ndarray
 ) -> np.ndarray:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import numba
 import numpy as np
 from scipy import sparse
 
 from recsys.data.filters import NO_ITEM, ItemFilter
+from recsys.kernels import kernel
 
 # Each factor of two has 64 buckets.
 BUCKETS, BUCKET_BITS = 1024, 17
@@ -105,7 +105,7 @@ def _int32(numbers: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(numbers, np.int32)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _table_size(entries: int) -> int:
     """Of a hash table that stays under half full."""
     size = 8
@@ -114,7 +114,7 @@ def _table_size(entries: int) -> int:
     return size
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@kernel(nogil=True, inline="always")
 def _slot(table: np.ndarray, size: int, items: np.ndarray, item: int) -> np.uint64:
     """`table[slot]` is the item's place in `items`, or -1 where that place would go."""
     mask = np.uint64(size - 1)
@@ -124,7 +124,7 @@ def _slot(table: np.ndarray, size: int, items: np.ndarray, item: int) -> np.uint
     return slot
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _number_pairs(
     starts: np.ndarray, items: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -144,14 +144,14 @@ def _number_pairs(
     return ends, found[:used], pair
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _add_by_pair(sums: np.ndarray, pair: np.ndarray, columns: np.ndarray) -> None:
     for entry, own in enumerate(pair):
         for column in range(len(columns)):
             sums[np.uint32(own), column] += columns[column, entry]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _multiply(
     starts: np.ndarray,
     items: np.ndarray,
@@ -186,7 +186,7 @@ def _multiply(
     return ends, found[:used], sums[:used]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _look_up(
     starts: np.ndarray, items: np.ndarray, values: np.ndarray, wanted: np.ndarray
 ) -> np.ndarray:
@@ -214,7 +214,7 @@ def _look_up(
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _sort_nearly_sorted(keys: np.ndarray, n: int) -> None:
     """By insertion, unless ties have filled a bucket with far more than the n that are wanted."""
     if len(keys) > n + 64:
@@ -226,7 +226,7 @@ def _sort_nearly_sorted(keys: np.ndarray, n: int) -> None:
         keys[place] = key
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _best_of_rows(starts: np.ndarray, items: np.ndarray, scores: np.ndarray, n: int) -> np.ndarray:
     best, bits = np.full((len(starts) - 1, n), NO_ITEM, np.int32), scores.view(np.int32)
     keys = np.empty(np.append(np.diff(starts), 0).max() + 1, np.int64)
@@ -256,7 +256,7 @@ def _best_of_rows(starts: np.ndarray, items: np.ndarray, scores: np.ndarray, n: 
     return best
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def row_products(left: np.ndarray, right: np.ndarray, picks: np.ndarray) -> np.ndarray:
     """(rows, n): each row of `left` times the rows of `right` that it `picks`; 0 for NO_ITEM."""
     found = np.zeros(picks.shape, np.float32)

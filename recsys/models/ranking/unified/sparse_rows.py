@@ -1,10 +1,10 @@
 """Row-wise work on sparse matrices. Columns stay unsorted, as sorting would cost most of all."""
 
-import numba
 import numpy as np
 from scipy import sparse
 
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
+from recsys.kernels import kernel
 from recsys.models.ranking.unified.pairs import best_of_rows
 
 Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -89,7 +89,7 @@ def _parts_of(matrix: sparse.csr_array) -> Parts:
     return matrix.indptr.astype(np.int32, copy=False), columns, matrix.data
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _sum_cells(starts: np.ndarray, column: np.ndarray, values: np.ndarray, width: int) -> Parts:
     sums, columns = np.zeros(len(values), np.float32), np.empty(len(values), np.int32)
     ends, place, used = np.zeros(len(starts), np.int64), np.full(width, -1), 0
@@ -104,7 +104,7 @@ def _sum_cells(starts: np.ndarray, column: np.ndarray, values: np.ndarray, width
     return sums[:used], columns[:used], ends
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def _scale_to_unit_length(values: np.ndarray, starts: np.ndarray) -> None:
     for row in range(len(starts) - 1):
         part, square = values[starts[row] : starts[row + 1]], np.float32(1e-24)
@@ -114,7 +114,7 @@ def _scale_to_unit_length(values: np.ndarray, starts: np.ndarray) -> None:
             part[cell] /= np.sqrt(square)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _spread_row(matrix: Parts, row: int, dense: np.ndarray, factor: float) -> None:
     """Write `factor` times the row into `dense`. A factor of 0 clears it again."""
     starts, columns, values = matrix
@@ -122,7 +122,7 @@ def _spread_row(matrix: Parts, row: int, dense: np.ndarray, factor: float) -> No
         dense[columns[cell]] = factor * values[cell]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def _row_times(matrix: Parts, row: int, dense: np.ndarray) -> np.float32:
     starts, columns, values = matrix
     total = np.float32(0)
@@ -131,7 +131,7 @@ def _row_times(matrix: Parts, row: int, dense: np.ndarray) -> np.float32:
     return total
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _products(left: Parts, right: Parts, picks: np.ndarray, width: int) -> np.ndarray:
     found, dense = np.zeros(picks.shape, np.float32), np.zeros(width, np.float32)
     for row in range(len(picks)):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import numba
 import numpy as np
 
 from recsys.data.filters import NO_ITEM
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Events, Snapshot, Timeline, Users
+from recsys.kernels import kernel
 from recsys.models.ranking.base import NEAR_ITEMS, NEAR_SHARE, NearItems, Reason
 from recsys.models.ranking.unified.pairs import PairValues, best_of_rows, number_pairs, sum_by_pair
 
@@ -201,7 +201,7 @@ class UserFeatures(Users):
         ]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _gaps(pair: np.ndarray, n_pairs: int, time: np.ndarray) -> np.ndarray:
     gaps, previous = np.zeros(len(pair), np.float32), np.full(n_pairs, np.nan)
     for event, own in enumerate(pair):
@@ -211,7 +211,7 @@ def _gaps(pair: np.ndarray, n_pairs: int, time: np.ndarray) -> np.ndarray:
     return gaps
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _padded_rows(
     starts: np.ndarray, items: np.ndarray, values: np.ndarray, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -223,7 +223,7 @@ def _padded_rows(
     return own, weights
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _nearest(own: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's items with the largest terms, and how many of them are worth naming."""
     nearest, counts = np.zeros((len(own), NEAR_ITEMS), np.int32), np.zeros(len(own), np.int32)

@@ -1,10 +1,10 @@
 """The steps of `batched`, compiled for the CPU, where they need no padding and stay in cache."""
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
+from recsys.kernels import kernel
 from recsys.models.rating.bayes import batched
 from recsys.models.rating.bayes.layout import JITTER, Given, Layout
 from recsys.models.rating.bayes.posterior import vector_estimates
@@ -55,7 +55,7 @@ def _arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
     return tuple(tensor.contiguous().numpy() for tensor in tensors)
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@kernel(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def _conditionals(
     rows: np.ndarray, columns: tuple, given: tuple, outputs: tuple, padded: int
 ) -> None:
@@ -100,7 +100,7 @@ def _conditionals(
         _solve(precision, mean[row], deviation[row])
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@kernel(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def _solve(matrix: np.ndarray, pull: np.ndarray, noise: np.ndarray) -> None:
     """In place, with L Lᵀ = matrix: pull becomes matrix⁻¹ pull, and noise becomes L⁻ᵀ noise.
 

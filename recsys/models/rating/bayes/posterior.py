@@ -9,10 +9,10 @@ slopes. s_ut is the session's own offset. A user's vector is [U_u, A_u] and an i
 from dataclasses import dataclass
 from typing import Self
 
-import numba
 import numpy as np
 
 from recsys.data.snapshot import Ratings
+from recsys.kernels import kernel
 from recsys.models.base import Arrays
 from recsys.models.rating.base import Pairs
 from recsys.models.rating.bayes.sessions import Clock, Sessions
@@ -78,7 +78,7 @@ class Posterior:
         )
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@kernel(nogil=True, fastmath={"reassoc", "contract"})
 def vector_estimates(
     user_vectors: np.ndarray,
     item_vectors: np.ndarray,

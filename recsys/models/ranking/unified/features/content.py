@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numba
 import numpy as np
 from scipy import sparse
 
+from recsys.kernels import kernel
 from recsys.models.ranking.unified.components import Component, Context, FeatureGroup
 from recsys.models.ranking.unified.sparse_rows import best_columns, row_numbers, with_values
 from recsys.models.ranking.unified.tables.attributes import ItemProperties
@@ -97,7 +97,7 @@ class BridgedContentMatch(FeatureGroup):
         return self.audiences.matches(self.sources.bridged(users), items)[:, :, :2]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def _matches(
     starts: np.ndarray,
     tokens: np.ndarray,

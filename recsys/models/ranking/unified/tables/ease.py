@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numba
 import numpy as np
 import torch
 from scipy import sparse
 
 from recsys.data.filters import NO_ITEM
+from recsys.kernels import kernel
 from recsys.models.ranking.unified.components import Component, Context, remembered
 from recsys.models.ranking.unified.sparse_rows import summed
 from recsys.models.ranking.unified.tables.trends import ItemTrends
@@ -99,7 +99,7 @@ def _dense_product(left: sparse.csr_array, right: sparse.csr_array) -> np.ndarra
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _add_products(
     found: np.ndarray,
     item_starts: np.ndarray,
@@ -116,7 +116,7 @@ def _add_products(
                 row[items[cell]] += weight * values[cell]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def _weigh(
     starts: np.ndarray, slots: np.ndarray, whole: np.ndarray, last: np.ndarray, table: np.ndarray
 ) -> np.ndarray:
@@ -140,7 +140,7 @@ def _weigh(
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _gather(scores: np.ndarray, slots: np.ndarray) -> np.ndarray:
     found = np.empty((*slots.shape, scores.shape[1]), np.float32)
     for user in range(len(slots)):

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
-import numba
 import numpy as np
 from scipy import sparse
 
 from recsys.data.filters import NO_ITEM
 from recsys.data.neighbours import RANKING_CUT, jaccard_rows
 from recsys.data.snapshot import Events
+from recsys.kernels import kernel
 from recsys.models.ranking.unified.components import Component, Context, remembered
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.sparse_rows import best_columns
@@ -112,7 +112,7 @@ def _of_all_workers(context: Context, events: Events) -> Events:
     return Events(is_first.cumsum(dtype=np.int32) - 1, *map(group.gather, columns))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _places_by_item(item: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """An asked item i's events are places[starts[i]:starts[i + 1]]."""
     starts = np.zeros(len(asked) + 2, np.int64)
@@ -127,7 +127,7 @@ def _places_by_item(item: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, np
     return starts[:-1], places
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def _shares_nearby(
     starts: np.ndarray,
     places: np.ndarray,

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numba
 import numpy as np
 from scipy import linalg, sparse
 
 from recsys.data.filters import NO_ITEM
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
 from recsys.data.snapshot import Users
+from recsys.kernels import kernel
 from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified.components import Component, Context, remembered
 from recsys.models.ranking.unified.pairs import row_products
@@ -211,7 +211,7 @@ def _adoptions(context: Context, slots: np.ndarray, last: int) -> list[sparse.cs
     return [_by_slot(users, weights, slots, last) for weights in (lately, users.interest)]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def _matches(
     directions: np.ndarray, means: np.ndarray, mass: np.ndarray, items: np.ndarray
 ) -> np.ndarray:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import numba
 import numpy as np
 
 from recsys.data.process_group import totals_by
 from recsys.data.snapshot import Counts, Users
+from recsys.kernels import kernel
 from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified.components import EVENTS_AT_ONCE, Component, Context
 from recsys.models.ranking.unified.sparse_rows import row_numbers, summed
@@ -151,7 +151,7 @@ _RECIPE = (
 )
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _add(
     sums: np.ndarray,
     idle: np.ndarray,
