@@ -22,6 +22,7 @@ from recsys.memory import release_own_memory
 from recsys.spark import platforms
 from recsys.spark.failures import cause_in
 from recsys.spark.sessions import with_settings
+from recsys.spark.watchdog import end_with_the_jvm
 
 # Results depend on these, so they win over the user's settings.
 REQUIRED = {
@@ -144,6 +145,7 @@ def join_spark_submit() -> None:
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         _start_jvm(Path(os.devnull), {})
         platforms.require_client_mode(dict(SparkConf().getAll()))
+        end_with_the_jvm()
 
 
 def _private_folder(parent: str) -> Path:
