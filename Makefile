@@ -30,11 +30,14 @@ test-slow: install
 	$(PYTEST) -m slow
 
 # The demo from a wheel, outside the checkout, without Petastorm, on the newest of everything.
+# The wheel is built from the git URL, as `pip install git+...` does it, so it has only what is
+# committed.
 test-wheel: java
-	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder" "$(CURDIR)/build"' EXIT; \
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
 	$(PYTHON) -m venv "$$folder/venv"; PATH="$$folder/venv/bin:$$PATH"; $(call install_torch,pip); \
-	pip wheel -q --no-deps -w "$$folder" .; pip install -q "$$folder"/crossloop-*.whl; \
-	cd "$$folder"; pip list 2>/dev/null | grep -E '^(numpy|pyarrow|pyspark) '; recsys demo
+	cd "$$folder"; pip wheel -q --no-deps "crossloop @ git+file://$(CURDIR)"; \
+	pip install -q crossloop-*.whl; \
+	pip list 2>/dev/null | grep -E '^(numpy|pyarrow|pyspark) '; recsys demo
 
 test-airflow: install .venv-airflow/bin/airflow
 	$(BIN)/pytest -m airflow
