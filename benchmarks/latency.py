@@ -17,7 +17,7 @@ from recsys.config.loading import make_config
 from recsys.data.index import Index
 from recsys.generator import Scale
 from recsys.generator.demo import write_sample
-from recsys.publish.registry.tracker import tracking_uri
+from recsys.publish.registry.destination import tracking_uri
 from recsys.workspace.folder import Workspace
 from recsys.workspace.layout import IDENTITY
 

@@ -99,7 +99,7 @@ def finished(starting):
     return process.returncode, output
 
 
-def mlflow_server(folder, port):
+def mlflow_server(folder, port, *options, **environment):
     store = ["--backend-store-uri", f"sqlite:///{folder}/server.db"]
     place = ["--host", "127.0.0.1", "--port", port, "--workers", 1]
     command = [
@@ -109,6 +109,7 @@ def mlflow_server(folder, port):
         "--artifacts-destination",
         folder / "served",
         *place,
+        *options,
     ]
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    return serving(command, port, folder, **quiet)
+    return serving(command, port, folder, **quiet, **environment)

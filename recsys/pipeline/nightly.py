@@ -8,6 +8,7 @@ Between refits, topics and training start from the live run.
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import date
 from functools import cache, partial
 
@@ -69,9 +70,10 @@ def run_nightly(
         if until != "publish":
             return Result(run, Outcome.PARTIAL)
         try:
-            return publisher.publish(run, shadow)
+            result = publisher.publish(run, shadow)
         finally:
-            prune(workspace, publisher.followers.tracker, config.keep_runs, run)
+            unpruned = prune(workspace, publisher.followers.tracker, config.keep_runs, run)
+        return replace(result, warnings=(*result.warnings, *unpruned))
 
 
 def _run_stages(

@@ -102,9 +102,9 @@ def run_refresh(
                 run = _run_stages(runner, run, night, spark, listing, publisher)
             result = _publish(publisher, run, live, shadow)
         finally:
-            prune(workspace, publisher.followers.tracker, config.keep_runs, run)
+            unpruned = prune(workspace, publisher.followers.tracker, config.keep_runs, run)
         left = [*_left_in_the_lists(config, result), *_waiting_settings(config, night)]
-    return replace(result, warnings=(*result.warnings, *left))
+    return replace(result, warnings=(*result.warnings, *left, *unpruned))
 
 
 def _moment(config: Config, as_of: date | None, live: Run, night: Run) -> date:

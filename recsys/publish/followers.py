@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from recsys.config.job import Config, Sink
-from recsys.errors import BusyError, CrossloopError
+from recsys.errors import BusyError, ConfigError, CrossloopError, Problems
 from recsys.publish.list_log import ListLog
 from recsys.publish.registry import register
 from recsys.publish.sinks import open_sink
@@ -24,25 +24,39 @@ class Followers:
 
     def __init__(self, config: Config, workspace: Workspace) -> None:
         self.config, self.workspace = config, workspace
+        self.warnings: dict[str, str] = {}
+        """For each sink that was last filled without some rows."""
+        self._is_checked = False
 
     @cached_property
     def tracker(self) -> "Tracker":
         # Slow, so a run imports it while Spark starts.
         from recsys.publish.registry.tracker import Tracker
 
-        return Tracker(self.config, self.workspace.id, self.workspace.confirm)
+        workspace = self.workspace
+        return Tracker(
+            self.config, workspace.id, workspace.confirm, lambda run: bool(workspace.find(run))
+        )
 
     def prepare(self) -> None:
-        """Stop before a night's work for a dead server or somebody else's table.
+        """Stop before a night's work for a dead server, or a model or table that is out of reach.
 
         Also mend what a killed run left undone. If that fails, tonight's run may yet cure it.
         """
-        self.tracker.champion()
-        for sink in self.config.publish:
-            self._open(sink).check()
+        self._check()
         with suppress(CrossloopError):
             self.follow_pointer()
         self.workspace.confirm()
+
+    def refuse_bad_config(self) -> None:
+        """Before a run goes live that the alias or a sink could never follow. An outage may end."""
+        try:
+            if not self._is_checked:
+                self._check()
+        except (ConfigError, BusyError):
+            raise
+        except CrossloopError:
+            return
 
     def before_move(self) -> None:
         """A run that a kill kept out of the log can be added only while it is still live."""
@@ -88,6 +102,16 @@ class Followers:
             if not live.table(sink.rows).exists()
         ]
 
+    def _check(self) -> None:
+        problems = Problems()
+        with problems.noted():
+            self.tracker.check()
+        for sink in self.config.publish:
+            with problems.noted():
+                self._open(sink).rehearse()
+        problems.refuse()
+        self._is_checked = True
+
     def _open(self, sink: Sink) -> Table:
         owner = Owner(
             self.workspace.id,
@@ -95,6 +119,7 @@ class Followers:
             self._left_unmarked,
             self._note_unmarked,
             self.workspace.confirm,
+            self.warnings.__setitem__,
         )
         return open_sink(sink, self.config, self.workspace.spark_log, owner)
 

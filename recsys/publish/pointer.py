@@ -82,10 +82,13 @@ class Publisher:
         if outcome := outcome or self._reason_to_hold_back(run, shadow):
             self.followers.follow_pointer()
             is_live = outcome == Outcome.UNCHANGED
-            return Result(run, outcome, () if is_live else self._barred_in_live(run, live))
+            barred = () if is_live else self._barred_in_live(run, live)
+            return Result(run, outcome, (*barred, *self.followers.warnings.values()))
+        self.followers.refuse_bad_config()
         self._point_at(run)
         self.followers.follow_pointer()
         new = tuple(each for each in judged.record.warnings if each not in run.record.warnings)
+        new += tuple(self.followers.warnings.values())
         return Result(self.workspace.require_live(), Outcome.PUBLISHED, new)
 
     def promote(self, run_id: str | None = None) -> Result:
@@ -100,6 +103,7 @@ class Publisher:
             if not run.record.model_version:
                 raise InputError(f"Run {run.id} did not finish, so it cannot be promoted.")
             _require_whole(run)
+            self.followers.refuse_bad_config()
             replaced = self.workspace.live()
             self.followers.before_move()
             self._point_at(self.workspace.update(run, silent=list(stale_inputs(run.record))))
@@ -208,6 +212,7 @@ class Publisher:
         except CrossloopError as error:  # the pointer has moved all the same
             raise type(error)(" ".join([str(error), *self._barred(live, replaced)])) from None
         warnings = (*self._barred(live, replaced), *self.followers.left_behind())
+        warnings += tuple(self.followers.warnings.values())
         return Result(self.workspace.require_live(), Outcome.PUBLISHED, warnings)
 
     def _barred(self, live: Run, replaced: Run | None) -> tuple[str, ...]:

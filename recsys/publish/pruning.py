@@ -16,10 +16,11 @@ KEPT_REFRESHES = 2
 KEPT_LOGS = 30
 
 
-def prune(workspace: Workspace, tracker: "Tracker", keep_runs: int, tonight: Run) -> None:
+def prune(workspace: Workspace, tracker: "Tracker", keep_runs: int, tonight: Run) -> list[str]:
     """Keeps the newest finished nights, what a rollback needs, and any run to be resumed.
 
     Refreshes are counted apart. One that stays keeps its night, and the others go with theirs.
+    Returns a warning if MLflow could not delete its part, which is no reason to lose a night.
     """
     runs, pointer, previous = workspace.runs(), workspace.pointer(), workspace.previous_model()
     needed = {*workspace.earlier_runs()[-1:], pointer and pointer.run, previous and previous.id}
@@ -29,10 +30,10 @@ def prune(workspace: Workspace, tracker: "Tracker", keep_runs: int, tonight: Run
     refreshes = [run for run in runs if run.record.night and run.night_id in kept]
     kept |= _newest(refreshes, KEPT_REFRESHES)
     old = [run for run in runs if run.id not in kept]
-    _forget(workspace, tracker, {run.id for run in old}, {run.id for run in runs})
-    workspace.delete(old)
+    warnings = _delete(workspace, tracker, old, {run.id for run in runs})
     for log in sorted(workspace.spark_log.parent.glob("spark-????-??-??.log"))[:-KEPT_LOGS]:
         log.unlink()
+    return warnings
 
 
 def _newest(runs: list[Run], count: int) -> set[str]:
@@ -42,16 +43,32 @@ def _newest(runs: list[Run], count: int) -> set[str]:
     return {*finished[-count:], *unfinished[-KEPT_UNFINISHED:]}
 
 
-def _forget(workspace: Workspace, tracker: "Tracker", old: set[str], present: set[str]) -> None:
-    """What a model version still uses is noted, and tried again at each later pruning."""
-    file = workspace.folder / SPARED
+def _delete(
+    workspace: Workspace, tracker: "Tracker", old: list[Run], present: set[str]
+) -> list[str]:
+    """What stays in MLflow is noted, and tried again at each later pruning."""
+    from recsys.publish.registry.client import TrackerError
+
+    file, warnings = workspace.folder / SPARED, []
     saved = read_whole(file)
-    # Without the note, only MLflow can tell what was left behind.
-    spared = json.loads(saved) if saved else tracker.own_runs(workspace.id) - present
-    in_use = []
-    for name in sorted({*old, *spared}):
-        workspace.confirm()
-        if not tracker.forget(name, workspace.id):
-            in_use.append(name)
-    if in_use != spared:
-        write_atomically(file, json.dumps(in_use).encode(), workspace.confirm)
+    try:
+        # Without the note, only MLflow can tell what was left behind.
+        spared = json.loads(saved) if saved else tracker.own_runs(workspace.id) - present
+    except TrackerError as error:
+        return [f"No old runs were deleted. {error}"]
+    left = {*(run.id for run in old), *spared}
+    try:
+        # Newest first, so that one that can never go holds up no later one.
+        for name in sorted(left, reverse=True):
+            workspace.confirm()
+            if tracker.forget(name, workspace.id):
+                left.remove(name)
+    except TrackerError as error:
+        warnings.append(
+            f"MLflow still holds {len(left):,} old model(s), with their users' histories. Each "
+            f"run tries again to delete them, and needs the right to. {error}"
+        )
+    if sorted(left) != spared:
+        write_atomically(file, json.dumps(sorted(left)).encode(), workspace.confirm)
+    workspace.delete(old)
+    return warnings

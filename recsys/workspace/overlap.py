@@ -67,6 +67,7 @@ def check_workspace(config: Config) -> None:
             "Move the workspace, or the input."
         )
     urls = [("publish", sink.url) for sink in config.publish]
+    urls.append(("mlflow.registry_uri", config.mlflow.registry_uri))
     for key, url in [*urls, ("mlflow.tracking_uri", config.mlflow.tracking_uri)]:
         sqlite = re.match(r"sqlite[\w+]*:///(?:file:)?([^?]+)", url or "")
         if sqlite and (found := _reader_of([_real(Path(sqlite[1]))], inputs)):

@@ -15,7 +15,7 @@ from recsys.evaluation.splits import Window, validation_splits
 from recsys.evaluation.tuning import settings_to_paste, tune
 from recsys.models.ranking.popularity import Pop
 from recsys.pipeline import Monitor
-from recsys.publish.registry.tracker import tracking_uri
+from recsys.publish.registry.destination import tracking_uri
 from tests.shop import AS_OF, WITHDRAWN, exit_code
 
 DATED = f"evaluation.dates=[{AS_OF}]"

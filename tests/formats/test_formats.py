@@ -27,7 +27,7 @@ from recsys.models.rating.base import RatingData
 from recsys.models.rating.rlt import Rlt
 from recsys.publish.barred import barred_by_now
 from recsys.publish.gate import judge
-from recsys.publish.registry.tracker import tracking_uri
+from recsys.publish.registry.destination import tracking_uri
 from recsys.serving.artifact import Artifact
 from tests.models.rating.generated import predict, rmse
 from tests.shop import Shop, assert_live, exit_code

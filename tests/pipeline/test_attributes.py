@@ -16,7 +16,7 @@ from recsys.models.base import Runtime
 from recsys.pipeline.checking import check_inputs
 from recsys.pipeline.feature_stages import FeatureStages
 from recsys.pipeline.fingerprint import lineage
-from recsys.publish.registry.tracker import tracking_uri
+from recsys.publish.registry.destination import tracking_uri
 from tests.models.ranking.planted import AS_OF, GROUPS, group_of, planted
 from tests.shop import Shop
 

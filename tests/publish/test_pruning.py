@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from recsys.publish.followers import Followers
 from recsys.publish.pointer import Publisher
 from recsys.publish.pruning import prune
-from recsys.publish.registry.tracker import tracking_uri
+from recsys.publish.registry.destination import tracking_uri
 from recsys.workspace.folder import Workspace
 from recsys.workspace.run import Night
 from tests.processes import free_port, mlflow_server

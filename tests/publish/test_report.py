@@ -9,7 +9,7 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
-from recsys.publish.registry.tracker import tracking_uri
+from recsys.publish.registry.destination import tracking_uri
 from recsys.publish.report import listed
 from recsys.publish.report.merchandising import Merchandising
 from recsys.publish.report.pages import run_report

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from recsys.api import Crossloop
-from recsys.publish.registry.tracker import tracking_uri
+from recsys.publish.registry.destination import tracking_uri
 from tests.shop import exit_code
 
 ORDER = ["list", "user", "shelf_rank", "rank"]

@@ -1,7 +1,9 @@
 import getpass
 import json
 import os
+import random
 import shutil
+import sqlite3
 import subprocess
 import tempfile
 import threading
@@ -18,6 +20,7 @@ from recsys.errors import ConfigError, CrossloopError
 from recsys.publish.followers import Followers
 from recsys.publish.pointer import Publisher
 from recsys.publish.registry.tracker import Tracker
+from recsys.publish.sinks.base import Owner
 from recsys.publish.sinks.database import DatabaseTable
 from recsys.scoring import write_part
 from recsys.serving.recommender import PUBLISHED
@@ -42,7 +45,8 @@ def postgres():
             subprocess.run(command, user=user, cwd=folder, check=True)
 
         control("initdb", "-o", "-U shop -A trust -E UTF8 --no-locale --no-sync")
-        control("start", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}")
+        options = f"-h 127.0.0.1 -p {port} -k {folder} -c wal_level=logical -c fsync=off"
+        control("start", "-l", f"{folder}/log", "-o", options)
         yield f"postgresql://shop:s3cret@127.0.0.1:{port}/postgres"
         control("stop", "-m", "immediate")
 
@@ -97,7 +101,7 @@ def test_publish_rollback_promote_and_status_move_every_target(spark, tmp_path, 
     assert_all_on(second)
 
     query(url, "CREATE TABLE backup AS SELECT * FROM nightly")
-    with pytest.raises(ConfigError, match="did not put there"):
+    with pytest.raises(ConfigError, match=r"did not put there|has other columns"):
         shop.run(f"publish=[{{table: backup, url: '{url}'}}]", **night(30))
 
 
@@ -298,7 +302,7 @@ def test_lists_arrive_with_their_arrays_and_nulls_and_stay_for_a_run_without_any
         assert [json.loads(each) if isinstance(each, str) else each for each in arrays] == reasons
         assert (shelved[1:], repeats, set(groups)) == ((None, ""), (False, True, False), {"model"})
     indexes = sa.inspect(sa.create_engine(url, poolclass=sa.NullPool)).get_indexes("named")
-    assert ["user", "list"] in [each["column_names"] for each in indexes]
+    assert "user" in [each["column_names"][0] for each in indexes]
 
 
 @pytest.mark.slow
@@ -320,6 +324,109 @@ def test_readers_and_their_views_never_see_half_a_table(tmp_path, postgres):
     assert set(map(tuple, seen)) == {(("one", 300_000),), (("two", 300_000),)}
 
 
+def database(postgres, name, options=""):
+    """A new one, and its URL."""
+    engine = sa.create_engine(postgres, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name} {options}")
+    return f"{postgres.rpartition('/')[0]}/{name}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("made_by", ["this_release", "first_release"])
+def test_a_table_is_replicated_under_a_publication_for_all_tables(
+    tmp_path, postgres, made_by, without_alias
+):
+    url = database(postgres, made_by)
+    publisher, (old, _) = published(tmp_path, {"table": "lists", "url": url})
+    if made_by == "first_release":
+        unmarked(url, "lists", [old.id])
+    query(url, "CREATE PUBLICATION everything FOR ALL TABLES")
+    publisher.mend()
+    publisher.rollback()
+    assert query(url, """SELECT run_id FROM lists WHERE "user" = 'u'""") == [(old.id,)]
+    assert len(query(url, "SELECT * FROM lists")[0]) == (9 if made_by == "first_release" else 11)
+
+
+@pytest.mark.slow
+def test_a_user_is_found_by_an_index_without_quotes(tmp_path, postgres):
+    table = DatabaseTable(Sink(table="unquoted", url=postgres))
+    table.follow("one", saved_lists(tmp_path, "one", list(map(str, range(5000)))))
+    for column in ("user_id", '"user"'):
+        asking = f"""SELECT "user" FROM unquoted WHERE {column} = '7'"""
+        assert query(postgres, asking) == [("7",)]
+        assert "crossloop_by" in str(query(postgres, f"EXPLAIN {asking}"))
+    query(postgres, "ALTER TABLE unquoted DROP user_id; ALTER TABLE unquoted ADD user_id int")
+    assert table.follow("two", saved_lists(tmp_path, "two", ["u"]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["plain", "btree", "latin1"])
+def test_an_id_that_the_database_cannot_hold_costs_only_its_own_rows(tmp_path, postgres, kind):
+    longest = "".join(map(chr, random.Random(0).sample(range(0x4E00, 0x9FFF), 1000)))
+    encoding = "ENCODING LATIN1 TEMPLATE template0" if kind == "latin1" else ""
+    url, warnings = database(postgres, kind, encoding), {}
+    table = DatabaseTable(Sink(table="odd", url=url), Owner(warn=warnings.__setitem__))
+    table.follow("one", saved_lists(tmp_path, "one", ["u"]))
+    if kind == "btree":  # as 0.1.0 made it
+        query(url, 'CREATE INDEX ON odd ("user")')
+    table.follow("two", saved_lists(tmp_path, "two", ["é", "é\0", longest]))
+    kept = {"é", longest} if kind == "plain" else {"é"}
+    assert sorted(query(url, "SELECT user_id, run_id FROM odd")) == [
+        (u, "two") for u in sorted(kept)
+    ]
+    assert f"lacks {3 - len(kept)} row" in warnings[table.title]
+
+
+@pytest.mark.slow
+def test_a_table_that_cannot_be_filled_is_refused_before_any_work(tmp_path, postgres):
+    query(postgres, "CREATE ROLE guest LOGIN; REVOKE CREATE ON SCHEMA public FROM public")
+    causes = {
+        "needs the schema shop": {"table": "shop.lists", "url": postgres},
+        "permission denied": {"table": "denied", "url": postgres.replace("//shop:", "//guest:")},
+        '"postgres_typo" does not exist': {"table": "lists", "url": f"{postgres}_typo"},
+        "at most 63 bytes": {"table": "é" * 40, "url": postgres},
+    }
+    publisher, (old, live) = published(tmp_path, *causes.values())
+    old.with_facts(mlflow_run="logged", model_version="1").save()
+    old.take_inventory()
+    for attempt in (publisher.followers.prepare, lambda: publisher.promote(old.id)):
+        with pytest.raises(ConfigError) as refusal:
+            attempt()
+        lines = str(refusal.value).splitlines()
+        assert all(cause in line for cause, line in zip(causes, lines, strict=True))
+    assert publisher.workspace.live().id == live.id
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_connection_lost_in_a_load_is_retried(tmp_path, postgres, monkeypatch, failures):
+    monkeypatch.setattr("recsys.retries.WAITS", (0,))
+    name, calls = f"cut_{failures}", []
+
+    def cut_before_the_commit():
+        loading = "FROM pg_stat_activity WHERE state = 'idle in transaction'"
+        if len(calls) < failures:
+            calls.extend(query(postgres, f"SELECT pg_terminate_backend(pid, 5000) {loading}"))
+
+    table = DatabaseTable(Sink(table=name, url=postgres), Owner(confirm=cut_before_the_commit))
+    rows = saved_lists(tmp_path, "one", ["u"])
+    if failures == 2:
+        with pytest.raises(CrossloopError, match=r"^[^\n]*could not be used[^\n]*$") as failure:
+            table.follow("one", rows)
+        assert failure.value.exit_code == 1
+    assert table.follow("one", rows) and len(calls) == failures
+    assert query(postgres, f"SELECT run_id FROM {name}") == [("one",)]
+
+
+def test_a_locked_file_is_retried(tmp_path):
+    other = sqlite3.connect(tmp_path / "shop.db", check_same_thread=False)
+    other.execute("BEGIN EXCLUSIVE")
+    threading.Timer(0.3, other.close).start()
+    table = DatabaseTable(Sink(table="lists", url=f"sqlite:///{tmp_path}/shop.db?timeout=0"))
+    assert table.follow("one", saved_lists(tmp_path, "one", ["u"]))
+
+
 @pytest.mark.parametrize(
     "url",
     [
@@ -329,7 +436,8 @@ def test_readers_and_their_views_never_see_half_a_table(tmp_path, postgres):
         "me:s3cret@127.0.0.1:{}",
     ],
 )
-def test_a_password_is_in_no_message(url):
+def test_a_password_is_in_no_message(url, monkeypatch):
+    monkeypatch.setattr("recsys.retries.WAITS", (0,))
     with pytest.raises(CrossloopError, match="lists") as failure:
         DatabaseTable(Sink(table="lists", url=url.format(free_port()))).check()
     assert "s3cret" not in str(failure.value)

@@ -1,8 +1,11 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import packages_distributions
+from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -10,11 +13,13 @@ import mlflow
 import pandas as pd
 import pytest
 from mlflow.pyfunc.scoring_server import invocations
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from pyspark.sql import functions as F
 
 from recsys.generator.themes import THEME_WORDS
+from recsys.publish.registry.destination import tracking_uri
 from recsys.publish.registry.packaging import save_pyfunc
-from recsys.publish.registry.tracker import tracking_uri
 from recsys.serving.pyfunc import ServedModel
 from tests.processes import BIN, free_port, serving
 from tests.shop import SILENT_USER
@@ -51,6 +56,40 @@ def test_it_loads_its_own_code_and_recommends_in_a_process_without_spark(shop, t
     items, code, took_the_name = json.loads(output)
     assert items == batch_lists(shop).loc["007", "item"]
     assert "/code/recsys_" in code and not took_the_name
+
+
+@pytest.mark.slow
+def test_it_serves_where_nothing_can_be_written(shop, tmp_path):
+    """No folder can be made where a file has its name, not even by root."""
+    save_pyfunc(shop.live.model, saved := tmp_path / "saved")
+    for folder in {file.parent for file in saved.rglob("*.py")}:
+        shutil.rmtree(folder / "__pycache__", ignore_errors=True)
+        (folder / "__pycache__").touch()
+    script = WITHOUT_SPARK.replace("models:/shop@champion", str(saved))
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)
+    output = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | nowhere
+    )
+    assert json.loads(output)[0] == batch_lists(shop).loc["007", "item"]
+
+
+def test_its_requirements_have_what_it_imports_and_torch_without_cuda(model):
+    code = Path(sys.modules[model.loader_module].__file__).parents[1]
+    lines = (code.parents[1] / "requirements.txt").read_text().splitlines()
+    required = [Requirement(line) for line in lines if not line.startswith("-")]
+    for platform, is_cpu_build in [("linux", True), ("darwin", False)]:
+        (torch,) = (
+            each
+            for each in required
+            if each.name == "torch" and each.marker.evaluate({"sys_platform": platform})
+        )
+        assert str(torch.specifier).endswith("+cpu") == is_cpu_build
+    loaded = [module for name, module in sys.modules.items() if name.startswith(code.name)]
+    source = "".join(Path(module.__file__).read_text() for module in loaded)
+    imported = set(re.findall(r"^(?:import|from) (\w+)", source, re.MULTILINE))
+    providers, names = packages_distributions(), {each.name for each in required}
+    for module in imported - sys.stdlib_module_names - {code.name}:
+        assert names & set(map(canonicalize_name, providers[module])), module
 
 
 def test_nothing_in_the_model_is_pickled(shop):

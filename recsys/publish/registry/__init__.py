@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 
 # Set before MLflow is imported. It would report usage, and retry a dead server for minutes.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "4")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+# It would print each run's URL, with the password in it.
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 _LOGGED_FACTS = {"as_of", "time_of_day", "interval", "interval_derived", "horizon", "started_from"}
 

@@ -28,9 +28,11 @@ SERVING_PACKAGES = [
     "pyyaml",
     "regex",
     "scipy",
-    "torch",
+    "tenacity",
     "universal-pathlib",
 ]
+# A page of links, not an index, which uv would prefer for every package that it has.
+CPU_TORCH = "https://download.pytorch.org/whl/cpu/torch/"
 
 
 def save_pyfunc(model: Place, destination: Path) -> None:
@@ -59,9 +61,22 @@ def _save(model: Path, code: Path, destination: Path) -> None:
         input_example=pd.DataFrame(example),
         # A folder with no uv.lock, or MLflow would copy the current folder's project files.
         uv_project_path=model,
-        # Without a local tag such as +cpu, which PyPI does not have.
-        pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in SERVING_PACKAGES],
+        pip_requirements=_requirements(),
     )
+
+
+def _requirements() -> list[str]:
+    """The model is served on the CPU, and on Linux PyPI's torch brings gigabytes of CUDA."""
+
+    def pinned(name: str) -> str:
+        return f"{name}=={version(name).partition('+')[0]}"  # PyPI has no tags such as +cu130
+
+    return [
+        *map(pinned, SERVING_PACKAGES),
+        f"--find-links {CPU_TORCH}",
+        f'{pinned("torch")}+cpu; sys_platform == "linux"',
+        f'{pinned("torch")}; sys_platform != "linux"',
+    ]
 
 
 def _copy_code(model: Path, folder: Path) -> Path:

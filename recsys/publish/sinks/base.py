@@ -69,6 +69,8 @@ class Owner:
     """Told before the live run goes into a table that cannot be marked."""
     confirm: Callable[[], None] = lambda: None
     """Raises if it may no longer change anything."""
+    warn: Callable[[str, str], None] = lambda title, warning: None
+    """Told of rows that the table could not hold."""
 
 
 class Table(ABC):
@@ -84,6 +86,10 @@ class Table(ABC):
     @abstractmethod
     def replace(self, run_id: str, rows: Place) -> None:
         """Readers see all of the old rows or all of the new."""
+
+    def rehearse(self) -> None:
+        """Refuses, before any work is done, a table that could not be filled."""
+        self.check()
 
     def holds(self, run_id: str, rows: Place) -> bool:
         return self.check() == run_id

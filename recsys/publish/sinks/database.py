@@ -7,23 +7,22 @@ when the table is dropped; unlike a comment, it is not copied with the table, an
 import hashlib
 import re
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from io import BytesIO
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, ProgrammingError, SQLAlchemyError
 
 from recsys import columns as c
 from recsys.config.job import Sink
 from recsys.errors import ConfigError, CrossloopError
+from recsys.publish.sinks import postgres
 from recsys.publish.sinks.base import IDS, Owner, Table
+from recsys.retries import retried
 from recsys.storage import Place, parquet_dataset
 
+T = TypeVar("T")
 _TYPES: dict[str, Any] = {
     "string": sa.Text,
     "int": sa.Integer,
@@ -32,11 +31,16 @@ _TYPES: dict[str, Any] = {
     "boolean": sa.Boolean,
     IDS: sa.JSON(none_as_null=True).with_variant(sa.ARRAY(sa.Text), "postgresql"),
 }
-# What a site looks rows up by, where that is not the first column.
-_KEYS = {c.LISTS: [c.USER, c.LIST]}
 CONNECT_SECONDS = 30
 MARK = "crossloop_"
 _IS_MARK = re.compile(MARK + r"[0-9a-f]{16}_\w+")
+# SQLSTATEs. A lost connection, a deadlock, a server that is full, locked, stopping or a standby:
+_PASSING = ("08", "40", "53", "55P03", "57", "25006")
+# A schema that is missing, a right that is, or a key for replication:
+_MISCONFIGURED = ("3F000", "42501", "55000")
+# A refused connection has no SQLSTATE.
+_NO_DATABASE = re.compile(r'database ".*" does not exist')
+_NO_LOGIN = re.compile(r'authentication failed|no password supplied|pg_hba|role ".*" does not')
 
 
 class DatabaseTable(Table):
@@ -48,40 +52,88 @@ class DatabaseTable(Table):
         columns: list[sa.Column] = [
             sa.Column(column, _TYPES[kind]) for column, kind in self.columns.items()
         ]
+        self._is_postgres = self._engine.dialect.name == "postgresql"
+        if self._is_postgres:
+            columns += postgres.own_columns(self.columns)
         self._table = sa.Table(name, sa.MetaData(), *columns, schema=schema or None)
         # With the table's name in it, a table that is renamed stops being ours.
         whose = f"{self.owner.id}/{sink.rows}/{name.lower()}"
         self._mark = MARK + hashlib.sha256(whose.encode()).hexdigest()[:16]
 
     def check(self) -> str | None:
-        with self._transaction() as connection:
+        def held(connection: sa.Connection) -> str | None:
             if not self._exists(connection):
                 return None
             self._prove_ours(connection)
             return connection.scalar(sa.select(self._table.c[c.RUN_ID]).limit(1))
 
+        return self._transact(held)
+
+    def rehearse(self) -> None:
+        self.check()
+        self._transact(self._require_place)
+        if self._is_postgres:
+            self._transact(partial(postgres.allow_replication, table=self._table))
+            self._transact(self._try_rights)
+
     def holds(self, run_id: str, rows: Place) -> bool:
         """An empty table names no run, and is right for any that has no rows."""
         if held := self.check():
             return held == run_id
-        with self._transaction() as connection:
-            exists = self._exists(connection)
+        exists = self._transact(self._exists)
         return exists and rows.exists() and not parquet_dataset(rows).count_rows()
 
     def replace(self, run_id: str, rows: Place) -> None:
+        if self._is_postgres:
+            self.rehearse()
+        try:
+            left_out = self._transact(partial(self._fill, rows))
+        except _TooLongToIndex:
+            left_out = self._transact(partial(self._fill, rows, short_ids=True))
+        if left_out:
+            self.owner.warn(
+                self.title,
+                f"{self.title} lacks {left_out:,} row(s), whose id has a NUL, has a character that "
+                "the database's encoding lacks, or is too long for a B-tree index on the table.",
+            )
+
+    def _fill(self, rows: Place, connection: sa.Connection, short_ids: bool = False) -> int:
+        """Returns how many rows were left out."""
         stored = parquet_dataset(rows)
         names = [name for name in stored.schema.names if name in self.columns]
-        batches = filter(len, stored.to_batches(names, batch_readahead=1, fragment_readahead=1))
-        with self._transaction() as connection:
-            self._claim(connection)
-            # TRUNCATE would block readers, and show an empty table to an open transaction.
-            connection.execute(self._table.delete())
-            if connection.dialect.driver == "psycopg":
-                self._copy(connection, batches)
+        is_new = self._claim(connection)
+        # TRUNCATE would block readers, and show an empty table to an open transaction.
+        connection.execute(self._table.delete())
+        loader = postgres.Loader(connection, self._table, short_ids) if self._is_postgres else None
+        for batch in filter(len, stored.to_batches(names, batch_readahead=1, fragment_readahead=1)):
+            if loader:
+                loader.load(batch)
             else:
-                for batch in batches:
-                    connection.execute(self._table.insert(), batch.to_pylist())
-            self.owner.confirm()
+                connection.execute(self._table.insert(), batch.to_pylist())
+        if is_new:
+            self._add_lookups(connection)
+        self.owner.confirm()
+        return loader.left_out if loader else 0
+
+    def _require_place(self, connection: sa.Connection) -> None:
+        schema, name = self._table.schema, self._table.name
+        if schema and not sa.inspect(connection).has_schema(schema):
+            raise ConfigError(
+                f"publish: {self.title} needs the schema {schema}, which does not exist. Create "
+                "it, or name the table as SCHEMA.TABLE with another."
+            )
+        if len(name.encode()) > (most := connection.dialect.max_identifier_length):
+            raise ConfigError(f"publish: {self.title} needs a name of at most {most} bytes.")
+
+    def _try_rights(self, connection: sa.Connection) -> None:
+        """The statements of a load, on no rows, and undone."""
+        table = self._table
+        if not self._exists(connection):
+            connection.execute(sa.schema.CreateTable(table))
+        no_rows = sa.select(*(table.c[name] for name in self.columns)).where(sa.false())
+        connection.execute(table.delete().where(sa.false()))
+        connection.execute(table.insert().from_select(list(self.columns), no_rows))
+        connection.rollback()
 
     def _exists(self, connection: sa.Connection) -> bool:
         return sa.inspect(connection).has_table(self._table.name, self._table.schema)
@@ -107,19 +159,16 @@ class DatabaseTable(Table):
             raise self.not_ours("it holds a run that this workspace did not put there")
         return False
 
-    def _claim(self, connection: sa.Connection) -> None:
-        """Keep other writers out until the commit, and leave the table there and marked."""
+    def _claim(self, connection: sa.Connection) -> bool:
+        """Keep other writers out until the commit, and leave the table marked. True if new."""
         dialect, table = connection.dialect, self._table
         if dialect.name == "sqlite":  # its driver would begin only at the first change of rows
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         if not self._exists(connection):
             connection.execute(sa.schema.CreateTable(table))
-            if dialect.name in ("postgresql", "sqlite"):  # others index no text of any length
-                keys = _KEYS.get(self.sink.rows, [table.c[0].name])
-                self._add_index(connection, "crossloop_by", *(table.c[key] for key in keys))
             self._add_mark(connection)
-            return
-        if dialect.name == "postgresql":
+            return True
+        if self._is_postgres:
             name = dialect.identifier_preparer.format_table(table)
             connection.exec_driver_sql(f"LOCK TABLE {name} IN SHARE ROW EXCLUSIVE MODE")
         if not self._prove_ours(connection):
@@ -129,6 +178,19 @@ class DatabaseTable(Table):
                     self._add_mark(connection)
             except ProgrammingError:
                 self.owner.note_unmarked(self.title)
+        return False
+
+    def _add_lookups(self, connection: sa.Connection) -> None:
+        """On what a site finds rows by. Other databases index no text of any length."""
+        columns = self._table.c
+        key = columns.get(c.USER, columns[0])
+        if self._is_postgres:  # a hash index takes ids of any length
+            for each in (key, columns[postgres.USER_ID]) if c.USER in columns else (key,):
+                kind = "btree" if each.name == c.LIST else "hash"
+                self._add_index(connection, "crossloop_by", each, postgresql_using=kind)
+        elif connection.dialect.name == "sqlite":
+            more = [columns[c.LIST]] if self.sink.rows == c.LISTS else []
+            self._add_index(connection, "crossloop_by", key, *more)
 
     def _add_mark(self, connection: sa.Connection) -> None:
         never = sa.text("1 = 0")
@@ -141,37 +203,48 @@ class DatabaseTable(Table):
         # A renamed table keeps its indexes' names, which must be unique in a schema.
         sa.Index(f"{prefix}_{secrets.token_hex(4)}", *columns, **options).create(connection)
 
-    def _copy(self, connection: sa.Connection, batches: Iterable[pa.RecordBatch]) -> None:
-        names, cursor = connection.dialect.identifier_preparer, connection.connection.cursor()
-        for batch in batches:
-            cells, text = dict(zip(batch.schema.names, batch.columns, strict=True)), BytesIO()
-            for name in cells.keys() & {c.REASON, c.SHELF}:  # PostgreSQL's text cannot hold NUL
-                cells[name] = pc.replace_substring(cells[name], "\0", " ")
-            if c.REASON_ITEMS in cells:
-                cells[c.REASON_ITEMS] = _array_literals(cells[c.REASON_ITEMS])
-            pyarrow.csv.write_csv(pa.table(cells), text)
-            into = f"{names.format_table(self._table)} ({', '.join(map(names.quote, cells))})"
-            with cursor.copy(
-                f"COPY {into} FROM STDIN (FORMAT csv, HEADER, ENCODING 'UTF8')"
-            ) as copy:
-                copy.write(text.getvalue())
+    def _transact(self, work: Callable[[sa.Connection], T]) -> T:
+        """In one transaction, which is repeated on a new connection after a passing failure."""
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
+        def attempt() -> T:
+            with self._engine.connect() as connection:
+                if self._is_postgres:
+                    postgres.limit_waiting(connection)
+                result = work(connection)
+                connection.commit()
+                return result
+
         try:
-            with self._engine.begin() as connection:
-                yield connection
+            return retried(attempt, self._is_passing)
         except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise CrossloopError(f"{self.title} could not be used: {cause}.") from None
+            state, cause = _state_and_cause(error)
+            message = f"{self.title} could not be used: {cause.rstrip('.')}."
+            if state.startswith(_MISCONFIGURED) or _NO_DATABASE.search(cause):
+                raise ConfigError(f"publish: {message}") from None
+            kind = _TooLongToIndex if state == postgres.TOO_LONG_TO_INDEX else CrossloopError
+            raise kind(message) from None
+
+    def _is_passing(self, error: BaseException) -> bool:
+        (state, cause), driver = _state_and_cause(error), self._engine.dialect.loaded_dbapi
+        if state:
+            return state.startswith(_PASSING)
+        if self._engine.dialect.name == "sqlite":
+            return "is locked" in cause
+        is_lost = isinstance(
+            getattr(error, "orig", error), driver.OperationalError | driver.InterfaceError
+        )
+        return is_lost and not (_NO_DATABASE.search(cause) or _NO_LOGIN.search(cause))
 
 
-def _array_literals(ids: pa.ListArray) -> pa.Array:
-    """As PostgreSQL reads them: {"a","b"}."""
-    escaped = pc.replace_substring_regex(ids.values, r'(["\\])', r"\\\1")
-    quoted = pc.binary_join_element_wise('"', escaped, '"', "")
-    joined = pc.binary_join(pa.ListArray.from_arrays(ids.offsets, quoted), ",")
-    return pc.binary_join_element_wise("{", joined, "}", "")
+class _TooLongToIndex(CrossloopError):
+    pass
+
+
+def _state_and_cause(error: BaseException) -> tuple[str, str]:
+    """The SQLSTATE, if the driver gives one, and the first line of its message."""
+    original = getattr(error, "orig", error)
+    state = getattr(original, "sqlstate", None) or getattr(original, "pgcode", None)
+    return state or "", str(original).strip().partition("\n")[0]
 
 
 def _engine(sink: Sink) -> sa.Engine:
