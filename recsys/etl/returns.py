@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numba
 import numpy as np
 import pandas as pd
 from pyspark.sql import Column, DataFrame, Window
@@ -24,6 +23,7 @@ from recsys.errors import ConfigError
 from recsys.etl.user_batches import map_users
 from recsys.ingest import Inputs
 from recsys.ingest.saved import INTERACTIONS, read_rows, write_rows
+from recsys.kernels import kernel
 from recsys.storage import Place, remove_tree
 
 IS_RETURN, AMOUNTS, CHANGED_AT = "is_return", "amounts", "changed_at"
@@ -227,7 +227,7 @@ def match_rows(
     return rows
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _take_back(
     pair: np.ndarray,
     is_return: np.ndarray,

@@ -109,7 +109,7 @@ class UnityCatalog(Registry):
         return [each for each in found if each.run_id == run_id]
 
     def _is_own(self, version: ModelVersion, run: Run) -> bool:
-        return not version.source.startswith("models:/")
+        return not str(version.source).startswith("models:/")
 
     def _versions_using(self, run: Run) -> set[tuple[str, str]]:
         return {(self.name, each.version) for each in self.versions_of(run.info.run_id)}
