@@ -68,6 +68,8 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
         say("On hold: no run publishes until `recsys promote`.")
     for follower in publisher.mend():
         say(f"{follower} was behind, and is now on the live run.")
+    for warning in publisher.followers.warnings.values():
+        say(f"Warning: {warning}", stderr=True)
 
 
 def _state(run: Run, pointer: Pointer | None) -> str:

@@ -24,6 +24,7 @@ from recsys.etl.returns import match_returns
 from recsys.ingest import Inputs, read_inputs
 from recsys.models.base import Runtime
 from recsys.pipeline.health import domain_health
+from recsys.publish.registry.destination import destination
 from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
 from recsys.storage import Place, remove_tree
@@ -47,6 +48,8 @@ def check_config(config: Config, inputs_known: bool = True) -> None:
         check_models(config, Runtime(), inputs_known)
     with problems.noted():
         check_workspace(config)
+    with problems.noted():
+        destination(config)
     problems.refuse()
 
 
