@@ -18,7 +18,7 @@ def retried(action: Callable[[], T], is_passing: Callable[[BaseException], bool]
     """
     return Retrying(
         retry=retry_if_exception(lambda error: isinstance(error, Exception) and is_passing(error)),
-        wait=wait_chain(*map(wait_fixed, WAITS)),
+        wait=wait_chain(*map(wait_fixed, WAITS or [0])),
         stop=stop_after_attempt(len(WAITS) + 1),
         reraise=True,
     )(action)

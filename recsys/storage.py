@@ -306,14 +306,6 @@ def _move(source: Place, destination: Place) -> None:
         source.fs.mv(source.path, located(destination)[1])
 
 
-def version_of(file: Place) -> Any:
-    """Changes whenever the content does."""
-    if isinstance(file, Path):
-        found = file.stat()
-        return found.st_size, found.st_mtime_ns, found.st_ctime_ns
-    return file.fs.ukey(file.path)
-
-
 def parquet_dataset(place: Place) -> ds.Dataset:
     filesystem, path = located(place)
     return ds.dataset(path, filesystem=None if is_local(place) else filesystem)

@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
+from os import SEEK_END
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +25,7 @@ Batches = Iterator[tuple[int, pa.RecordBatch]]
 
 def columnar_names(file: File, spec: Input) -> list[str]:
     with opened(file, spec) as found:
-        return dotted(list(leaves(_open(found)[1])))
+        return dotted(list(leaves(file.delta.schema if file.delta else _open(found)[1])))
 
 
 def read_columnar(
@@ -30,18 +33,24 @@ def read_columnar(
 ) -> Iterator[Chunk]:
     with opened(file, spec) as found:
         reader, schema = _open(found)
-        every = list(leaves(schema))
+        every = list(leaves(file.delta.schema if file.delta else schema))
         paths, instants = paths_of(wanted, every, file), set()
-        if found.format == "parquet":
+        tops = sorted({path[0] for path in paths.values()})
+        if file.delta:
+            names = file.delta.stored_names(schema, tops)
+            batches = _row_groups(reader, names, part or Part(0, file.size), file.size)
+        elif found.format == "parquet":
             stored = _stored(reader, every, set(paths.values()))
             instants = {path for path, columns in stored.items() if _is_instant(columns[0])}
             names = [column.path for columns in stored.values() for column in columns]
             batches = _row_groups(reader, names, part or Part(0, file.size), file.size)
         else:
-            batches = _stripes(reader, sorted({path[0] for path in paths.values()}))
+            batches = _stripes(reader, tops)
         for before, batch in batches:
-            numbers = before + 1 + np.arange(len(batch))
-            chunk = unnested(f"{file}, row", batch.to_struct_array(), numbers, paths, spec.columns)
+            rows, numbers = batch.to_struct_array(), before + 1 + np.arange(len(batch))
+            if file.delta:
+                rows, numbers = file.delta.live_rows(rows, numbers, tops)
+            chunk = unnested(f"{file}, row", rows, numbers, paths, spec.columns)
             for column in (column for column, path in paths.items() if path in instants):
                 chunk.cells[column] = within_lists(_in_utc, chunk.cells[column])
             yield chunk
@@ -49,10 +58,24 @@ def read_columnar(
 
 def _open(found: Opened) -> tuple[object, pa.Schema]:
     if found.format == "parquet":
-        reader = pq.ParquetFile(found.stream, coerce_int96_timestamp_unit="us", buffer_size=2**20)
+        parquet = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", buffer_size=2**20)
+        try:
+            reader = parquet(found.stream)
+        except pa.ArrowInvalid as error:
+            if "Unrecognized type" not in str(error):
+                raise
+            reader = parquet(found.stream, metadata=_footer_without_arrow_types(found.stream))
         return reader, reader.schema_arrow
     reader = (pyarrow.orc.ORCFile if found.format == "orc" else pa.ipc.open_file)(found.stream)
     return reader, reader.schema
+
+
+def _footer_without_arrow_types(stream: BinaryIO) -> pq.FileMetaData:
+    """delta-rs and Polars note types there, such as string views, that an old pyarrow lacks."""
+    stream.seek(-8, SEEK_END)
+    stream.seek(-8 - int.from_bytes(stream.read(4), "little"), SEEK_END)
+    footer = stream.read().replace(b"ARROW:schema", b"ARROW:unread")
+    return pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
 
 
 def _stored(

@@ -19,10 +19,10 @@ import pyarrow as pa
 
 from recsys.config.inputs import Input
 from recsys.errors import InputError
+from recsys.folders import InputStream
 from recsys.ingest.chunks import CHUNK_BYTES, MAX_ROW_LENGTH, Part
 from recsys.ingest.files import File, list_files
 from recsys.ingest.workbook import WORKBOOK_PART, sheet_as_csv
-from recsys.storage import is_local
 
 _ZIP = rb"PK(\x03\x04|\x05\x06)"
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
@@ -46,8 +46,15 @@ _UNREAD = {
     rb"%PDF-": "a PDF document",
     rb"(\xef\xbb\xbf)?\s*<(\?xml|(?i:!doctype|html|table))": "XML or HTML",
 }
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, BadZipFile, NotImplementedError, pa.ArrowInvalid)
-_NOT_THERE = (FileNotFoundError, IsADirectoryError, PermissionError)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    BadZipFile,
+    NotImplementedError,
+    pa.ArrowInvalid,
+)
 _NOT_DATA = re.compile(r"(.*/)?(\.[^/]*|__MACOSX/.*|_SUCCESS|)")
 
 
@@ -72,7 +79,7 @@ def input_files(spec: Input) -> list[File]:
     files = []
     for file in list_files(spec.path):
         if file.place.suffix.lower() == ".zip" and file.size:
-            with _refusing_damage(file), file.place.open("rb") as stream:
+            with _refusing_damage(file), io.BufferedReader(InputStream(file.place)) as stream:
                 files += [replace(file, member=name) for name in _members(stream, file, spec)]
         else:
             files.append(file)
@@ -86,7 +93,7 @@ def opened(file: File, spec: Input) -> Iterator[Opened]:
         def buffered(raw: Any) -> io.BufferedReader:
             return io.BufferedReader(stack.enter_context(raw), 2**16)
 
-        stream = stored = buffered(file.place.open("rb"))
+        stream = stored = buffered(InputStream(file.place))
         if re.match(_ZIP, stream.peek()) and WORKBOOK_PART not in ZipFile(stream).namelist():
             member, *others = [file.member] if file.member else _members(stream, file, spec)
             if others:
@@ -200,15 +207,9 @@ def _members(stream: Any, file: File, spec: Input) -> list[str]:
 
 @contextmanager
 def _refusing_damage(file: File) -> Iterator[None]:
-    """A failure of the storage is no fault of the file, and passes."""
+    """Decompressors and pyarrow report damage as an OSError. InputStream raises none of its own."""
     try:
         yield
-    except (OSError, *_DAMAGE) as error:
-        # Decompressors and pyarrow report damage as an OSError without a code.
-        is_damage = type(error) in (OSError, gzip.BadGzipFile) and not getattr(error, "errno", 0)
-        if isinstance(error, OSError) and not (
-            is_damage or (isinstance(error, _NOT_THERE) and is_local(file.place))
-        ):
-            raise
+    except _DAMAGE as error:
         reason = str(getattr(error, "strerror", None) or error).strip().splitlines()[0]
         raise InputError(f"{file} cannot be read: {reason.rstrip('.')}.") from None

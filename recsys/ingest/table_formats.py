@@ -4,16 +4,18 @@ import json
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
 from recsys.errors import InputError
+from recsys.folders import Folders
+from recsys.ingest.delta import DELTA_LOG
 from recsys.storage import Place
 
 _SINK_LOG = "_spark_metadata"
 # A folder in the table's root -> the format, and a name in that folder where its own is too common.
 _MARKERS = {
-    "_delta_log": ("a Delta table", None),
     ".hoodie": ("a Hudi table", None),
     "metadata": (
         "an Iceberg table",
@@ -25,92 +27,69 @@ _MARKERS = {
 }
 _ACID_NAME = re.compile(r"(base|(delete_)?delta)_0\d{6}(_v?\d+)*|_orc_acid_version")
 _DATA_FOLDER = re.compile(r".*=.*|_.*|(meta)?data|bucket-\d+")
-_DATA_FILE = re.compile(r"part-.*|[^.]*|.*\.(parquet|orc|avro)")
+_DATA_FILE = re.compile(r"part-.*|[^.]*|.*\.(parquet|orc|avro)|deletion_vector_.*")
 _DATABRICKS_MARKER = re.compile(r"_(started|committed)_(\d+)")
 _DATABRICKS_WRITE = re.compile(r"-tid-(\d+)-")
 
 
 class LiveFiles:
-    """Looks at each folder once, since on an object store every look is a request."""
+    """Judges files by the folders above them. `delta_tables` gathers those that own any."""
 
-    def __init__(self, path: Place) -> None:
-        self._above = set(_real(path).parents)
-        """These may be huge, or not ours to list, so they are asked for one name at a time."""
-        self.listings: dict[Place, Collection[str]] = {}
-        self._formats: dict[Place, str | None] = {}
-        self._sinks: dict[Place, set[str] | None] = {}
-        self._writes: dict[Place, tuple[set[str], set[str]]] = {}
+    def __init__(self, folders: Folders) -> None:
+        self.folders, self.delta_tables = folders, set[Place]()
+        self.is_delta, self._sink_files = cache(self._is_delta), cache(self._read_sink)
+        self._writes = cache(lambda each: _read_databricks_markers(each, folders.entries(each)))
+        self._above = cache(lambda each: [each, *each.parents])
 
-    def refuse_table(self, folder: Place) -> None:
-        if folder not in self._formats:
-            self._formats[folder] = self._format(folder)
-        if found := self._formats[folder]:
+    def holds(self, file: Place) -> bool:
+        """False for a file that is uncommitted, or a Delta table's. Other tables' are refused."""
+        # A link may lead into a table, and a table's files may be links to a cache.
+        return all(map(self._is_live, {real(file), real(file.parent) / file.name}))
+
+    def _is_live(self, file: Place) -> bool:
+        below = [file.name]
+        for folder in self._above(file.parent):
+            if _could_be_data(below):
+                if self.is_delta(folder):
+                    self.delta_tables.add(folder)
+                    return False
+                committed = self._sink_files(folder) if below[-1].startswith("part-") else None
+                if committed is not None:
+                    return below[-1] in committed
+            below.insert(0, folder.name)
+        if not (write := _DATABRICKS_WRITE.search(file.name)):
+            return True
+        # Databricks leaves overwritten and unfinished files in place until a vacuum.
+        unfinished, removed = self._writes(file.parent)
+        return write[1] not in unfinished and file.name not in removed
+
+    def _is_delta(self, folder: Place) -> bool:
+        """Whether it is a Delta table. Raises InputError for a table of another format."""
+        if self.folders.has_folder(folder, DELTA_LOG):
+            return True
+        names = [folder.name, *self.folders.listed.get(folder, ())]
+        found = "part of a Hive ACID table" if any(map(_ACID_NAME.fullmatch, names)) else None
+        for marker, (name, proof) in _MARKERS.items():
+            if not found and self.folders.has_folder(folder, marker):
+                with suppress(PermissionError):
+                    inside = self.folders.entries(folder / marker) if proof else ()
+                    found = name if not proof or any(map(proof.fullmatch, inside)) else None
+        if found:
             raise InputError(
                 f"{folder} is {found}, whose files hold deleted and uncommitted rows. Register it "
                 "in Spark's catalog and give its name as `table` instead of `path`, or export its "
                 "rows to a folder outside it."
             )
-
-    def holds(self, file: Place) -> bool:
-        """False for a file that its writer has not committed. A table's file is refused."""
-        # A link may lead into a table, and a table's files may be links to a cache.
-        return all(map(self._is_live, {_real(file), _real(file.parent) / file.name}))
-
-    def _is_live(self, file: Place) -> bool:
-        below = [file.name]
-        for folder in file.parents:
-            if _could_be_data(below):
-                self.refuse_table(folder)
-                committed = self._sink_files(folder) if file.name.startswith("part-") else None
-                if committed is not None:
-                    return file.name in committed
-            below.insert(0, folder.name)
-        return self._committed_by_databricks(file)
-
-    def _has(self, folder: Place, name: str) -> bool:
-        if folder not in self._above:
-            return name in self._names(folder)
-        with suppress(PermissionError):  # access may be limited to the input's own folder
-            return (folder / name).exists()
         return False
 
-    def _names(self, folder: Place) -> Collection[str]:
-        if folder not in self.listings:
-            self.listings[folder] = ()
-            with suppress(PermissionError, NotADirectoryError):
-                self.listings[folder] = {child.name for child in folder.iterdir()}
-        return self.listings[folder]
-
-    def _format(self, folder: Place) -> str | None:
-        if any(map(_ACID_NAME.fullmatch, [folder.name, *self.listings.get(folder, ())])):
-            return "part of a Hive ACID table"
-        for marker, (name, proof) in _MARKERS.items():
-            if self._has(folder, marker) and (
-                not proof or any(map(proof.fullmatch, self._names(folder / marker)))
-            ):
-                return name
-        return None
-
-    def _sink_files(self, folder: Place) -> set[str] | None:
+    def _read_sink(self, folder: Place) -> set[str] | None:
         """The names of a streaming sink's committed files; None for any other folder."""
-        if folder not in self._sinks:
-            is_sink = self._has(folder, _SINK_LOG)
-            log = folder / _SINK_LOG
-            self._sinks[folder] = _read_sink_log(log, self._names(log)) if is_sink else None
-        return self._sinks[folder]
-
-    def _committed_by_databricks(self, file: Place) -> bool:
-        """Databricks leaves overwritten and unfinished files in place until a vacuum."""
-        write, folder = _DATABRICKS_WRITE.search(file.name), file.parent
-        if not write:
-            return True
-        if folder not in self._writes:
-            self._writes[folder] = _read_databricks_markers(folder, self._names(folder))
-        unfinished, removed = self._writes[folder]
-        return write[1] not in unfinished and file.name not in removed
+        if not self.folders.has_folder(folder, _SINK_LOG):
+            return None
+        return _read_sink_log(folder / _SINK_LOG, self.folders.entries(folder / _SINK_LOG))
 
 
-def _real(place: Place) -> Place:
+def real(place: Place) -> Place:
     return place.resolve() if isinstance(place, Path) else place
 
 

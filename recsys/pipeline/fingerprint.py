@@ -151,7 +151,7 @@ def _versions(
 
 
 def _file_content(file: File) -> Any:
-    if isinstance(file.place, Path):
+    if isinstance(file.place, Path) and not file.delta:
         with suppress(PermissionError), file.place.open("rb") as stream:  # ingest will say so
             return hashlib.file_digest(stream, "sha256").hexdigest()
     return file.version

@@ -1,16 +1,12 @@
 import json
-from collections import Counter
 
 import pytest
-from fsspec.implementations.memory import MemoryFileSystem
-from upath import UPath
 
 from recsys.errors import InputError
 from recsys.ingest.files import list_files
 from tests.ingest.reading_files import read, written
 
 TABLES = {
-    "Delta": ("_delta_log/00000000000000000000.json", "day=1"),
     "Hudi": (".hoodie/hoodie.properties", "2024/01"),
     "Iceberg": ("metadata/00001-5f1c.metadata.json", "data/day=1"),
     "Paimon": ("snapshot/snapshot-1", "bucket-0"),
@@ -59,23 +55,6 @@ def test_folders_that_only_resemble_a_table_are_read(tmp_path, other, file):
     assert names(file.parent) == names(file) == [file.name]
 
 
-def test_folders_on_an_object_store_are_looked_at_once(tmp_path, monkeypatch):
-    root, asked, exists = UPath(f"memory://{tmp_path.name}/t"), Counter(), MemoryFileSystem.exists
-    for number in range(5):
-        (root / f"day=1/{number}.parquet").write_bytes(b"")
-
-    def counting(self, path, **options):
-        asked[path] += 1
-        return exists(self, path, **options)
-
-    monkeypatch.setattr(MemoryFileSystem, "exists", counting)
-    assert len(list_files(root / "day=1")) == 5
-    assert {count for path, count in asked.items() if path.endswith("_delta_log")} == {1}
-    (root / "_delta_log/0.json").write_bytes(b"{}")
-    with pytest.raises(InputError, match="Delta table"):
-        list_files(root / "day=1/*.parquet")
-
-
 def test_a_streaming_sink_gives_its_committed_rows(spark, tmp_path):
     written(tmp_path / "in/a.csv", "a,b,1\n")
     stream = spark.readStream.csv(str(tmp_path / "in"), "user string, item string, day int")
@@ -95,7 +74,7 @@ def test_a_sinks_log_counts_from_its_last_compaction(tmp_path):
     for part in "abcde":
         written(tmp_path / f"part-{part}", "")
     assert names(tmp_path) == ["part-b", "part-c", "part-d"]
-    with pytest.raises(InputError, match="has not committed"):
+    with pytest.raises(InputError, match="are not committed"):
         list_files(tmp_path / "part-e")
     written(tmp_path / "_spark_metadata/11", 'v1\n{"pa')
     with pytest.raises(InputError, match="should list the committed files"):

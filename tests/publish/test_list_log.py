@@ -8,7 +8,6 @@ from recsys.errors import ConfigError, CrossloopError, InputError
 from recsys.publish import list_log
 from recsys.publish.followers import Followers
 from recsys.publish.pointer import Publisher
-from recsys.storage import version_of
 from recsys.workspace.folder import Pointer
 from recsys.workspace.overlap import check_destination, check_workspace
 from tests.logged import Site, jan
@@ -117,7 +116,7 @@ def test_old_lists_go_and_turning_the_log_off_empties_it(tmp_path):
 
 def test_a_removed_user_leaves_and_only_their_files_are_rewritten(site):
     def versions():
-        return {file: version_of(file)[:2] for file in site.log.folder.glob("*/*.parquet")}
+        return {file: file.stat().st_mtime_ns for file in site.log.folder.glob("*/*.parquet")}
 
     site.publish(jan(1), EVERYONE)
     before = versions()
