@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from recsys.errors import InputError
+from recsys.errors import InputError, StorageError
 from recsys.retries import retried
 from recsys.storage import Place, explaining_storage, is_bad_input, is_local, located
 
@@ -43,6 +43,7 @@ class InputStream(io.RawIOBase):
 
     def __init__(self, file: Place) -> None:
         self._file = file
+        self._failure: StorageError | None = None
         self._stream: Any = None
         self._stream = attempted(file, self._open)
 
@@ -58,7 +59,16 @@ class InputStream(io.RawIOBase):
             raise OSError("it is cut short") from None
 
     def readinto(self, buffer: Any) -> int:
-        return attempted(self._file, lambda: self._stream.readinto(buffer))
+        try:
+            return attempted(self._file, lambda: self._stream.readinto(buffer))
+        except StorageError as error:
+            self._failure = error
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close()
+        if self._failure and isinstance(error, OSError):  # as ORC's reader passes it on
+            raise self._failure
 
     def close(self) -> None:
         if self._stream:

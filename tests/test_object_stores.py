@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from itertools import count
 
 import pytest
@@ -10,6 +11,7 @@ from recsys import storage
 from recsys.errors import ConfigError, StorageError
 from recsys.storage import file_sizes, read_whole, remove_tree, spark_url, write_atomically
 from recsys.workspace.folder import Workspace
+from tests.processes import BIN, finished, started
 from tests.shop import exit_code, tiny_shop
 
 
@@ -38,6 +40,21 @@ def test_a_lasting_failure_is_one_line_and_exit_code_1(s3, tmp_path, capsys, fai
     assert exit_code("status", shop.conf) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("Error: The object store failed: ")
+
+
+@pytest.mark.slow
+def test_a_failure_on_an_executor_is_retried_and_then_one_line(s3, tmp_path):
+    rows = "user,item\n" + "a long user's name,a long item's name\n" * 20_000
+    for name in "ab":
+        (s3.bucket / f"events/{name}.csv").write_text(rows)
+    s3.answer = lambda request: re.match(r"GET .*/b\.csv", request) and (500, "InternalError")
+    given = f"path: '{s3.bucket}events', where: user > 'a', columns: {{user: user, item: item}}"
+    conf = tmp_path / "conf.yaml"
+    conf.write_text(f"{{name: shop, workspace: work, inputs: {{interactions: {{{given}}}}}}}")
+    code, output = finished(started([BIN / "recsys", "check", conf], tmp_path, AWS_MAX_ATTEMPTS=2))
+    assert code == 1 and "Traceback" not in output
+    assert re.fullmatch(r"Error: s3.*b.csv could not be read: .*", output.splitlines()[-1]), output
+    assert sum(map(bool, map(s3.answer, s3.requests))) == 2
 
 
 def test_what_a_bulk_delete_leaves_is_deleted_singly_or_reported(s3, tmp_path, caplog):

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pyspark.errors import PySparkException
-from pyspark.logger import PySparkLogger
 from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -169,6 +168,8 @@ def _refusal(spec: Input, reason: str) -> InputError:
 def explaining_where(spec: Input, names: Sequence[str]) -> Iterator[None]:
     """Turns Spark's complaints about the condition into an InputError."""
     # PySpark would also print the failure, as JSON with a Java stack trace.
+    from pyspark.logger import PySparkLogger  # late, so that Spark 3 gets as far as its refusal
+
     logger = PySparkLogger.getLogger("SQLQueryContextLogger")
     logger.addFilter(_nothing)
     try:

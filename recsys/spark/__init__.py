@@ -111,7 +111,6 @@ def _new_session(log_file: Path, settings: Mapping[str, str]) -> SparkSession:
     jvm = _start_jvm(log_file, settings)
     conf = SparkConf().setAll(list(settings.items()))
     conf.setAll(list(platforms.committer_settings(jvm, conf).items()))
-    conf.set("spark.api.mode", "classic")  # "connect" would only put a server before the same JVM
     conf.setIfMissing("spark.master", "local[*]").setIfMissing("spark.app.name", "crossloop")
     local = (conf.get("spark.master") or "").startswith("local")
     if local:
@@ -175,6 +174,7 @@ def _start_jvm(log_file: Path, settings: Mapping[str, str]) -> Any:
             "(`apt install openjdk-17-jre-headless`, `brew install openjdk@17`) or set JAVA_HOME."
         )
     conf = SparkConf(loadDefaults=False).setAll([*OWN_JVM_DEFAULTS.items(), *settings.items()])
+    conf.set(platforms.API_MODE, "classic")  # whatever the cluster's default is
     platforms.require_client_mode(settings)
     with log_file.open("a") as log:
         start = log.tell()
@@ -191,4 +191,5 @@ def _start_jvm(log_file: Path, settings: Mapping[str, str]) -> Any:
     jvm.System.setProperty("crossloop.log", str(log_file))
     properties = jvm.java.io.File(str(Path(__file__).with_name("log4j2.properties")))
     jvm.org.apache.logging.log4j.core.config.Configurator.reconfigure(properties.toURI())
+    platforms.require_classic_spark(dict(SparkConf().getAll()))  # spark-submit's own options
     return jvm

@@ -12,6 +12,7 @@ from recsys.errors import ConfigError
 from recsys.storage import STORES
 
 OLDEST_MAJOR_VERSION = 4
+API_MODE = "spark.api.mode"
 WORKSPACE_SCHEME = "spark.crossloop.workspace.scheme"
 # Renaming on S3 copies every file twice. This committer completes uploads in place instead.
 S3_COMMITTER_CLASSES = {
@@ -26,7 +27,7 @@ S3_COMMITTER = "spark.hadoop.fs.s3a.committer.name"
 
 
 def require_classic_spark(settings: Mapping[str, str]) -> None:
-    """What can be told without a JVM."""
+    """Spark 4 or newer, with its driver in this process."""
     if int(pyspark.__version__.partition(".")[0]) < OLDEST_MAJOR_VERSION:
         raise ConfigError(
             f"Crossloop needs Spark 4.0 or newer, and this is Spark {pyspark.__version__}. Use the "
@@ -34,7 +35,10 @@ def require_classic_spark(settings: Mapping[str, str]) -> None:
             "Kubernetes that brings its own Spark, whatever the cluster has."
         )
     asked = {"spark.remote", "SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED"}
-    if found := sorted(asked & {*settings, *os.environ}):
+    found = sorted(asked & {*settings, *os.environ})
+    if settings.get(API_MODE, "").lower() == "connect":
+        found.append(API_MODE)
+    if found:
         raise ConfigError(
             f"Spark Connect ({found[0]}) cannot run Crossloop, which needs the driver's JVM and "
             "barrier tasks. Unset it, and give the cluster as spark.master, or run there with "

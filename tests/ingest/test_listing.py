@@ -4,11 +4,13 @@ import os
 from itertools import count
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import csv, feather, orc, parquet
 
-from recsys import retries
+from recsys import folders, retries
 from recsys.errors import InputError, StorageError
 from recsys.ingest.files import list_files
 from tests.ingest.reading_files import read, written
@@ -91,4 +93,30 @@ def test_a_mount_is_tried_again(tmp_path, monkeypatch):
         assert read(file.parent) == [("a", "b")]
         patch.setattr(retries, "WAITS", ())
         with pytest.raises(StorageError, match="Stale file handle"):
+            read(file)
+
+
+def write_zstd(table, file):
+    with pa.CompressedOutputStream(file, "zstd") as stream:
+        csv.write_csv(table, stream)
+
+
+@pytest.mark.parametrize(
+    "write", [parquet.write_table, orc.write_table, feather.write_feather, write_zstd]
+)
+def test_a_failure_in_the_middle_of_a_file_is_no_damage(tmp_path, monkeypatch, write):
+    ids, real = [f"{hash((n,)):x}" * 8 for n in range(3000)], folders.attempted
+    write(pa.table({"user": ids, "item": ids[::-1]}), str(file := tmp_path / "rows"))
+
+    def attempted(place, action):
+        if next(reads) == failing:
+            raise StorageError("down")
+        return real(place, action)
+
+    monkeypatch.setattr(folders, "attempted", attempted)
+    reads, failing = count(), None
+    assert len(read(file)) == len(ids)
+    for failing in range(next(reads)):  # noqa: B007
+        reads = count()
+        with pytest.raises(StorageError):
             read(file)

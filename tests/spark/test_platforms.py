@@ -53,10 +53,17 @@ def test_the_documented_command_keeps_the_clusters_defaults(cluster):
 
 
 @pytest.mark.slow
-def test_a_driver_in_cluster_mode_is_refused(tmp_path):
-    in_pod = ["--conf", "spark.kubernetes.submitInDriver=true"]
-    code, output = finished(submit("nightly", tiny_shop(tmp_path).conf, spark=in_pod))
-    assert code == 2 and "--deploy-mode client" in output and "Traceback" not in output
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--conf", "spark.kubernetes.submitInDriver=true"], "--deploy-mode client"),
+        (["--conf", "spark.api.mode=connect"], "Spark Connect (spark.api.mode)"),
+        (["--remote", "sc://127.0.0.1:1"], "Spark Connect (spark.remote)"),
+    ],
+)
+def test_a_spark_submit_that_cannot_be_served_is_refused(tmp_path, options, words):
+    code, output = finished(submit("nightly", tiny_shop(tmp_path).conf, spark=options))
+    assert code == 2 and words in output and "Traceback" not in output
 
 
 @pytest.mark.slow
