@@ -1,10 +1,13 @@
 """Read Parquet, ORC and Arrow files with pyarrow, which takes nanosecond times and unsigned ids."""
 
 import json
+import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import accumulate
 from os import SEEK_END
+from tempfile import TemporaryFile
 from typing import BinaryIO
 
 import numpy as np
@@ -17,6 +20,7 @@ from recsys.ingest.chunks import CHUNK_BYTES, Chunk, Part
 from recsys.ingest.files import File
 from recsys.ingest.nested import Path, dotted, leaves, paths_of, unnested, within_lists
 from recsys.ingest.opening import Opened, opened
+from recsys.storage import is_local
 
 CHUNK_ROWS = 250_000
 Batches = Iterator[tuple[int, pa.RecordBatch]]
@@ -31,7 +35,11 @@ def columnar_names(file: File, spec: Input) -> list[str]:
 def read_columnar(
     file: File, spec: Input, wanted: Sequence[Column], part: Part | None
 ) -> Iterator[Chunk]:
-    with opened(file, spec) as found:
+    with opened(file, spec) as found, ExitStack() as stack:
+        if found.format == "orc" and not is_local(file.place):
+            # pyarrow 14 aborts the process if a request fails within a stripe.
+            shutil.copyfileobj(found.stream, copy := stack.enter_context(TemporaryFile()))
+            found = found._replace(stream=copy)
         reader, schema = _open(found)
         every = list(leaves(file.delta.schema if file.delta else schema))
         paths, instants = paths_of(wanted, every, file), set()

@@ -104,9 +104,10 @@ def write_zstd(table, file):
 @pytest.mark.parametrize(
     "write", [parquet.write_table, orc.write_table, feather.write_feather, write_zstd]
 )
-def test_a_failure_in_the_middle_of_a_file_is_no_damage(tmp_path, monkeypatch, write):
+def test_a_failure_in_the_middle_of_a_file_is_no_damage(s3, tmp_path, monkeypatch, write):
     ids, real = [f"{hash((n,)):x}" * 8 for n in range(3000)], folders.attempted
-    write(pa.table({"user": ids, "item": ids[::-1]}), str(file := tmp_path / "rows"))
+    write(pa.table({"user": ids, "item": ids[::-1]}), str(tmp_path / "rows"))
+    (file := s3.bucket / "rows").write_bytes((tmp_path / "rows").read_bytes())
 
     def attempted(place, action):
         if next(reads) == failing:
