@@ -13,16 +13,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.dataset as ds
-import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 from upath import UPath
 
 from recsys.errors import CrossloopError, StorageError
+
+# Imported where it is used: it brings pandas, which would double the time of `recsys --help`.
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.dataset as ds
 
 Place: TypeAlias = Path | UPath
 _SHARED = stat.S_ISGID | stat.S_IRWXG
@@ -306,18 +308,24 @@ def _move(source: Place, destination: Place) -> None:
         source.fs.mv(source.path, located(destination)[1])
 
 
-def parquet_dataset(place: Place) -> ds.Dataset:
+def parquet_dataset(place: Place) -> "ds.Dataset":
+    import pyarrow.dataset as ds
+
     filesystem, path = located(place)
     return ds.dataset(path, filesystem=None if is_local(place) else filesystem)
 
 
-def read_table(file: Place, columns: list[str] | None = None) -> pa.Table:
+def read_table(file: Place, columns: list[str] | None = None) -> "pa.Table":
+    import pyarrow.parquet as pq
+
     with file.open("rb") as stream:
         # A thread that frees Python's buffers while the interpreter exits aborts the process.
         return pq.ParquetFile(stream).read(columns, use_threads=False)
 
 
-def write_table(table: pa.Table, file: Place) -> None:
+def write_table(table: "pa.Table", file: Place) -> None:
+    import pyarrow.parquet as pq
+
     with file.open("wb") as stream:
         pq.write_table(table, stream)
 

@@ -8,14 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy import sparse
 
-from recsys.data.neighbours import Neighbours
 from recsys.data.policy import Repeats
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
+
+if TYPE_CHECKING:  # it brings Numba, which reading a table does not need
+    from recsys.data.neighbours import Neighbours
 
 TARGET = 0
 STRANGER = -1
@@ -415,7 +417,7 @@ class Snapshot:
     catalogue: Catalogue
     users: Users
     n_sources: int = 0
-    neighbours: Callable[[], Neighbours] | None = None
+    neighbours: Callable[[], "Neighbours"] | None = None
     sampled: np.ndarray | None = None
     n_segments: tuple[int, ...] = ()
     further_repeats: tuple[Repeats, ...] = ()

@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 
 import pandas as pd
@@ -214,3 +215,19 @@ def test_a_signal_ends_a_run_with_one_line_and_leaves_nothing_running(tmp_path, 
         assert process.stdout.read().splitlines() == [f"Stopped by {number.name}."]
     with Workspace(shop.config()).locked():
         assert shop.live is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [
+        (["--help"], {"pandas", "numba", "scipy", "mlflow"}),
+        (["show", "CONF", "007"], {"numba", "mlflow", "matplotlib"}),
+        (["status", "CONF"], {"numba", "matplotlib"}),
+    ],
+)
+def test_light_commands_import_nothing_heavy(shop, arguments, unused):
+    program = "import sys, atexit, recsys.cli as c; atexit.register(lambda: print(*sys.modules))"
+    words = [shop.conf if each == "CONF" else each for each in arguments]
+    command = [sys.executable, "-c", f"{program}; c.main()", *words]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert not {"pyspark", "torch", *unused} & set(printed.splitlines()[-1].split())

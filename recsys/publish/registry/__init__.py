@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 
 from recsys.config.job import Config
 from recsys.publish.gate import broken_output
-from recsys.publish.report.merchandising import Merchandising
 from recsys.publish.report.pages import run_report
 from recsys.publish.tables import is_whole
-from recsys.serving.text_model import TextModel
 from recsys.workspace.folder import Workspace
 from recsys.workspace.run import Run
 
@@ -34,6 +32,10 @@ class Registered:
 
 def write_report(config: Config, run: Run) -> str:
     """Returns a copy without the sample users, for a tracking store that others may read."""
+    # They bring Numba, which `status` does not need.
+    from recsys.publish.report.merchandising import Merchandising
+    from recsys.serving.text_model import TextModel
+
     topics = TextModel.load(run.model).top_words
     facts = run.record.model_dump() | {"as_of": run.record.moment}
     earlier, shop = Workspace(config).find(run.record.judged_against), None
