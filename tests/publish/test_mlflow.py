@@ -52,7 +52,7 @@ def marker_for_model(monkeypatch):
         folder.mkdir()
         (folder / "MLmodel").write_text("histories")
 
-    monkeypatch.setattr("recsys.publish.registry.tracker.save_pyfunc", save)
+    monkeypatch.setattr("recsys.publish.registry.packaging.save_pyfunc", save)
 
 
 class Job:

@@ -19,7 +19,6 @@ from recsys.config.job import MLFLOW_ARTIFACTS, MLFLOW_DATABASE, Config
 from recsys.errors import ConfigError, without_passwords
 from recsys.publish.registry.client import TrackerError, all_pages, call, connect, unless
 from recsys.publish.registry.destination import destination
-from recsys.publish.registry.packaging import save_pyfunc
 from recsys.publish.registry.versions import OWNER_TAG, Registry, UnityCatalog, model_source
 from recsys.storage import Place, file_sizes, share_file, url_of
 
@@ -117,6 +116,8 @@ class Tracker:
 
     def register(self, run_id: str, model: Place) -> str:
         """Returns the new version."""
+        from recsys.publish.registry.packaging import save_pyfunc  # slow, and `status` needs none
+
         self._claim_model()
         # Beside the model, where it is pruned if the run is killed; /tmp is often small, too.
         beside = model.parent if isinstance(model, Path) else None
