@@ -92,7 +92,7 @@ def test_a_truncated_file_is_never_trained_on_or_published(spark, tmp_path):
 
 
 def test_a_tracking_server_that_is_down_and_comes_back(spark, tmp_path, capsys, monkeypatch):
-    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    monkeypatch.setattr("recsys.retries.WAITS", (0,))
     port = free_port()
     shop = tiny_shop(tmp_path, mlflow={"tracking_uri": f"http://me:s3cret@127.0.0.1:{port}"})
     with mlflow_server(tmp_path, port):

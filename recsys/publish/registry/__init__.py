@@ -14,9 +14,9 @@ from recsys.workspace.run import Run
 if TYPE_CHECKING:
     from recsys.publish.registry.tracker import Tracker
 
-# Set before MLflow is imported. It would report usage, and retry a dead server for minutes.
+# Set before MLflow is imported. It would report usage, and retry for minutes within our retries.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "4")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 # It would print each run's URL, with the password in it.
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")

@@ -1,5 +1,6 @@
 """Where runs and models go in MLflow, and calls to it that are retried and fail in one line."""
 
+import logging
 import re
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,11 @@ from recsys.retries import retried
 
 T = TypeVar("T")
 MAX_CAUSE_LENGTH = 400
+# MLflow reports a lost connection as 500.
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+
+# It would print a traceback for each try at a database that is down.
+logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 
 class TrackerError(CrossloopError):
@@ -62,11 +68,16 @@ def all_pages(search: Callable[..., Any]) -> list[Any]:
 
 
 def _is_passing(uri: str, error: BaseException) -> bool:
-    """Of a database. MLflow itself retries its requests to a server, and its first connection."""
-    if not isinstance(error, MlflowException) or uri.startswith(("http", "databricks")):
+    """MLflow repeats no request that creates something. A second run or version is harmless."""
+    if (response := getattr(error, "response", None)) is not None:  # of a server's file store
+        return getattr(response, "status_code", None) in _PASSING_STATUSES
+    if not isinstance(error, MlflowException):
         return False
     if uri.startswith("sqlite"):
         return "database is locked" in error.message
+    if uri.startswith(("http", "databricks")):
+        # A request that timed out has already waited for minutes.
+        return error.get_http_status_code() in _PASSING_STATUSES and "timed out" not in str(error)
     return error.error_code == "TEMPORARILY_UNAVAILABLE"
 
 
