@@ -176,6 +176,25 @@ def test_rows_that_a_vector_deletes_are_left_out_and_change_the_fingerprints(tmp
     assert not keys() & before
 
 
+def test_a_checkpoint_with_sidecars_is_read_and_an_unfinished_one_is_not(tmp_path):
+    log, features = append(append(tmp_path, "a"), "b") / "_delta_log", ["v2Checkpoint"]
+    kinds = {"path": "string", "size": "int64", "modificationTime": "int64", "dataChange": "bool"}
+    kind = pa.struct(kinds | {"partitionValues": pa.map_(pa.string(), pa.string())})
+    adds = pa.array([action(tmp_path, 0, "add") | {"partitionValues": []}], kind)
+    pq.write_table(pa.table({"add": adds}), side := written(log / "_sidecars/s.parquet", ""))
+    checkpoint = {
+        "checkpointMetadata": {"version": 0},
+        "protocol": FUTURE | {"readerFeatures": features, "writerFeatures": features},
+        "metaData": action(tmp_path, 0, "metaData"),
+        "sidecar": {"path": side.name, "sizeInBytes": side.stat().st_size, "modificationTime": 0},
+    }
+    lines = "\n".join(json.dumps({key: value}) for key, value in checkpoint.items())
+    written(log / f"{0:020}.checkpoint.{uuid.uuid4()}.json", lines)
+    commit_file(tmp_path, 0).unlink()
+    written(log / f"{1:020}.checkpoint.{1:010}.{2:010}.parquet", "one part of two")
+    assert users(tmp_path) == "ab"
+
+
 def test_a_shallow_clone_reads_the_files_of_its_original(tmp_path):
     original, clone = append(tmp_path / "the original", "ab"), append(tmp_path / "clone", "c")
     add = action(original, 0, "add")
