@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys.columns import BASKET, EVENT, ITEM, RATING, TIME, USER, WEIGHT
+from recsys.config.inputs import Feedback
 from recsys.etl.stray_ratings import find_strays, zero_may_mean_unrated
 from recsys.ingest.times import TimeParser
 from recsys.ingest.values import AmbiguousError
@@ -78,10 +79,20 @@ def _event_types(draft: Draft, types: list[str]) -> tuple[list[str], list[str] |
     elif len(liked) > 1:
         draft.suggest("feedback.predict", liked[:1], f"to foresee only some of: {listed(liked)}")
     if returns:
-        draft.set("feedback.returns", returns, "these take a purchase back")
+        _returns(draft, types, returns)
     if is_funnel:
         return purchases, purchases
     return liked, liked if any("impression" in name.lower() for name in weights) else None
+
+
+def _returns(draft: Draft, types: list[str], returns: list[str]) -> None:
+    """A list would shut out the types that the sample lacks, so the default stays if it will do."""
+    from recsys.etl.returns import EventTypes  # it loads Numba
+
+    if EventTypes(dict.fromkeys(types, 1), {}).returns(Feedback()) == sorted(returns):
+        draft.suggest("feedback.returns", returns, "take a purchase back; known by their names")
+    else:
+        draft.set("feedback.returns", returns, "these take a purchase back")
 
 
 def _repeat_share(roles: Roles, rows: pd.Series, share: float) -> float:

@@ -139,8 +139,6 @@ def test_the_users_text_stays_text(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "feedback"),
     [
-        ("shopify", {"returns": ["refunded"]}),
-        ("square", {"returns": ["Refund"]}),
         ("personalize", {}),
         (
             "rees46",
@@ -151,6 +149,20 @@ def test_the_users_text_stays_text(tmp_path):
 )
 def test_event_types_are_given_their_meaning(tmp_path, shape, feedback):
     assert proposed(export(shape, tmp_path)).feedback.model_dump(exclude_unset=True) == feedback
+
+
+@pytest.mark.parametrize(
+    ("types", "line"),
+    [
+        (["paid", "refunded"], "  # returns: [refunded]"),
+        (["bezahlt", "storniert"], "  returns: [storniert]"),
+        (["borrow", "return"], None),
+    ],
+)
+def test_returns_are_named(tmp_path, types, line):
+    frame = table("user,item,action", lambda x: (x.user, x.item, types[x.refunded]))
+    text = str(propose_config(written(tmp_path / "a.csv", frame.to_csv(index=False))))
+    assert f"\n{line}" in text if line else "returns:" not in text
 
 
 @pytest.mark.parametrize(
