@@ -88,10 +88,14 @@ class Profile:
     def is_unique(self) -> bool:
         return ENOUGH_ROWS <= self.ids.count() == self.ids.nunique()
 
+    @property
+    def has_lists(self) -> bool:
+        return any(LIST_SEPARATOR in value for value in self.examples)
+
     @cached_property
     def could_be_id(self) -> bool:
         """It holds no dates, fractions, flags, lists, prose or row numbers."""
-        if not self.examples or any(LIST_SEPARATOR in value for value in self.examples):
+        if not self.examples or self.has_lists:
             return False
         if self.is_unique and self.mostly(r"\d{1,15}", 1):
             steps = pd.to_numeric(self.ids.dropna(), errors="coerce").diff().abs()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from recsys.columns import BASKET, EVENT, ITEM, RATING, TIME, USER, WEIGHT
-from recsys.config.inputs import DAY_FIRST, MICROSECONDS_PER_UNIT
+from recsys.config.inputs import MICROSECONDS_PER_UNIT, SPREADSHEET
 from recsys.config.loading import apply_overrides
 from recsys.ingest.values import AmbiguousError
 from recsys.ingest.where import quoted
@@ -92,7 +92,10 @@ def _value_settings(draft: Draft, roles: Roles) -> None:
     if TIME in roles.chosen:
         time, key = roles.chosen[TIME][0], f"{INPUT}.time_format"
         if len(time.time_formats) != 1:
-            others = [*MICROSECONDS_PER_UNIT, DAY_FIRST, "%d %b %Y %H:%M"]
+            zone = re.sub(r".*\d", "", "".join(time.examples[:1]))
+            others = [f"%Y-%m-%d %H:%M:%S{zone}", "another strptime pattern"]
+            if time.mostly(r"[\d.,]+"):
+                others = [*MICROSECONDS_PER_UNIT, SPREADSHEET]
             question = f"how to read {listed(time.examples[:2])}"
             draft.leave_blank(key, question, time.time_formats or others)
         elif time.time_formats[0]:

@@ -16,6 +16,7 @@ CLEAR_LEAD = 1
 MAX_EVENT_TYPES = 500
 MAX_RATING = 100
 MAX_GRADES = 41
+MANY_ROWS = 200
 FILLED = 0.9
 """A time or rating is mapped only if `where` would keep this share of the rows."""
 
@@ -83,9 +84,11 @@ class Roles:
 def choose_roles(profiles: Sequence[Profile], given: dict[str, list[Profile]]) -> Roles:
     """`given` has the user's own choices, with no column for a key that is to stay unmapped."""
     roles = Roles(profiles, {key: columns for key, columns in given.items() if columns})
+    # The times help to judge the ids, which in turn tell the event's time from others.
+    times = given.get(TIME) or [c for _, c in _ranked(profiles, partial(_time_score, roles=roles))]
     for key in (USER, ITEM):
         if key not in roles.chosen:
-            _id_by_name(roles, key)
+            _id_by_name(roles, key, times[0] if times else None)
     scores = {
         TIME: _time_score,
         BASKET: _basket_score,
@@ -113,22 +116,33 @@ def _id_name(column: Profile) -> str:
     return column.implied_name if is_mute else column.name
 
 
-def _ids_of(roles: Roles, kind: str) -> list[tuple[float, Profile]]:
+def _ids_of(roles: Roles, kind: str, time: Profile | None) -> list[tuple[float, Profile]]:
     named = [c for c in roles.free if id_score(_id_name(c), kind) and c.could_be_id]
     fullest = max((column.filled for column in named), default=1)
+    # Some shops number their customers anew in each order, beside an id that lasts.
+    lasting = [c for c in named if time and time.text.groupby(c.ids).nunique().max() > 1]
 
     def score(column: Profile) -> float:
         is_constant = len(column.counts) == 1 and column.text.count() >= ENOUGH_ROWS
-        # Each line of an order has a number of its own, which shops call item_id too.
-        doubts = 4 * (column.is_unique + is_constant + 1 - column.filled / fullest)
+        is_one_off = column.is_unique or (
+            bool(lasting) and column not in lasting and not roles.is_small
+        )
+        doubts = 4 * (is_one_off + is_constant + 1 - column.filled / fullest)
+        if kind == ITEM and USER in roles.chosen and column.text.count() >= MANY_ROWS:
+            # No two users share it, as with the number of a line, which shops call item_id too.
+            doubts += 6 * (
+                roles.values(USER).groupby(column.ids).nunique().max()
+                == 1
+                < roles.values(USER).nunique()
+            )
         return id_score(_id_name(column), kind) - doubts
 
     return _ranked(named, score)
 
 
-def _id_by_name(roles: Roles, key: str) -> None:
-    anonymous = _ids_of(roles, ANONYMOUS) if key == USER else []
-    if not (ranked := _ids_of(roles, key) or anonymous):
+def _id_by_name(roles: Roles, key: str, time: Profile | None) -> None:
+    anonymous = _ids_of(roles, ANONYMOUS, time) if key == USER else []
+    if not (ranked := _ids_of(roles, key, time) or anonymous):
         return
     top, best = ranked[0]
     rivals = [
@@ -161,7 +175,9 @@ def _time_score(column: Profile, roles: Roles) -> float:
         return 0
     if not column.time_formats:
         # Under a plain name it is a time all the same, in a form that the user has to state.
-        is_plain = by_name >= 9 and column.mostly(r".*\d.*") and not column.mostly(r"[\d:]{1,8}")
+        is_plain = by_name >= (10 if column.mostly(r"[\d:]{1,8}") else 9) and column.mostly(
+            r".*\d.*"
+        )
         return LEAST_SCORE * (is_plain and roles.fill_of(column) >= MOST)
     if (fill := roles.fill_of(column)) < FILLED:
         return 0
@@ -181,7 +197,7 @@ def _is_an_order(column: Profile, roles: Roles) -> bool:
 
 def _basket_score(column: Profile, roles: Roles) -> float:
     if not (score := id_score(_id_name(column), BASKET)):
-        is_unnamed = roles.named and not kinds_in(column.name) and USER in roles.chosen
+        is_unnamed = roles.named and kinds_in(column.name) <= {ITEM} and USER in roles.chosen
         if not (is_unnamed and column.mostly(r"\S*\d\S*") and column.filled >= MOST):
             return 0
         score = LEAST_SCORE * (_is_an_order(column, roles) and not roles.is_small)
@@ -295,9 +311,10 @@ def _ids_by_elimination(roles: Roles) -> None:
     if is_settled and not roles.candidates:
         roles.chosen |= {key: [column] for key, column in zip(missing, likely, strict=False)}
         return
+    lists = [column for column in roles.free if column.has_lists]
     for key in missing:
         named = [column for column in ids if id_score(column.name, key)]
-        roles.candidates.setdefault(key, named + likely or ids)
+        roles.candidates.setdefault(key, named + likely or ids or lists)
 
 
 def _is_unexplained(column: Profile, roles: Roles) -> bool:

@@ -4,6 +4,7 @@ import zipfile
 import pandas as pd
 import pytest
 import yaml
+from deltalake import write_deltalake
 
 from recsys.config.loading import load_config
 from recsys.errors import ConfigError, InputError
@@ -247,11 +248,11 @@ def test_other_tables_beside_the_log_are_left_out(tmp_path, zipped):
     assert len(rows_read(config)) == 2 * len(log())
 
 
-@pytest.mark.parametrize("kind", ["orc", "feather", "json", "gzip without an ending"])
+@pytest.mark.parametrize("kind", ["orc", "feather", "json", "delta", "gzip without an ending"])
 def test_every_format_is_sampled(tmp_path, kind):
     frame, path = log().infer_objects(), tmp_path / "events"
     if kind == "delta":
-        pytest.importorskip("deltalake").write_deltalake(path, frame)
+        write_deltalake(path, frame)
     elif kind == "json":
         frame.to_json(path, orient="records", indent=1)
     elif kind in ("orc", "feather"):
