@@ -47,11 +47,19 @@ def propose_feedback(draft: Draft, roles: Roles, share: float) -> None:
             f"{found}, so lists may repeat an item; remove this for new items only",
         )
         return
+    if is_measurable and _has_had_everything(roles, rows):
+        draft.set("feedback.had", [], "every user has had every item, so lists can only repeat")
+        return
     note = f"{found + '; ' if is_measurable else ''}[] lets lists hold what a user has had"
     if had:
         draft.set("feedback.had", had, f"not recommended again after these; {note}")
     else:
         draft.suggest("feedback.had", [], note)
+
+
+def _has_had_everything(roles: Roles, rows: pd.Series) -> bool:
+    pairs = pd.DataFrame({key: roles.values(key) for key in (USER, ITEM)})
+    return len(pairs[rows].drop_duplicates()) == pairs[roles.usable].nunique().prod()
 
 
 def _event_types(draft: Draft, types: list[str]) -> tuple[list[str], list[str] | None]:
@@ -131,6 +139,9 @@ def _unrated(draft: Draft, ratings: np.ndarray) -> None:
     if len(values) > 2 and values[0] == 0:
         if zero_may_mean_unrated(values, counts) or values[1] > values[-1] / 2:
             unrated.append(0)
+            if values[1] > values[-1] / 2 and values[-1] in (5, 10):
+                note = "no row has a low grade, and likes begin in the middle of this"
+                draft.set("feedback.scale", [1, int(values[-1])], note)
         elif counts[0] > 2 * counts[1] and np.average(values, weights=counts) > values[-1] / 2:
             question = "[0] if 0 means not rated, [] if it is the lowest rating"
             draft.leave_blank("feedback.unrated", question, [[*unrated, 0], unrated])

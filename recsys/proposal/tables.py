@@ -13,6 +13,7 @@ from recsys.columns import ITEM, USER
 from recsys.config.inputs import Column, InteractionColumns, Interactions
 from recsys.config.validation import problems_of
 from recsys.errors import ConfigError, InputError
+from recsys.ingest.delta import DeltaFile
 from recsys.ingest.files import File
 from recsys.ingest.names import locate
 from recsys.ingest.opening import format_of, input_files, opened
@@ -48,7 +49,7 @@ def read_sample(path: Path, draft: Draft) -> tuple[Roles, float]:
     files = [file for file in input_files(spec) if file.size]
     looked_at = spread(files, MAX_FILES) if len(files) > MAX_FILES else files
     tables = [table for file in looked_at for table in _tables(file, spec)]
-    if len(tables) > 1:
+    if len(tables) > 1 and not isinstance(files[0], DeltaFile):  # which is all of one table
         tables = _interactions(tables, given, draft)
     wanted = [column for columns in given.values() for column in columns]
     sample = joined([sample_file(t.file, t.spec, RUNS // len(tables), wanted) for t in tables])

@@ -218,6 +218,18 @@ def test_lines_of_one_day_are_no_repeats(tmp_path):
     assert proposed(file).feedback.had is None
 
 
+def test_lists_may_repeat_where_nothing_else_is_left(tmp_path):
+    text = "user,item\n1,a\n1,b\n2,a\n"
+    assert proposed(written(tmp_path / "a.csv", text)).feedback.had is None
+    assert proposed(written(tmp_path / "a.csv", text + "2,b\n")).feedback.had == []
+
+
+def test_high_grades_beside_zeros_keep_their_scale(tmp_path):
+    file = written(tmp_path / "a.csv", "user,item,rating\n1,a,0\n1,b,7\n2,a,10\n")
+    feedback = proposed(file).feedback
+    assert (feedback.unrated, feedback.scale) == ([0], (1, 10))
+
+
 def products():
     return pd.DataFrame({"sku": ["A-1", "A-2"], "title": ["Mug", "Tea"]})
 
