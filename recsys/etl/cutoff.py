@@ -32,10 +32,6 @@ class Visible:
     time_of_day: float = 0.0
     """When the run's days begin, as a fraction of a day."""
 
-    def day_of(self, time: Column) -> Column:
-        """As `Timeline.day_of`."""
-        return F.floor(time - self.time_of_day) + self.time_of_day
-
 
 def local_days(column: Column | str, timezone: str) -> Column:
     local = column if timezone == "UTC" else F.from_utc_timestamp(column, timezone)

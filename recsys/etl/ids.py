@@ -22,6 +22,7 @@ from recsys.data.policy import Repeats
 from recsys.data.snapshot import TARGET, Timeline
 from recsys.errors import InputError
 from recsys.etl import attributes, intervals
+from recsys.etl.activity import FIRST, FIRST_IN_HISTORY, HISTORY_ROWS, ID, LAST, ROWS, Activity
 from recsys.etl.catalogue import (
     FIRST_CHOSEN,
     HAS_ROW,
@@ -30,9 +31,8 @@ from recsys.etl.catalogue import (
     check_same_ids,
     with_availability,
 )
-from recsys.etl.cutoff import IN_HISTORY, Visible
+from recsys.etl.cutoff import Visible
 from recsys.etl.listing import with_rules
-from recsys.etl.returns import stands
 from recsys.ingest.saved import ATTRIBUTES
 from recsys.memory import with_wide_offsets
 from recsys.storage import Place, spark_url
@@ -43,25 +43,31 @@ LISTED = -1
 
 
 def build_index(
-    visible: Visible, config: Config, as_of: date, hides_users: bool = False, strict: bool = False
+    visible: Visible,
+    activity: Activity,
+    config: Config,
+    as_of: date,
+    hides_users: bool = False,
+    strict: bool = False,
 ) -> tuple[Index, dict[str, attributes.Encoded]]:
     """The index, and the item attributes to learn from, which a model's index need not carry.
 
-    Collects one row per user and per item, never one per event.
     With `hides_users`, an evaluation has taken some listed users' events away.
     `strict` is as for `with_rules`.
     """
-    users, interval = _population(visible, config).toArrow(), config.interval
-    items = _catalogue(visible, config, as_of)
+    users, items = (
+        _population(visible, activity, config),
+        _catalogue(visible, activity, config, as_of),
+    )
+    interval = config.interval
     if config.derives_interval:
-        interval = intervals.derived_interval(users, items, as_of)
-        users = intervals.only_users(users)
+        interval = intervals.derived_interval(activity, as_of)
     for row in users.filter(pc.field("rows") > MAX_ROWS_PER_USER).slice(0, 1).to_pylist():
         raise InputError(
             f"The user '{row[USER]}' has {row['rows']:,} rows, over the limit of "
             f"{MAX_ROWS_PER_USER:,}. If it is a bot or all guests, leave it out with `where`."
         )
-    if not pc.any(items[IN_HISTORY]).as_py():
+    if not pc.sum(activity.ids(ITEM)[HISTORY_ROWS]).as_py():
         raise InputError(
             f"inputs.interactions has no row before {as_of}"
             + (f" and within history: {config.history}." if config.history else ".")
@@ -72,8 +78,7 @@ def build_index(
     check_item_ids(items[ITEM].filter(items[HAS_ROW]), items)
     _check_user_ids(users, config, hides_users)
     users = _number(users.drop_columns([TIME, "rows", "inputs"]), USER)
-    spent = [IN_HISTORY, intervals.LIFE, intervals.ITEM_ROWS]
-    items = _number(items.drop_columns(spent), ITEM)
+    items = _number(items, ITEM)
     users, segmentations = attributes.encode_users(users, config.inputs.users)
     items, item_attributes = attributes.encode_items(items, config.inputs.items)
     index = Index(
@@ -103,63 +108,68 @@ def with_numbers(rows: DataFrame, index_folder: Place, *columns: str) -> DataFra
     return rows
 
 
-def with_domain_numbers(posts: DataFrame, sources: list[str]) -> DataFrame:
-    names = F.array(*map(F.lit, sources)).cast("array<string>")
-    return posts.withColumn("network", F.array_position(names, F.col("network")).cast("int"))
-
-
-def _population(visible: Visible, config: Config) -> DataFrame:
-    """Each user's first time in the history, their rows, and the `inputs` that have them.
-
-    What the interval is derived from comes out of the same aggregate.
-    """
-    posts = with_domain_numbers(visible.posts, list(config.inputs.sources))
-    target, none = F.lit(TARGET).alias("network"), F.lit(None)
-    everyone = (
-        visible.interactions.select(USER, TIME, IN_HISTORY, target, intervals.active_day())
-        .union(posts.select(USER, TIME, IN_HISTORY, "network", none))
-        .union(visible.users.select(USER, none, F.lit(False), F.lit(LISTED), none))
-    )
-    facts = [
-        F.min(F.when(F.col(IN_HISTORY), F.col(TIME))).alias(TIME),
-        F.count(TIME).alias("rows"),
-        F.bit_or(F.expr(f"shiftleft(1L, network - {LISTED})")).alias("inputs"),
-    ]
-    if config.derives_interval:
-        users = intervals.by_user_and_by_day(everyone, *facts)
-    else:
-        users = everyone.groupBy(USER).agg(*facts)
-    described = users.join(visible.users.dropna(subset=ATTRIBUTES), USER, "left")
+def _population(visible: Visible, activity: Activity, config: Config) -> pa.Table:
+    """Each user's first time in the history, their rows, and the `inputs` that have them."""
     learned = attributes.user_columns(config.inputs.users)
-    return described.select(*users.columns, *_attributes(config.ruled_user_attributes), *learned)
-
-
-def _catalogue(visible: Visible, config: Config, as_of: date) -> pa.Table:
-    standing = F.when(stands(visible.interactions), F.col(TIME))
-    last_chosen = F.coalesce(F.max(standing), F.min(TIME))
-    events = visible.interactions.groupBy(ITEM).agg(
-        visible.day_of(F.min(TIME)).cast("double").alias(FIRST_CHOSEN),
-        last_chosen.alias(LAST_CHOSEN),
-        F.bool_or(IN_HISTORY).alias(IN_HISTORY),
-        *intervals.item_lives(),
+    listed = _collected(visible.users, USER, *_attributes(config.ruled_user_attributes), *learned)
+    domains = [activity.ids(USER, domain) for domain in range(len(config.inputs.sources) + 1)]
+    ids = _union(listed[USER], *(each[ID] for each in domains))
+    first, rows, inputs = (
+        np.full(len(ids), np.nan),
+        np.zeros(len(ids), int),
+        np.zeros(len(ids), int),
     )
-    items = visible.items.withColumn(HAS_ROW, F.lit(True)).join(events, ITEM, "full")
+    inputs[: len(listed)] = 1
+    for domain, own in enumerate(domains):
+        at = pc.index_in(own[ID], value_set=ids).to_numpy()
+        first[at] = np.fmin(first[at], own[FIRST_IN_HISTORY].to_numpy())
+        rows[at] += own[ROWS].to_numpy()
+        inputs[at] |= np.int64(1) << (domain - LISTED) % 64
+    users = pa.table({USER: ids, TIME: first, "rows": rows, "inputs": inputs})
+    return _with_listed(users, listed, listed.column_names[1:])
+
+
+def _catalogue(visible: Visible, activity: Activity, config: Config, as_of: date) -> pa.Table:
     is_out = F.coalesce(F.col(AVAILABLE_FROM) < day_number(as_of), F.lit(True))
-    known = items.where(F.col(FIRST_CHOSEN).isNotNull() | is_out).select(
-        ITEM,
-        TITLE,
-        AVAILABLE_FROM,
-        AVAILABLE_UNTIL,
-        F.col(HAS_ROW).isNotNull().alias(HAS_ROW),
-        FIRST_CHOSEN,
-        LAST_CHOSEN,
+    described = [
         *_attributes(config.ruled_item_attributes),
         *attributes.item_columns(config.inputs.items, is_out),
-        IN_HISTORY,
-        intervals.LIFE,
-        intervals.ITEM_ROWS,
-    )
-    return with_availability(known.toArrow(), as_of, visible.time_of_day, config.timed)
+    ]
+    stated = [TITLE, AVAILABLE_FROM, AVAILABLE_UNTIL]
+    listed, chosen = _collected(visible.items, ITEM, *stated, *described), activity.ids(ITEM)
+    ids = _union(listed[ITEM], chosen[ID])
+    at, time_of_day = pc.index_in(ids, value_set=chosen[ID]), visible.time_of_day
+    first = chosen[FIRST].take(at)
+    items = _with_listed(pa.table({ITEM: ids}), listed, stated)
+    facts = {
+        HAS_ROW: pa.array(np.arange(len(ids)) < len(listed)),
+        FIRST_CHOSEN: pc.add(pc.floor(pc.subtract(first, time_of_day)), time_of_day),
+        LAST_CHOSEN: pc.coalesce(chosen[LAST].take(at), first),
+    }
+    for name, column in facts.items():
+        items = items.append_column(name, column)
+    items = _with_listed(items, listed, listed.column_names[1 + len(stated) :])
+    is_known = pc.field(FIRST_CHOSEN).is_valid() | pc.field(AVAILABLE_FROM).is_null()
+    items = items.filter(is_known | (pc.field(AVAILABLE_FROM) < day_number(as_of)))
+    return with_availability(items, as_of, time_of_day, config.timed)
+
+
+def _collected(rows: DataFrame, *columns: str | Column) -> pa.Table:
+    return with_wide_offsets(rows.select(*columns).toArrow())
+
+
+def _union(*ids: pa.ChunkedArray) -> pa.Array:
+    """In the order in which they first occur."""
+    return pc.unique(pa.chunked_array([part for each in ids for part in each.chunks], pa.string()))
+
+
+def _with_listed(table: pa.Table, listed: pa.Table, names: list[str]) -> pa.Table:
+    """The table's first rows are those of `listed`, and the others get nulls."""
+    for name in names:
+        column = listed[name]
+        rest = pa.nulls(len(table) - len(listed), column.type)
+        table = table.append_column(name, pa.chunked_array([*column.chunks, rest], column.type))
+    return table
 
 
 def _check_user_ids(users: pa.Table, config: Config, hides_users: bool) -> None:

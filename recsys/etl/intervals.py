@@ -6,22 +6,20 @@ from itertools import takewhile
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys.columns import ITEM, TIME, USER
+from recsys.columns import ITEM, USER
 from recsys.config.period import Period, day_number, split_moment
 from recsys.data.snapshot import Timeline
-from recsys.etl.cutoff import IN_HISTORY, Visible
+from recsys.etl.activity import DAY, HISTORY_ROWS, SPREAD, Activity, activity_of
+from recsys.etl.cutoff import Visible
 from recsys.serving.text_model import COUNT_UNIT
 
 MAX_INTERVALS = 10_000
 COUNT_KEYS = [USER, "network", "interval", "feature"]
 LADDER_DAYS = np.array([1, 2, 4, 7, 14, 28, 56])
 STRAY_OLD_SHARE = 0.05
-ACTIVE_DAY, GAP, DAY_ROWS = "active_day", "gap", "day_rows"
-LIFE, ITEM_ROWS = "life", "item_rows"
 
 
 def choose_interval(gap: float, span: float, life: float) -> Period:
@@ -36,31 +34,12 @@ def choose_interval(gap: float, span: float, life: float) -> Period:
     return Period(int(LADDER_DAYS[np.abs(np.log(LADDER_DAYS / days)).argmin()]), "d")
 
 
-def active_day() -> Column:
-    """An interaction's calendar day, if it is inside the history."""
-    return F.when(F.col(IN_HISTORY), F.floor(TIME)).alias(ACTIVE_DAY)
-
-
-def by_user_and_by_day(rows: DataFrame, *facts: Column) -> DataFrame:
-    """One aggregate with a row per user, and a row per `active_day` that has no user."""
-    day = F.col(ACTIVE_DAY)
-    gap = F.try_divide(F.max(day) - F.min(day), F.count_distinct(day) - 1)
-    groups = rows.groupingSets([[F.col(USER)], [day]], USER, ACTIVE_DAY)
-    return groups.agg(gap.alias(GAP), F.count(day).alias(DAY_ROWS), *facts)
-
-
-def item_lives() -> list[Column]:
-    """For an aggregate of the interactions by item. In whole days, so that the sums are exact."""
-    day = F.when(F.col(IN_HISTORY), F.floor(TIME))
-    return [(F.avg(day) - F.min(day)).alias(LIFE), F.count(day).alias(ITEM_ROWS)]
-
-
-def derived_interval(totals: pa.Table, items: pa.Table, as_of: date) -> Period:
-    """From the rows of `by_user_and_by_day` and of `item_lives`. Partitioning changes nothing."""
-    gaps = totals[GAP].drop_null().to_numpy()
-    span = day_number(as_of) - _quantile(totals, ACTIVE_DAY, DAY_ROWS, STRAY_OLD_SHARE)
+def derived_interval(activity: Activity, as_of: date) -> Period:
+    gaps = activity.ids(USER)[SPREAD].drop_null().to_numpy()
+    days = pa.Table.from_pandas(activity.days(USER)[[DAY, HISTORY_ROWS]])
+    span = day_number(as_of) - _quantile(days, DAY, HISTORY_ROWS, STRAY_OLD_SHARE)
     gap = float(np.median(gaps)) if len(gaps) else np.inf
-    return choose_interval(gap, span, _quantile(items, LIFE, ITEM_ROWS, 0.5))
+    return choose_interval(gap, span, _quantile(activity.ids(ITEM), SPREAD, HISTORY_ROWS, 0.5))
 
 
 def _quantile(table: pa.Table, column: str, weight: str, share: float) -> float:
@@ -71,16 +50,9 @@ def _quantile(table: pa.Table, column: str, weight: str, share: float) -> float:
     return float(np.append(rows[column].to_numpy(), np.inf)[place])
 
 
-def only_users(totals: pa.Table) -> pa.Table:
-    """The rows and columns that a plain aggregate by user would have had."""
-    return totals.filter(pc.field(USER).is_valid()).drop_columns([ACTIVE_DAY, GAP, DAY_ROWS])
-
-
 def interval_of_log(visible: Visible, as_of: date) -> Period:
-    """What a refit at that moment would derive, in Spark jobs of its own."""
-    totals = by_user_and_by_day(visible.interactions.select(USER, active_day()))
-    items = visible.interactions.groupBy(ITEM).agg(*item_lives()).drop(ITEM)
-    return derived_interval(totals.toArrow(), items.toArrow(), as_of)
+    """What a refit at that moment would derive, in a Spark job of its own."""
+    return derived_interval(activity_of(visible, []), as_of)
 
 
 def timeline_back_from(as_of: date, interval: Period, first_time: float) -> Timeline:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from datetime import date
 
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
-from recsys.columns import ITEM, TIME, USER
+from recsys.columns import ITEM, USER
 from recsys.config.inputs import InputsConfig
 from recsys.config.job import Config
 from recsys.config.period import date_of, local_moment
@@ -16,6 +15,7 @@ from recsys.data.index import Index
 from recsys.data.policy import Repeats
 from recsys.errors import ConfigError, InputError, Problems
 from recsys.etl import attributes
+from recsys.etl.activity import DAY, Activity, activity_of
 from recsys.etl.cutoff import day_after_newest, visible_at
 from recsys.etl.ids import build_index
 from recsys.etl.listing import rule_ids
@@ -31,7 +31,7 @@ from recsys.storage import Place, remove_tree
 from recsys.training.setup import check_models, fixed_interval, learns_attributes, unused_attributes
 from recsys.workspace.folder import Workspace
 from recsys.workspace.overlap import check_workspace
-from recsys.workspace.run import INTERACTIONS
+from recsys.workspace.run import DomainHealth
 
 
 @dataclass(frozen=True)
@@ -72,24 +72,22 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
         with problems.noted():
             scale = rating_scale(inputs, config, as_of)
         if is_whole:
+            activity = activity_of(visible, list(config.inputs.sources))
             with problems.noted():
                 index, item_attributes = build_index(
-                    visible, config.with_interval(fixed), as_of, strict=True
+                    visible, activity, config.with_interval(fixed), as_of, strict=True
                 )
         problems.refuse()
-        frames = {INTERACTIONS: visible.interactions} | {
-            f"sources.{name}": visible.posts.where(F.col("network") == name)
-            for name in index.sources
-        }
-        rows = [
-            {"input": name, "rows": f"{health.rows:,}", **_extent(frames[name], config.timed)}
-            | {"overlap": "" if health.overlap is None else f"{health.overlap:.0%} of target users"}
-            for name, health in domain_health(visible, index, config).items()
-        ]
+        domains = domain_health(visible, activity, index, config)
+    rows = [
+        {"input": name, "rows": f"{health.rows:,}", **_extent(activity, number, health)}
+        | {"overlap": "" if health.overlap is None else f"{health.overlap:.0%} of target users"}
+        for number, (name, health) in enumerate(domains.items())
+    ]
     rows += [
         dict.fromkeys(rows[0], "") | {"input": name, "rows": f"{counts.kept:,}"}
         for name, counts in inputs.counts.items()
-        if name not in frames
+        if name not in domains
     ]
     notes = [
         f"{name}: {counts.skipped:,} bad rows skipped, {counts.filtered:,} removed by `where`, "
@@ -143,9 +141,8 @@ def _described(name: str, index: Index) -> str:
     return f"List {name}: {shape}{policy.top_n} out of {allowed:,} items; repeats: {repeats}."
 
 
-def _extent(rows: DataFrame, timed: bool) -> dict[str, str]:
-    users, items, first, last = rows.agg(
-        F.count_distinct(USER), F.count_distinct(ITEM), F.min(TIME), F.max(TIME)
-    ).collect()[0]
-    dates = f"{date_of(first)} to {date_of(last)}" if timed and users else ""
+def _extent(activity: Activity, domain: int, health: DomainHealth) -> dict[str, str]:
+    users, items = (len(activity.ids(side, domain)) for side in (USER, ITEM))
+    first, last = activity.days(USER, domain)[DAY].min(), health.newest
+    dates = "" if last is None else f"{date_of(first)} to {date_of(last)}"
     return {"users": f"{users:,}", "items": f"{items:,}" if items else "", "dates": dates}

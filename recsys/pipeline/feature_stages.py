@@ -14,6 +14,7 @@ from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours, first_on_each_s
 from recsys.data.snapshot import TARGET
 from recsys.data.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
 from recsys.etl import baskets, feedback, ids, returns, topics
+from recsys.etl.activity import Activity, activity_of, with_domain_numbers
 from recsys.etl.cutoff import IN_HISTORY, Visible, visible_at
 from recsys.etl.intervals import interval_counts
 from recsys.etl.neighbourhoods import rating_cut, stored_cuts, top_neighbours
@@ -44,7 +45,7 @@ class FeatureStages:
     def documents(self) -> DataFrame:
         posts = self._numbered(self.visible.posts.where(IN_HISTORY), USER)
         return topics.documents(
-            ids.with_domain_numbers(posts, self.store.index.sources),
+            with_domain_numbers(posts, self.store.index.sources),
             self._numbered(self.visible.items, ITEM),
             self.visible.time_of_day,
         )
@@ -57,12 +58,14 @@ class FeatureStages:
     def lowest_like(self) -> float | None:
         return self.scale.lowest_like if self.scale else None
 
-    def index(self, interval: Period | None = None) -> None:
+    def index(self, interval: Period | None = None) -> Activity:
         """`interval` stands in for one that the config does not state. Else it is derived."""
         config = self.config.with_interval(interval)
         _ = self.scale  # a stray rating stops the run here, before anything is fitted
-        built = ids.build_index(self.visible, config, self.as_of, self.hides_users)
+        activity = activity_of(self.visible, list(config.inputs.sources))
+        built = ids.build_index(self.visible, activity, config, self.as_of, self.hides_users)
         self.store.write_index(*built)
+        return activity
 
     def topics(self, earlier: FeatureStore | None = None) -> None:
         """Fit the vocabulary and topics, or keep an `earlier` run's; count per user and day."""

@@ -1,6 +1,6 @@
 """Measure a run's inputs and lists, for the gate and the report."""
 
-from functools import partial, reduce
+from functools import reduce
 from math import ceil
 from operator import or_
 
@@ -9,12 +9,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys import columns as c
 from recsys.config.job import Config
 from recsys.data.index import Index
+from recsys.data.snapshot import TARGET
+from recsys.etl.activity import DAY, ID, Activity
 from recsys.etl.cutoff import Visible
 from recsys.ingest import Inputs
 from recsys.ingest.checking import ATTRIBUTE
@@ -30,7 +32,6 @@ from recsys.publish.totals import (
     list_name,
 )
 from recsys.serving.recommender import Recommender
-from recsys.spark.background import in_background
 from recsys.storage import Place, parquet_dataset
 from recsys.workspace.run import INTERACTIONS, DomainHealth, IdHealth, ListHealth, Run
 
@@ -40,30 +41,29 @@ ROWS_AT_ONCE = 1 << 20
 _DAILY = ("daily_rows", "daily_distinct", "daily_useful")
 
 
-def domain_health(visible: Visible, index: Index, config: Config) -> dict[str, DomainHealth]:
-    """Collects a few numbers per day, never per event, user or item."""
+def domain_health(
+    visible: Visible, activity: Activity, index: Index, config: Config
+) -> dict[str, DomainHealth]:
+    """The interactions first, and then the sources in their order."""
     names = [INTERACTIONS, *(f"sources.{name}" for name in index.sources)]
-    rows, timed = _rows_by_age(visible, index, config), index.timeline.timed
+    last_day, timed = ceil(index.timeline.as_of) - 1, index.timeline.timed
     counts = [F.count("*"), F.approx_count_distinct("content"), F.count_if("useful")]
     named = (count.alias(name) for count, name in zip(counts, _DAILY, strict=True))
-    with in_background(rows.sparkSession, partial(_ids_by_age, rows)) as counting_ids:
-        days = (
-            rows.groupBy("network", "age")
-            .agg(*named, F.max(c.TIME).alias(c.TIME))
-            .toArrow()
-            .to_pandas()
-        )
-        overlaps = _overlaps(rows, names[1:]) if index.sources else {}
-    ids, health = counting_ids.result(), {}
-    for name in names:
+    by_age = _rows_by_age(visible, last_day, config).groupBy("network", "age")
+    days, health = by_age.agg(*named, F.max(c.TIME).alias(c.TIME)).toArrow().to_pandas(), {}
+    for domain, name in enumerate(names):
         own = days[days["network"] == name]
-        sides = ids[ids["network"] == name].groupby("side")
+        sides = {side: activity.days(side, domain) for side in (c.ITEM, c.USER)}
         health[name] = DomainHealth(
             rows=int(own[_DAILY[0]].sum()),
             **{column: _series(own, column, DAYS_KEPT * timed) for column in _DAILY},
-            ids={str(side): _id_health(each, DAYS_OF_IDS * timed) for side, each in sides},
+            ids={
+                side: _id_health(each.assign(age=last_day - each[DAY]), DAYS_OF_IDS * timed)
+                for side, each in sides.items()
+                if len(each)
+            },
             newest=own[c.TIME].max() if timed and len(own) else None,
-            overlap=overlaps.get(name),
+            overlap=_overlap(activity, domain) if domain else None,
         )
     return health
 
@@ -145,16 +145,13 @@ def _totals(table: ds.Dataset) -> pd.DataFrame:
     return reduce(add_up, batches, table.head(0, columns)).to_pandas()
 
 
-def _rows_by_age(visible: Visible, index: Index, config: Config) -> DataFrame:
-    """(network, user, item, time, age, content, useful). Age 0 is the last calendar day begun."""
-    last_day = ceil(index.timeline.as_of) - 1
+def _rows_by_age(visible: Visible, last_day: int, config: Config) -> DataFrame:
+    """(network, time, age, content, useful). Age 0 is the last calendar day begun."""
     age = F.least(last_day - F.floor(c.TIME), F.lit(DAYS_KEPT)).alias("age")
 
     def described(rows: DataFrame, domain: Column, useful: Column) -> DataFrame:
         content = F.xxhash64(*rows.columns).alias("content")
-        return rows.select(
-            domain.alias("network"), c.USER, c.ITEM, c.TIME, age, content, useful.alias("useful")
-        )
+        return rows.select(domain.alias("network"), c.TIME, age, content, useful.alias("useful"))
 
     predict = config.feedback.predict
     is_goal = (F.col(c.WEIGHT) > 0) & (F.col(c.EVENT).isin(predict) if predict else F.lit(True))
@@ -162,23 +159,6 @@ def _rows_by_age(visible: Visible, index: Index, config: Config) -> DataFrame:
     return described(visible.interactions, F.lit(INTERACTIONS), is_goal).union(
         described(visible.posts, F.concat(F.lit("sources."), "network"), has_content)
     )
-
-
-def _ids_by_age(rows: DataFrame) -> pd.DataFrame:
-    """(network, side, age) and the columns of IdHealth. All older days count as one."""
-    age = F.least("age", F.lit(DAYS_OF_IDS)).alias("age")
-    ids = rows.select("network", age, c.USER, c.ITEM).unpivot(
-        ["network", "age"], [c.USER, c.ITEM], "side", "id"
-    )
-    one_id = ["network", "side", "id"]
-    days = ids.dropna().groupBy(*one_id, "age").count()
-    days = days.withColumn("new", F.col("age") == F.max("age").over(Window.partitionBy(one_id)))
-    found = days.groupBy("network", "side", "age").agg(
-        F.count("*").alias("active"),
-        F.count_if("new").alias("new"),
-        F.max(F.struct(F.col("count").alias("top_rows"), F.col("id").alias("top"))).alias("most"),
-    )
-    return found.select("*", "most.*").drop("most").toArrow().to_pandas()
 
 
 def _id_health(days: pd.DataFrame, length: int) -> IdHealth:
@@ -196,11 +176,9 @@ def _has_value(key: str) -> Column:
     return F.col(key).isNotNull()
 
 
-def _overlaps(rows: DataFrame, sources: list[str]) -> dict[str, float]:
-    domains = rows.groupBy(c.USER).agg(F.collect_set("network").alias("on"))
-    shares = (F.avg(F.array_contains("on", name).cast("int")) for name in sources)
-    row = domains.where(F.array_contains("on", INTERACTIONS)).agg(*shares).collect()[0]
-    return dict(zip(sources, row, strict=True))
+def _overlap(activity: Activity, domain: int) -> float | None:
+    users, on_source = (activity.ids(c.USER, each)[ID] for each in (TARGET, domain))
+    return pc.mean(pc.is_in(users, value_set=on_source)).as_py()
 
 
 def _could_have_had_a_list(folder: Place, name: str, recommender: Recommender) -> int:

@@ -131,7 +131,7 @@ def ingest(
     )
     kept = parse_period(start.record.interval) if start and start.record.interval else None
     features = features_at(moment)
-    features.index(fixed or kept)
+    activity = features.index(fixed or kept)
     index, scale = features.store.index, features.scale
     ratings = RatingHealth(**vars(scale), liked=scale.likes / scale.ratings) if scale else None
     return Ingested(
@@ -143,7 +143,7 @@ def ingest(
         horizon=index.interval,
         input_rows={name: asdict(counts) for name, counts in inputs.counts.items()},
         sizes={"users": len(index.users), "items": len(index.items)},
-        domains=health.domain_health(features.visible, index, config),
+        domains=health.domain_health(features.visible, activity, index, config),
         filled=health.filled_shares(inputs, config),
         rules=digest(config.rules),
         designs=list_designs(config),

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from recsys.config.period import Period, day_number
+from recsys.etl.activity import activity_of
 from recsys.etl.cutoff import visible_at
 from recsys.etl.ids import build_index
 from recsys.etl.intervals import (
@@ -81,7 +82,8 @@ def test_the_interval_comes_from_returning_users_and_the_visible_bulk_of_the_log
     assert derived(AS_OF, "history=40d") == "2d"
     assert derived(date(2023, 4, 25)) == "4d"  # a twentieth of the 70 days that it then spans
     assert derived(AS_OF, "history=5d") == "1d"  # nobody returns
-    index, _ = build_index(visible_at(inputs, shop.config(), AS_OF), shop.config(), AS_OF)
+    visible = visible_at(inputs, shop.config(), AS_OF)
+    index, _ = build_index(visible, activity_of(visible, []), shop.config(), AS_OF)
     assert (index.interval, len(index.users)) == ("28d", 24)
     assert set(np.diff(index.timeline.cutoffs)) == {-28}
 

@@ -1,0 +1,168 @@
+"""When each user and item of each domain was active, from one pass over the events.
+
+The index, the interval and the gate's counts all come from it. Each task reduces its rows to one
+per id, with that id's days as arrays, so that the shuffle moves ids and not events.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from recsys.columns import ITEM, TIME, USER
+from recsys.data.snapshot import TARGET
+from recsys.etl.cutoff import IN_HISTORY, Visible
+from recsys.etl.returns import stands
+from recsys.etl.user_batches import map_users
+from recsys.ingest.saved import DOMAIN
+
+ID, DAY, ROWS, HISTORY_ROWS = "id", "day", "rows", "history_rows"
+FIRST, FIRST_IN_HISTORY, LAST, SPREAD = "first", "first_in_history", "last", "spread"
+ACTIVE, NEW, TOP, TOP_ROWS = "active", "new", "top", "top_rows"
+ROWS_AT_ONCE = 2_000_000
+
+_KIND, _SIDES = "kind", (USER, ITEM)
+_TIMES = {FIRST: np.fmin, FIRST_IN_HISTORY: np.fmin, LAST: np.fmax}
+_COUNTS = (ROWS, HISTORY_ROWS)
+# `map_users` groups by the column `user`, which here holds either side's id.
+_IDS = [(_KIND, pa.int32()), (USER, pa.string()), *((name, pa.float64()) for name in _TIMES)]
+_PACKED = pa.schema([*_IDS, *((name, pa.list_(pa.int32())) for name in (DAY, *_COUNTS))])
+_TOTALS = [*((name, pa.int64()) for name in _COUNTS), (SPREAD, pa.float64())]
+_SUMMED = pa.schema([*_IDS, *_TOTALS, *((n, pa.int32()) for n in (DAY, ACTIVE, NEW, TOP_ROWS))])
+Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Activity:
+    """A domain is TARGET, or a source's number from 1. A side is USER or ITEM."""
+
+    _summed: pa.Table
+
+    def ids(self, side: str, domain: int = TARGET) -> pa.Table:
+        """A row per id, with its ROWS and HISTORY_ROWS, and times that may be null.
+
+        LAST is that of its last row that no return took back. Within the history, SPREAD is a
+        user's mean days between active days, or an item's mean age in days when it was chosen.
+        """
+        rows = self._of(side, domain, pc.field(DAY).is_null())
+        return pa.table({ID: rows[USER]} | {n: rows[n] for n in (*_TIMES, *_COUNTS, SPREAD)})
+
+    def days(self, side: str, domain: int = TARGET) -> pd.DataFrame:
+        """By calendar DAY: rows, ACTIVE and NEW ids, and the TOP id with its TOP_ROWS."""
+        rows = self._of(side, domain, pc.field(DAY).is_valid()).to_pandas()
+        top = rows.sort_values([TOP_ROWS, USER]).groupby(DAY)[[USER, TOP_ROWS]].last()
+        sums = rows.groupby(DAY)[[*_COUNTS, ACTIVE, NEW]].sum()
+        return sums.join(top.rename(columns={USER: TOP})).reset_index()
+
+    def _of(self, side: str, domain: int, which: pc.Expression) -> pa.Table:
+        return self._summed.filter((pc.field(_KIND) == 2 * domain + _SIDES.index(side)) & which)
+
+
+def activity_of(visible: Visible, sources: Sequence[str]) -> Activity:
+    """Collects a row per id and domain, and a few per day; never one per event."""
+    shared = [USER, ITEM, TIME, IN_HISTORY]
+    rows = visible.interactions.select(
+        *shared, stands(visible.interactions).alias(LAST), F.lit(TARGET).alias(DOMAIN)
+    )
+    if sources:
+        posts = with_domain_numbers(visible.posts, sources)
+        rows = rows.union(posts.select(*shared, F.lit(True), DOMAIN))
+    packed = rows.mapInArrow(_packed, from_arrow_schema(_PACKED)).repartition(USER)
+    return Activity(map_users(packed, _summed, from_arrow_schema(_SUMMED)).toArrow())
+
+
+def with_domain_numbers(posts: DataFrame, sources: Sequence[str]) -> DataFrame:
+    names = F.array(*map(F.lit, sources)).cast("array<string>")
+    return posts.withColumn(DOMAIN, F.array_position(names, F.col(DOMAIN)).cast("int"))
+
+
+def _packed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    waiting: list[pa.RecordBatch] = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= ROWS_AT_ONCE or sum(b.nbytes for b in waiting) > 2**28:
+            yield from _packed_rows(pa.Table.from_batches(waiting))
+            waiting = []
+    yield from _packed_rows(pa.Table.from_batches(waiting)) if waiting else ()
+
+
+def _packed_rows(rows: pa.Table) -> Iterator[pa.RecordBatch]:
+    for domain in pc.unique(rows[DOMAIN]).to_pylist():
+        for kind, side in enumerate(_SIDES, 2 * domain):
+            own = rows.filter((pc.field(DOMAIN) == domain) & pc.field(side).is_valid())
+            if not len(own):
+                continue
+            ids, time = own[side].combine_chunks().dictionary_encode(), own[TIME].to_numpy()
+            code, recent = ids.indices.to_numpy(), own[IN_HISTORY].to_numpy()
+            times = {FIRST: time, FIRST_IN_HISTORY: np.where(recent, time, np.nan)}
+            times[LAST] = np.where(own[LAST].to_numpy(), time, np.nan)
+            starts, days = _by_id_and_day(code, np.floor(time), [None, recent])
+            offsets = np.append(starts, len(days[DAY])).astype(np.int32)
+            yield pa.record_batch(
+                [
+                    np.full(len(starts), kind, np.int32),
+                    ids.dictionary,
+                    *_extremes(code, len(starts), times).values(),
+                    *(pa.ListArray.from_arrays(offsets, each) for each in days.values()),
+                ],
+                schema=_PACKED,
+            )
+
+
+def _summed(packed: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([_summed_kind(rows).assign(**{_KIND: k}) for k, rows in packed.groupby(_KIND)])
+
+
+def _summed_kind(packed: pd.DataFrame) -> pd.DataFrame:
+    """Rows for the ids, and rows for their days."""
+    code, ids = pd.factorize(packed[USER], sort=True)
+    day, *counts = (np.concatenate(packed[name].to_list()) for name in (DAY, *_COUNTS))
+    starts, days = _by_id_and_day(code.repeat(packed[DAY].map(len)), day, counts)
+    owner = np.repeat(np.arange(len(ids)), np.diff(starts, append=len(days[DAY])))
+    by_id = {USER: ids, **_extremes(code, len(ids), {n: packed[n].to_numpy() for n in _TIMES})}
+    by_id |= {name: np.add.reduceat(days[name], starts, dtype=np.int64) for name in _COUNTS}
+    by_id[SPREAD] = _spread(_SIDES[packed[_KIND].iloc[0] % 2], days, starts, by_id)
+
+    calendar, place = np.unique(days[DAY], return_inverse=True)
+    most = np.zeros(len(calendar), np.int64)
+    np.maximum.at(most, place, (days[ROWS].astype(np.int64) << 32) + owner)
+    by_day = {DAY: calendar, USER: ids[most % 2**32], TOP_ROWS: most >> 32}
+    by_day |= {name: np.bincount(place, days[name]).astype(np.int64) for name in _COUNTS}
+    by_day |= {ACTIVE: np.bincount(place), NEW: np.bincount(place[starts], None, len(calendar))}
+    return pd.concat([pd.DataFrame(by_id), pd.DataFrame(by_day)], ignore_index=True)
+
+
+def _spread(side: str, days: Arrays, starts: np.ndarray, by_id: Arrays) -> np.ndarray:
+    """In whole days, so that the sums are exact and partitioning changes nothing."""
+    day, rows = days[DAY].astype(np.float64), days[HISTORY_ROWS]
+    first = np.floor(by_id[FIRST_IN_HISTORY])
+    with np.errstate(all="ignore"):
+        if side == ITEM:
+            return np.add.reduceat(day * rows, starts) / by_id[HISTORY_ROWS] - first
+        last = np.maximum.reduceat(day, starts)
+        return (last - first) / (np.add.reduceat(rows > 0, starts, dtype=np.int64) - 1)
+
+
+def _by_id_and_day(
+    code: np.ndarray, day: np.ndarray, counts: Sequence[np.ndarray | None]
+) -> tuple[np.ndarray, Arrays]:
+    """Where each id's days start, and the days in order with the sums of their `counts`."""
+    keys = (code.astype(np.int64) << 32) + (day.astype(np.int64) + 2**31)
+    keys, place = np.unique(keys, return_inverse=True)
+    days = {DAY: keys % 2**32 - 2**31}
+    days |= {name: np.bincount(place, each) for name, each in zip(_COUNTS, counts, strict=True)}
+    starts = np.flatnonzero(np.diff(keys >> 32, prepend=-1))
+    return starts, {name: each.astype(np.int32) for name, each in days.items()}
+
+
+def _extremes(code: np.ndarray, count: int, times: Arrays) -> dict[str, np.ndarray]:
+    found = {name: np.full(count, np.nan) for name in _TIMES}
+    for name, choose in _TIMES.items():
+        choose.at(found[name], code, times[name])
+    return found
