@@ -123,12 +123,12 @@ class ItemFilter:
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
             raise IndexError(f"The filter has {len(self)} users.")
         allowed = (items != NO_ITEM) & self.available.take(items)
-        _strike_out(allowed, self._excluded, rows, items)
+        _strike_out(allowed, self._excluded, rows, items, self.n_items)
         if self.attributes and self._marks.values.size + self.attributes.n_matched:
             allowed &= self.attributes.allows(self._marks, rows, items)
         if self.only is not None:
             outside = np.ones(len(rows), bool)
-            _strike_out(outside, Rows.of(self.only), rows, items)
+            _strike_out(outside, Rows.of(self.only), rows, items, self.n_items)
             allowed &= ~outside
         return allowed.reshape(shape)
 
@@ -210,7 +210,9 @@ def event_pairs(events: Events, kept: np.ndarray, shape: tuple[int, int]) -> spa
 
 
 @kernel(nogil=True)
-def _strike_out(allowed: np.ndarray, excluded: Rows, rows: np.ndarray, items: np.ndarray) -> None:
+def _strike_out(
+    allowed: np.ndarray, excluded: Rows, rows: np.ndarray, items: np.ndarray, n_items: int
+) -> None:
     # The low bits of a user's excluded items tell most other items apart without a search.
     suspect, row, mask = np.zeros(SIEVE, np.bool_), -1, np.uint32(SIEVE - 1)
     for pair in range(len(rows)):
@@ -221,7 +223,10 @@ def _strike_out(allowed: np.ndarray, excluded: Rows, rows: np.ndarray, items: np
             row = rows[pair]
             for item in excluded.values[excluded.starts[row] : excluded.starts[row + 1]]:
                 suspect[np.uint32(item) & mask] = True
-        if suspect[np.uint32(items[pair]) & mask] and holds(excluded, row, items[pair]):
+        is_suspect = suspect[np.uint32(items[pair]) & mask]
+        if n_items <= SIEVE:  # the low bits are all there are
+            allowed[pair] &= not is_suspect
+        elif is_suspect and holds(excluded, row, items[pair]):
             allowed[pair] = False
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from recsys.data.ordering import ITEM_OF_KEY, Room, best_keys, room_for
 from recsys.kernels import kernel
 
 MAX_ITEMS_PER_USER = 10_000
@@ -102,7 +103,7 @@ def jaccard_rows(
     """
     pairs, cut = _capped(user_items), Cut(keep, min_shared)
     wanted = np.unique(items).astype(np.int32)
-    batches = jaccard_batches(wanted, pairs.T.tocsr()[wanted], pairs, [cut])
+    batches = jaccard_batches(wanted, pairs.T[wanted], pairs.tocsr(), [cut])
     return Neighbours.from_batches(pairs.shape[1], batches, cut)
 
 
@@ -128,21 +129,27 @@ def jaccard_batches(
     """
     sides = [_ALL] if listable is None else [0, 1]
     passes = [(*cut, side) for cut in cuts for side in sides]
+    size = user_panel.shape[1]
+    pairs = (
+        item_users.indptr.astype(np.int64),
+        item_users.indices.astype(np.int32, copy=False).view(np.uint32),
+        user_panel.indptr.astype(np.uint64),
+        user_panel.indices.astype(np.int32, copy=False).view(np.uint32),
+    )
+    longest_row = min(sum(keep for keep, *_ in passes), size)
     inputs = (
         (items - first_in_panel).astype(np.int32),
-        item_users.indptr.astype(np.int64),
-        item_users.indices.astype(np.int32, copy=False),
-        user_panel.indptr.astype(np.int64),
-        user_panel.indices.astype(np.int32, copy=False).view(np.uint32),
-        np.bincount(user_panel.indices, minlength=user_panel.shape[1]).astype(np.int32),
+        pairs,
+        np.bincount(user_panel.indices, minlength=size).astype(np.int32),
         np.array(passes, np.int64),
         np.array([] if listable is None else listable, bool),
-        np.array(weighting.users, np.float64),
-        np.array(weighting.own, np.float64),
-        np.array(weighting.other, np.float64),
-        weighting.prior,
+        (*(np.array(each, np.float64) for each in weighting[:3]), float(weighting.prior)),
+        (np.zeros(size, np.int32), np.zeros(len(weighting.other)), np.empty(size + 1, np.int32)),
+        (scores := np.empty(size, np.float32), scores.view(np.int32)),
+        np.empty(len(passes) * longest_row, np.int64),
+        room_for(size),
     )
-    done, longest_row = 0, min(sum(keep for keep, *_ in passes), user_panel.shape[1])
+    done = 0
     while done < len(items):
         found = np.empty((4, BATCH_ROWS + longest_row), np.int32)
         done, used = _best_in_panel(*inputs, done, BATCH_ROWS, found)
@@ -150,99 +157,109 @@ def jaccard_batches(
         yield item + first_in_panel, neighbour + first_in_panel, bits.view(np.float32), shared
 
 
-def _capped(user_items: sparse.csr_array) -> sparse.csr_array:
-    cells = (np.ones(user_items.nnz, bool), user_items.indices.copy(), user_items.indptr.copy())
-    pairs = sparse.csr_array(cells, user_items.shape)
+def _capped(user_items: sparse.csr_array) -> sparse.csc_array:
+    cells = (np.ones(user_items.nnz, bool), user_items.indices, user_items.indptr)
+    pairs = sparse.csr_array(cells, user_items.shape).tocsc()  # which sorts in linear time
     pairs.sum_duplicates()
+    if np.diff(user_items.indptr).max(initial=0) <= MAX_ITEMS_PER_USER:
+        return pairs
+    pairs = pairs.tocsr()
     for user in np.flatnonzero(np.diff(pairs.indptr) > MAX_ITEMS_PER_USER):
         own = pairs.data[pairs.indptr[user] : pairs.indptr[user + 1]]
         own[:] = within_cap(np.arange(len(own)), len(own))
     pairs.eliminate_zeros()
-    return pairs
+    return pairs.tocsc()
 
 
-@kernel(nogil=True)
+@kernel(nogil=True, error_model="numpy")
 def _best_in_panel(
     items: np.ndarray,
-    item_starts: np.ndarray,
-    item_users: np.ndarray,
-    user_starts: np.ndarray,
-    user_items: np.ndarray,
+    pairs: tuple,
     sizes: np.ndarray,
     cuts: np.ndarray,
     listable: np.ndarray,
-    weights: np.ndarray,
-    own_scale: np.ndarray,
-    other_scale: np.ndarray,
-    prior: float,
+    weighting: tuple,
+    tally: tuple,
+    floats_and_bits: tuple,
+    best: np.ndarray,
+    room: Room,
     row: int,
     enough: int,
     found: np.ndarray,
 ) -> tuple[int, int]:
-    """Fills `found` from `items[row]` on. Returns the next row to do, and the columns filled."""
-    shared, touched = np.zeros(len(sizes), np.int32), np.empty(len(sizes) + 1, np.uint32)
-    keys, best = np.empty(len(sizes), np.int64), np.empty(len(cuts) * len(sizes), np.int64)
-    # Ranked at the stored precision, so that merging panels gives the same order.
-    score, is_weighted = np.empty(1, np.float32), len(other_scale) > 0
-    bits, used, weight = score.view(np.int32), 0, np.zeros(len(other_scale))
+    """Fills `found` from `items[row]` on. Returns the next row to do, and the columns filled.
+
+    Scores are ranked at the stored precision, so that merging panels gives the same order.
+    """
+    item_starts, item_users, user_starts, user_items = pairs
+    weights, own_scale, other_scale, prior = weighting
+    (shared, weight, touched), (scores, bits), used = tally, floats_and_bits, 0
     while row < len(items) and used < enough:
-        users, n_touched, n_best = item_users[item_starts[row] : item_starts[row + 1]], 0, 0
-        for user in users:
-            for other in user_items[user_starts[user] : user_starts[user + 1]]:
-                touched[n_touched] = other
-                n_touched += shared[other] == 0
-                shared[other] += 1
-            if is_weighted:
-                for other in user_items[user_starts[user] : user_starts[user + 1]]:
-                    weight[other] += weights[user]
+        users, n_best = item_users[item_starts[row] : item_starts[row + 1]], 0
+        others = touched[: _count_shared(users, user_starts, user_items, shared, touched)]
+        for user in users[: len(users) if len(weight) else 0]:
+            for cell in range(user_starts[user], user_starts[user + 1]):
+                weight[user_items[cell]] += weights[user]
         for cut in range(len(cuts)):
-            keep, min_shared, side, n_keys = cuts[cut, 0], cuts[cut, 1], cuts[cut, 2], 0
-            for other in touched[:n_touched]:
+            keep, min_shared, side, item = cuts[cut, 0], cuts[cut, 1], cuts[cut, 2], items[row]
+            for place in range(len(others)):
+                other = np.uint32(others[place])
                 both = shared[other]
-                is_on_side = side == _ALL or listable[other] == side
-                if both >= min_shared and other != items[row] and is_on_side:
-                    if is_weighted:
-                        scale = own_scale[row] * other_scale[other]
-                        score[0] = weight[other] * scale * both / (both + prior)
-                    else:
-                        score[0] = both / (len(users) + sizes[other] - both)
-                    # A positive float's bits sort as it does, so one number orders by both.
-                    keys[n_keys] = other - (np.int64(bits[0]) << 32)
-                    n_keys += 1
-            for key in _smallest(keys[:n_keys], keep):
-                best[n_best] = key
-                n_best += 1
-        best[:n_best].sort()
+                if len(weight):
+                    score = weight[other] * (own_scale[row] * other_scale[other])
+                    score = score * both / (both + prior)
+                else:
+                    score = both / (len(users) + sizes[other] - both)
+                passes = (both >= min_shared) & (other != item)
+                scores[place] = score * (passes & (side == _ALL or listable[other] == side))
+            keys = best_keys(others, bits[: len(others)], keep, room)
+            # Merged from the back with the earlier cuts' keys.
+            earlier, n_best = n_best, n_best + len(keys)
+            for new in range(len(keys) - 1, -1, -1):
+                while earlier and best[earlier - 1] > keys[new]:
+                    best[earlier + new], earlier = best[earlier - 1], earlier - 1
+                best[earlier + new] = keys[new]
         for place in range(n_best):
             if place == 0 or best[place] != best[place - 1]:
-                neighbour = best[place] & 0xFFFFFFFF
+                neighbour = best[place] & ITEM_OF_KEY
                 found[0, used], found[1, used] = items[row], neighbour
                 found[2, used], found[3, used] = -(best[place] >> 32), shared[neighbour]
                 used += 1
-        for other in touched[:n_touched]:
-            shared[other] = 0
-            if is_weighted:
-                weight[other] = 0
+        for place in range(len(others)):
+            shared[np.uint32(others[place])] = 0
+        for place in range(len(others) if len(weight) else 0):
+            weight[np.uint32(others[place])] = 0
         row += 1
     return row, used
 
 
 @kernel(nogil=True)
-def _smallest(keys: np.ndarray, count: int) -> np.ndarray:
-    """Quickselect, in place, for distinct keys. Numba's np.partition copies them at every call."""
-    low, high, draw = 0, len(keys), 1
-    while low < count < high:
-        # Keys often come in order, or in a few ordered runs, which would defeat a fixed pivot.
-        draw = draw * 48271 % 2147483647
-        chosen = low + draw % (high - low)
-        pivot, keys[chosen], split = keys[chosen], keys[high - 1], low
-        for place in range(low, high - 1):
-            key = keys[place]
-            keys[place], keys[split] = keys[split], key
-            split += key < pivot
-        keys[high - 1], keys[split] = keys[split], pivot
-        low, high = (split + 1, high) if split < count else (low, split)
-    return keys[:count]
+def _count_shared(
+    users: np.ndarray,
+    starts: np.ndarray,
+    items: np.ndarray,
+    shared: np.ndarray,
+    touched: np.ndarray,
+) -> int:
+    """Adds the users' items to `shared`, lists them in `touched`, and returns how many they are."""
+    steps, count = 0, 0
+    for user in users:
+        steps += np.int64(starts[user + 1] - starts[user])
+    # With many steps, it is quicker to look for the touched items afterwards than to note them.
+    if steps > 2 * len(shared):
+        for user in users:
+            for cell in range(starts[user], starts[user + 1]):
+                shared[items[cell]] += 1
+        for item in range(len(shared)):
+            touched[np.uint64(count)] = item
+            count += shared[item] > 0
+        return count
+    for user in users:
+        for cell in range(starts[user], starts[user + 1]):
+            touched[np.uint64(count)] = item = items[cell]
+            count += shared[item] == 0
+            shared[item] += 1
+    return count
 
 
 @kernel(nogil=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # it brings Numba, which reading a table does not need
 
 TARGET = 0
 STRANGER = -1
+MAX_POSITIONS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,14 @@ class UserRows:
         return len(self.user)
 
     def where(self, keep: np.ndarray) -> Self:
-        return type(self)(**{f.name: getattr(self, f.name)[keep] for f in fields(self)})
+        """The rows in a mask, or at some positions."""
+        return type(self)(**self._columns_at(keep, [each.name for each in fields(self)]))
+
+    def _columns_at(self, keep: np.ndarray, names: list[str]) -> dict[str, Any]:
+        # An uneven mask is slow to apply, so it is read once. Positions take more memory.
+        if keep.dtype == bool and len(keep) == len(self) <= MAX_POSITIONS:
+            keep = np.flatnonzero(keep)
+        return {name: getattr(self, name)[keep] for name in names}
 
     def of_users(self, rows: np.ndarray) -> Self:
         """The rows of the given users, who are renumbered 0, 1, ... in the order given."""
@@ -178,8 +186,8 @@ class NetEvents(RatedEvents):
     revisions: Revisions
 
     def where(self, keep: np.ndarray) -> Self:
-        columns = (each.name for each in fields(self) if each.name != "revisions")
-        return replace(self, **{name: getattr(self, name)[keep] for name in columns})
+        names = [each.name for each in fields(self) if each.name != "revisions"]
+        return replace(self, **self._columns_at(keep, names))
 
     def standing(self) -> Self:
         return self.where(~self.void)

@@ -16,13 +16,13 @@ from torch import nn
 
 from recsys.data.filters import ItemFilter
 from recsys.data.process_group import ProcessGroup
-from recsys.data.snapshot import Snapshot
+from recsys.data.snapshot import Events, Snapshot
 from recsys.models.ranking.base import Reason
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
 
-EVENTS_AT_ONCE = 1 << 19
+EVENTS_AT_ONCE, WHOLE_EVENTS = 1 << 19, 1 << 20
 SAMPLED_USERS, SAMPLED_EVENTS = 60_000, 3_000_000
 ComponentT = TypeVar("ComponentT", bound="Component")
 PartT = TypeVar("PartT")
@@ -68,11 +68,20 @@ class Context:
         own = events.time.min(where=events.weight > 0, initial=np.inf, keepdims=True)
         return float(self.group.min(own)[0])
 
+    def liked(self) -> Events:
+        """The events of all this worker's users that show interest."""
+        if self._is_whole:
+            return self.sample.liked
+        return self.encoder.encode(self.data.settled().users).liked
+
     def blocks(self) -> Iterator[UserFeatures]:
         """All of this worker's users, about EVENTS_AT_ONCE events at a time. At least one block.
 
         Workers have different numbers of blocks, so add up over `group` after the loop.
         """
+        if self._is_whole:
+            yield self.sample  # whose views are computed once for all components
+            return
         users = self.data.users
         n_blocks = len(users.events) // EVENTS_AT_ONCE + 1
         for rows in np.array_split(np.arange(len(users)), n_blocks):
@@ -83,6 +92,11 @@ class Context:
         """The sampled users, for work that costs a vector per user."""
         users, rows = self.data.users, np.flatnonzero(self.sampled)
         return self.encoder.encode(users if self.sampled.all() else users.select(rows))
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        """Whether the sample is everybody, and small enough for one block."""
+        return len(self.data.users.events) <= WHOLE_EVENTS and bool(self.sampled.all())
 
 
 def sample_users(data: Snapshot, random: np.random.Generator, group: ProcessGroup) -> np.ndarray:

@@ -9,10 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from recsys.data.filters import NO_ITEM, ItemFilter
+from recsys.data.ordering import ITEM_OF_KEY, Room, best_keys, room_for
 from recsys.kernels import kernel
-
-# Each factor of two has 64 buckets.
-BUCKETS, BUCKET_BITS = 1024, 17
 
 
 @dataclass(frozen=True)
@@ -51,12 +49,22 @@ class PairValues:
 
     def at(self, items: np.ndarray) -> np.ndarray:
         """(users, n, columns) for `items` (users, n); 0 for a pair that is not here."""
-        return _look_up(self.starts, self.items, self.values, _int32(items))
+        found = np.zeros((*items.shape, self.values.shape[1]), np.float32)
+        # Sparse, so that a miss, which is the usual case, takes one probe.
+        table, first = _table_for(8 * items.shape[1]), np.empty(items.shape[1], np.int32)
+        _look_up(self.starts, self.items, self.values, _int32(items), table, first, found)
+        return found
 
     def through(self, table: sparse.csr_array) -> Self:
         """For each user and item j: Σᵢ values[user, i] × table[i, j]."""
+        sizes = table.indptr[self.items + 1] - table.indptr[self.items]
+        entries = np.append(0, sizes.cumsum())[self.starts]
+        starts, items = np.zeros_like(entries), np.empty(entries[-1], np.int32)
+        sums = np.empty((len(items), self.values.shape[1]), np.float32)
+        own = (self.starts, self.items, self.values)
         parts = (_int32(table.indptr), _int32(table.indices), table.data)
-        return type(self)(*_multiply(self.starts, self.items, self.values, *parts))
+        _multiply(*own, *parts, entries, _table_for(_longest(entries)), starts, items, sums)
+        return type(self)(starts, items[: starts[-1]], sums[: starts[-1]])
 
     def best(self, scores: np.ndarray, n: int, allowed: ItemFilter | None = None) -> np.ndarray:
         """(users, n): the allowed items with the highest positive `scores` (pairs,), best first."""
@@ -97,12 +105,31 @@ def best_allowed(items: np.ndarray, scores: np.ndarray, n: int, allowed: ItemFil
 def best_of_rows(starts: np.ndarray, items: np.ndarray, scores: np.ndarray, n: int) -> np.ndarray:
     """(rows, n): each row's items of highest positive score, best first, padded with NO_ITEM."""
     scores = np.ascontiguousarray(scores, np.float32)
-    return _best_of_rows(starts.astype(np.int64, copy=False), _int32(items), scores, n)
+    best, starts = np.full((len(starts) - 1, n), NO_ITEM, np.int32), starts.astype(np.int64)
+    _best_of_rows(starts, _int32(items), scores.view(np.int32), room_for(_longest(starts)), best)
+    return best
 
 
 def _int32(numbers: np.ndarray) -> np.ndarray:
-    """One type, so that each kernel is compiled once."""
-    return np.ascontiguousarray(numbers, np.int32)
+    """One type, so that each kernel is compiled once. To Numba, read-only is another."""
+    numbers = np.ascontiguousarray(numbers, np.int32)
+    return numbers if numbers.flags.writeable else numbers.copy()
+
+
+def _longest(starts: np.ndarray) -> int:
+    return int((starts[1:] - starts[:-1]).max(initial=0))
+
+
+def _table_for(entries: int) -> np.ndarray:
+    return np.empty(_table_size(entries), np.int32)
+
+
+def _number_pairs(
+    starts: np.ndarray, items: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    found, pair, ends = np.empty_like(items), np.empty_like(items), np.zeros_like(starts)
+    _number(starts, items, _table_for(_longest(starts)), ends, found, pair)
+    return ends, found[: ends[-1]], pair
 
 
 @kernel(nogil=True)
@@ -125,12 +152,15 @@ def _slot(table: np.ndarray, size: int, items: np.ndarray, item: int) -> np.uint
 
 
 @kernel(nogil=True)
-def _number_pairs(
-    starts: np.ndarray, items: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    found, pair = np.empty(len(items), np.int32), np.empty(len(items), np.int32)
-    ends, used = np.zeros(len(starts), np.int64), 0
-    table = np.empty(_table_size(np.append(np.diff(starts), 0).max()), np.int32)
+def _number(
+    starts: np.ndarray,
+    items: np.ndarray,
+    table: np.ndarray,
+    ends: np.ndarray,
+    found: np.ndarray,
+    pair: np.ndarray,
+) -> None:
+    used = 0
     for row in range(len(starts) - 1):
         size = _table_size(starts[row + 1] - starts[row])
         table[:size] = -1
@@ -141,7 +171,6 @@ def _number_pairs(
                 used += 1
             pair[entry] = table[slot]
         ends[row + 1] = used
-    return ends, found[:used], pair
 
 
 @kernel(nogil=True)
@@ -159,16 +188,15 @@ def _multiply(
     row_starts: np.ndarray,
     others: np.ndarray,
     weights: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    entries = np.zeros(len(starts), np.int64)
+    entries: np.ndarray,
+    table: np.ndarray,
+    ends: np.ndarray,
+    found: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    width, used = values.shape[1], 0
     for user in range(len(starts) - 1):
-        for item in items[starts[user] : starts[user + 1]]:
-            entries[user] += row_starts[item + 1] - row_starts[item]
-    width, ends, used = values.shape[1], np.zeros(len(starts), np.int64), 0
-    found, sums = np.empty(entries.sum(), np.int32), np.empty((entries.sum(), width), np.float32)
-    table = np.empty(_table_size(entries.max()), np.int32)
-    for user in range(len(starts) - 1):
-        size = _table_size(entries[user])
+        size = _table_size(entries[user + 1] - entries[user])
         table[:size] = -1
         for pair in range(starts[user], starts[user + 1]):
             for cell in range(row_starts[items[pair]], row_starts[items[pair] + 1]):
@@ -183,17 +211,19 @@ def _multiply(
                 for column in range(width):
                     sums[place, column] += weight * values[pair, column]
         ends[user + 1] = used
-    return ends, found[:used], sums[:used]
 
 
 @kernel(nogil=True)
 def _look_up(
-    starts: np.ndarray, items: np.ndarray, values: np.ndarray, wanted: np.ndarray
-) -> np.ndarray:
-    found = np.zeros((*wanted.shape, values.shape[1]), np.float32)
-    # Sparse, so that a miss, which is the usual case, takes one probe.
-    size = _table_size(8 * wanted.shape[1])
-    table, first = np.empty(size, np.int32), np.empty(wanted.shape[1], np.int32)
+    starts: np.ndarray,
+    items: np.ndarray,
+    values: np.ndarray,
+    wanted: np.ndarray,
+    table: np.ndarray,
+    first: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    size = len(table)
     for user in range(len(wanted)):
         if starts[user] == starts[user + 1]:
             continue
@@ -211,49 +241,17 @@ def _look_up(
         for place in range(len(own)):
             for column in range(values.shape[1] if first[place] != place else 0):
                 found[user, place, column] = found[user, first[place], column]
-    return found
 
 
 @kernel(nogil=True)
-def _sort_nearly_sorted(keys: np.ndarray, n: int) -> None:
-    """By insertion, unless ties have filled a bucket with far more than the n that are wanted."""
-    if len(keys) > n + 64:
-        keys.sort()
-    for end in range(1, len(keys)):
-        key, place = keys[end], end
-        while place and keys[place - 1] > key:
-            keys[place], place = keys[place - 1], place - 1
-        keys[place] = key
-
-
-@kernel(nogil=True)
-def _best_of_rows(starts: np.ndarray, items: np.ndarray, scores: np.ndarray, n: int) -> np.ndarray:
-    best, bits = np.full((len(starts) - 1, n), NO_ITEM, np.int32), scores.view(np.int32)
-    keys = np.empty(np.append(np.diff(starts), 0).max() + 1, np.int64)
-    counts, buckets = np.empty(BUCKETS + 1, np.int32), np.empty(len(keys), np.uint16)
+def _best_of_rows(
+    starts: np.ndarray, items: np.ndarray, bits: np.ndarray, room: Room, best: np.ndarray
+) -> None:
     for row in range(len(best)):
-        # A positive float's bits sort as it does. So scores fall into buckets by how far their
-        # bits are below the highest's, and only the buckets up to the n-th score are put in order.
-        own, first = bits[starts[row] : starts[row + 1]], starts[row]
-        if not len(own):
-            continue
-        highest, counts[:] = max(own.max(), 0), 0
-        for place, value in enumerate(own):
-            bucket = min((highest - max(value, 0)) >> BUCKET_BITS, BUCKETS - 1)
-            buckets[place] = bucket if value > 0 else BUCKETS
-            counts[buckets[place]] += 1
-        last, used = 0, 0
-        while last < BUCKETS and used < n:
-            counts[last], used, last = used, used + counts[last], last + 1
-        for place in range(len(own)):
-            bucket = buckets[place]
-            if bucket < last:
-                keys[counts[bucket]] = items[first + place] - (np.int64(own[place]) << 32)
-                counts[bucket] += 1
-        _sort_nearly_sorted(keys[:used], n)
-        for place in range(min(used, n)):
-            best[row, place] = keys[place] & 0xFFFFFFFF
-    return best
+        start, end = starts[row], starts[row + 1]
+        keys = best_keys(items[start:end], bits[start:end], best.shape[1], room)
+        for place in range(len(keys)):
+            best[row, place] = keys[place] & ITEM_OF_KEY
 
 
 @kernel(nogil=True, fastmath=True)

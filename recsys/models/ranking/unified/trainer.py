@@ -6,6 +6,7 @@ from copy import deepcopy
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from recsys.data.process_group import ProcessGroup
@@ -26,6 +27,42 @@ DISCOUNTS = 1 / np.log2(np.arange(2, LIST_LENGTH + 2, dtype=np.float32))
 Batch = dict[str, Tensor]
 
 
+class AdamW:
+    """Torch's fused step. Its optimiser classes import its compiler, which takes seconds."""
+
+    def __init__(self, weights: list[torch.nn.Parameter], settings: UnifiedSettings) -> None:
+        self._rate, self._decay = settings.learning_rate, settings.weight_decay
+        self._states = [
+            (each, torch.zeros_like(each), torch.zeros_like(each), each.new_zeros(()))
+            for each in weights
+        ]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Moves the weights that have a gradient, and clears it."""
+        if not (states := [each for each in self._states if each[0].grad is not None]):
+            return
+        weights, means, squares, steps = map(list, zip(*states, strict=True))
+        adamw(
+            weights,
+            [each.grad for each in weights],
+            means,
+            squares,
+            [],
+            steps,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self._rate,
+            weight_decay=self._decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        for each in weights:
+            each.grad = None
+
+
 class Trainer:
     """`average` is the re-ranker to score with. Each worker gives its part of every batch."""
 
@@ -41,12 +78,7 @@ class Trainer:
         self.group, self.random = group, random
         self.average = deepcopy(reranker).eval()
         self._items = {name: reranker.tensor(g.item_inputs) for name, g in signals.trained.items()}
-        self._optimiser = torch.optim.AdamW(
-            reranker.parameters(),
-            settings.learning_rate,
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
+        self._optimiser = AdamW(list(reranker.parameters()), settings)
 
     def fit(
         self, examples: Examples, checks: Examples | None, record: Callable[[str, float], None]
@@ -83,7 +115,6 @@ class Trainer:
         for start in range(0, total, size):
             end = min(start + size, total)
             rows = order[start * len(order) // total : end * len(order) // total]
-            self._optimiser.zero_grad()
             if len(rows):
                 batch = {name: values.index_select(0, rows) for name, values in lists.items()}
                 loss, penalty = self._losses(self.reranker, batch)

@@ -130,7 +130,10 @@ class UserFeatures(Users):
     def since_previous(self) -> np.ndarray:
         """Per event, the intervals since its user last had its item; 0 only for the first time."""
         _, items, pair = self._pairs
-        return _gaps(pair, len(items), self.liked.time) / np.float32(self.encoder.days)
+        gaps = np.zeros(len(pair), np.float32)
+        if len(items) < len(pair):
+            _fill_gaps(gaps, pair, self.liked.time, np.full(len(items), np.nan))
+        return gaps / np.float32(self.encoder.days)
 
     @cached_property
     def is_last_of_item(self) -> np.ndarray:
@@ -189,9 +192,11 @@ class UserFeatures(Users):
         and gives (pairs, n).
         """
         recent = self.recent
-        own, weights = _padded_rows(
-            recent.starts, recent.items, recent.values[:, :2].sum(axis=1), rows
-        )
+        starts, ends = recent.starts[rows, None], recent.starts[rows + 1, None]
+        pairs = starts + np.arange((ends - starts).max(initial=1))
+        pairs[pairs >= ends] = -1
+        own = np.append(recent.items, np.int32(NO_ITEM))[pairs]
+        weights = np.append(recent.values[:, :2].sum(axis=1), np.float32(0))[pairs]
         nearest, counts = _nearest(own, similarity(items, own) * weights * (own != items[:, None]))
         return [
             NearItems(item, tuple(near[:count])) if count else None
@@ -202,36 +207,21 @@ class UserFeatures(Users):
 
 
 @kernel(nogil=True)
-def _gaps(pair: np.ndarray, n_pairs: int, time: np.ndarray) -> np.ndarray:
-    gaps, previous = np.zeros(len(pair), np.float32), np.full(n_pairs, np.nan)
-    for event, own in enumerate(pair):
+def _fill_gaps(gaps: np.ndarray, pair: np.ndarray, time: np.ndarray, previous: np.ndarray) -> None:
+    for event in range(len(pair)):
+        own = np.uint32(pair[event])
         if not np.isnan(previous[own]):
             gaps[event] = max(time[event] - previous[own], 1e-3)
         previous[own] = time[event]
-    return gaps
 
 
-@kernel(nogil=True)
-def _padded_rows(
-    starts: np.ndarray, items: np.ndarray, values: np.ndarray, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    shape = (len(rows), np.append(starts[rows + 1] - starts[rows], 1).max())
-    own, weights = np.full(shape, NO_ITEM, np.int32), np.zeros(shape, np.float32)
-    for place, row in enumerate(rows):
-        for column, pair in enumerate(range(starts[row], starts[row + 1])):
-            own[place, column], weights[place, column] = items[pair], values[pair]
-    return own, weights
-
-
-@kernel(nogil=True)
 def _nearest(own: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's items with the largest terms, and how many of them are worth naming."""
     nearest, counts = np.zeros((len(own), NEAR_ITEMS), np.int32), np.zeros(len(own), np.int32)
-    for row in range(len(own)):
-        least = NEAR_SHARE * max(terms[row].max(), 0)
-        for rank in range(NEAR_ITEMS):
-            best = terms[row].argmax()
-            if terms[row, best] <= least:
-                break
-            nearest[row, rank], terms[row, best], counts[row] = own[row, best], 0, rank + 1
+    rows, least = np.arange(len(own)), NEAR_SHARE * terms.max(axis=1, initial=0).astype(float)
+    for rank in range(NEAR_ITEMS):
+        best = terms.argmax(axis=1)
+        nearest[:, rank] = own[rows, best]
+        counts += terms[rows, best] > least
+        terms[rows, best] = 0
     return nearest, counts

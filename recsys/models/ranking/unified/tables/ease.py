@@ -10,7 +10,7 @@ from scipy import sparse
 from recsys.data.filters import NO_ITEM
 from recsys.kernels import kernel
 from recsys.models.ranking.unified.components import Component, Context, remembered
-from recsys.models.ranking.unified.sparse_rows import summed
+from recsys.models.ranking.unified.sparse_rows import summed, with_values
 from recsys.models.ranking.unified.tables.trends import ItemTrends
 from recsys.models.ranking.unified.users import UserFeatures, decay
 
@@ -47,12 +47,12 @@ class EaseTable(Component):
         items = group.agree(shared[np.argsort(-demand, kind="stable")[:most]].astype(np.int32))
         slots, n = np.full(n_items, len(items), np.int32), len(items)
         slots[items] = np.arange(n)
-        ever = _rows(users, slots, n, users.interest)
-        lately = _rows(users, slots, n, users.interest * decay(users.age, LATELY_INTERVALS))
+        # Never 0, so that both have the same cells, but too small to change one.
+        recency = decay(users.age, LATELY_INTERVALS) + np.float32(1e-12)
+        ever, lately = (_rows(users, slots, n, users.interest * each) for each in (1, recency))
         sizes = np.diff(ever.indptr)
         say = ((group.mean(sizes[sizes > 0]) + PRIOR_USERS) / (sizes + PRIOR_USERS)) ** 0.5
-        adopters = sparse.csr_array(ever.T * say.astype(np.float32))
-        gram, cross = (group.sum(_dense_product(adopters, each)) for each in (ever, lately))
+        gram, cross = map(group.sum, _products(ever, lately, say.astype(np.float32)))
 
         weights, popularity = np.zeros((n, 2, n + 1), np.float32), gram.diagonal().copy()
         if n > 1:
@@ -69,7 +69,9 @@ class EaseTable(Component):
         """(users, EASE_COLUMNS, n + 1), by slot."""
         n, latest = len(self.items), decay(users.later_events, LATEST_EVENTS) + np.float32(1e-6)
         whole, last = (_rows(users, self.slots, n, users.interest * each) for each in (1, latest))
-        found = _weigh(whole.indptr, whole.indices, whole.data, last.data, self.weights)
+        rows = self.weights.reshape(n, 2 * (n + 1))
+        found = np.zeros((len(users), 2, rows.shape[1]), np.float32)
+        _weigh(whole.indptr, whole.indices, whole.data, last.data, rows, found)
         return found.reshape(len(users), len(EASE_COLUMNS), n + 1)
 
     def at(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
@@ -92,52 +94,82 @@ def _rows(users: UserFeatures, slots: np.ndarray, n: int, values: np.ndarray) ->
     return rows
 
 
-def _dense_product(left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
-    found = np.zeros((left.shape[0], right.shape[1]), np.float32)
-    parts = [(m.indptr, m.indices.astype(np.uint32), m.data) for m in (left, right)]
-    _add_products(found, *parts[0], *parts[1])
-    return found
+def _products(
+    ever: sparse.csr_array, lately: sparse.csr_array, say: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """With X for `ever` and S for each user's `say`: the lower triangle of XᵀS X, and XᵀS `lately`.
+
+    Both matrices have the same cells.
+    """
+    # Transposing twice sorts each user's items in linear time.
+    adopters = with_values(ever, np.arange(ever.nnz, dtype=np.int32)).tocsc()
+    by_user = adopters.tocsr()
+    parts = [
+        (each.indptr.astype(np.uint64), each.indices.astype(np.uint32))
+        for each in (adopters, by_user)
+    ]
+    weights = ever.data[adopters.data] * say[adopters.indices]
+    gram, cross = (np.zeros((ever.shape[1],) * 2, np.float32) for _ in range(2))
+    values = (ever.data[by_user.data], lately.data[by_user.data])
+    _add_products(gram, cross, *parts[0], weights, *parts[1], *values, parts[1][0].copy())
+    return gram, cross
 
 
 @kernel(nogil=True)
 def _add_products(
-    found: np.ndarray,
+    gram: np.ndarray,
+    cross: np.ndarray,
     item_starts: np.ndarray,
     users: np.ndarray,
     weights: np.ndarray,
     user_starts: np.ndarray,
     items: np.ndarray,
-    values: np.ndarray,
+    ever: np.ndarray,
+    lately: np.ndarray,
+    reached: np.ndarray,
 ) -> None:
-    for item, row in enumerate(found):
+    """`reached` moves through each user's cells as the items come up."""
+    for item in range(len(gram)):
+        of_gram, of_cross = gram[item], cross[item]
         for adoption in range(item_starts[item], item_starts[item + 1]):
             user, weight = users[adoption], weights[adoption]
-            for cell in range(np.uint64(user_starts[user]), np.uint64(user_starts[user + 1])):
-                row[items[cell]] += weight * values[cell]
+            reached[user] += np.uint64(1)
+            for cell in range(user_starts[user], reached[user]):
+                other = items[cell]
+                of_gram[other] += weight * ever[cell]
+                of_cross[other] += weight * lately[cell]
+            for cell in range(reached[user], user_starts[user + 1]):
+                of_cross[items[cell]] += weight * lately[cell]
 
 
-@kernel(nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True, error_model="numpy")
 def _weigh(
-    starts: np.ndarray, slots: np.ndarray, whole: np.ndarray, last: np.ndarray, table: np.ndarray
-) -> np.ndarray:
-    """(users, 2, a row of `table`): its rows, summed with two sets of weights of length 1."""
-    rows = table.reshape(len(table), table.shape[1] * table.shape[2])
-    found = np.zeros((len(starts) - 1, 2, rows.shape[1]), np.float32)
+    starts: np.ndarray,
+    slots: np.ndarray,
+    whole: np.ndarray,
+    last: np.ndarray,
+    rows: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    """Adds `rows` to `found` (users, 2, a row), with two sets of weights of length 1."""
     for user in range(len(found)):
-        start, end = starts[user], starts[user + 1]
-        by_whole, by_last = found[user, 0], found[user, 1]
-        whole_length = np.sqrt((whole[start:end] ** 2).sum()) + np.float32(1e-4)
-        last_length = np.sqrt((last[start:end] ** 2).sum()) + np.float32(1e-4)
+        by_whole, by_last, start, end = (
+            found[user, 0],
+            found[user, 1],
+            starts[user],
+            starts[user + 1],
+        )
+        whole_square = last_square = np.float32(0)
         for cell in range(start, end):
-            row, one, other = (
-                rows[slots[cell]],
-                whole[cell] / whole_length,
-                last[cell] / last_length,
-            )
+            whole_square += whole[cell] * whole[cell]
+            last_square += last[cell] * last[cell]
+        for cell in range(start, end):
+            row = rows[slots[cell]]
+            one = whole[cell] / (np.sqrt(whole_square) + np.float32(1e-4))
+            other = last[cell] / (np.sqrt(last_square) + np.float32(1e-4))
             for column in range(len(row)):
                 by_whole[column] += one * row[column]
                 by_last[column] += other * row[column]
-    return found
 
 
 @kernel(nogil=True)

@@ -24,6 +24,7 @@ GAP_SCALE, GAP_FLOOR = 0.1, 0.2
 AGE_SCALE, AGE_FLOOR = 4.0, 0.15
 PRIOR_WEIGHT = 1.0
 EVENTS_AT_ONCE = 1 << 17
+_BY_STEPS = 1 / np.sqrt(np.arange(1, SPAN + 1))
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,8 @@ class JaccardTable(ItemTable):
             # Spark counts low ratings too, but not returns or the rows from before `history`.
             counts = events.time >= context.first_time()
             users = np.arange(events.user.max(initial=0) + 2, dtype=np.int32)
-            parts = (
-                counts,
-                events.item.copy(),
-                np.searchsorted(events.user, users).astype(np.int32),
-            )
+            starts = np.searchsorted(events.user, users).astype(np.int32)
+            parts = (counts, events.item.copy(), starts)
             user_items = sparse.csr_array(parts, (len(users) - 1, data.n_items))
             user_items.eliminate_zeros()
             found = jaccard_rows(user_items, _asked(context), *RANKING_CUT)
@@ -82,16 +80,20 @@ class FollowTable(ItemTable):
 
     @classmethod
     def fit(cls, context: Context) -> Self:
-        liked = context.encoder.encode(context.data.settled().users).liked
-        events, n_items = _of_all_workers(context, liked), context.data.n_items
+        events, n_items = _of_all_workers(context, context.liked()), context.data.n_items
         asked = np.zeros(n_items, bool)
         asked[_asked(context)] = True
-        starts, places = _places_by_item(events.item, asked)
+        starts = np.append(0, np.bincount(events.item, minlength=n_items) * asked).cumsum()
+        places = np.empty(starts[-1], np.int32)
+        _place_by_item(events.item, asked, starts[:-1].copy(), places)
         first = np.unique(np.searchsorted(starts[:-1], np.arange(0, len(places), EVENTS_AT_ONCE)))
-        timing, blocks = (events.time, context.encoder.cutoffs[0], context.encoder.days), []
+        columns = (places, events.user, events.item, events.time)
+        timing, blocks = (context.encoder.today, context.encoder.days), []
         for start, end in pairwise([0, *first[1:], n_items]):
             own = starts[start : end + 1]
-            parts = _shares_nearby(own, places, events.user, events.item, *timing, n_items)
+            room = np.minimum(2 * SPAN * np.diff(own), n_items).sum() + 1
+            parts = (np.empty(room, np.float32), np.empty(room, np.int32), np.zeros(len(own), "i4"))
+            _shares_nearby(own, *columns, *timing, np.zeros(n_items, np.float32), *parts)
             blocks.append(best_columns(sparse.csr_array(parts, (end - start, n_items)), FOLLOWERS))
         return cls(sparse.vstack(blocks, format="csr"))
 
@@ -113,55 +115,58 @@ def _of_all_workers(context: Context, events: Events) -> Events:
 
 
 @kernel(nogil=True)
-def _places_by_item(item: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An asked item i's events are places[starts[i]:starts[i + 1]]."""
-    starts = np.zeros(len(asked) + 2, np.int64)
-    for each in item:
-        starts[each + 2] += asked[each]
-    starts = starts.cumsum()
-    places = np.empty(starts[-1], np.int32)
-    for place, each in enumerate(item):
-        if asked[each]:
-            places[starts[each + 1]] = place
-            starts[each + 1] += 1
-    return starts[:-1], places
+def _place_by_item(
+    item: np.ndarray, asked: np.ndarray, next_place: np.ndarray, places: np.ndarray
+) -> None:
+    """The events of each asked item go into `places`, from its `next_place` on."""
+    for event in range(len(item)):
+        if asked[item[event]]:
+            places[next_place[item[event]]] = event
+            next_place[item[event]] += 1
 
 
-@kernel(nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True, error_model="numpy")
 def _shares_nearby(
     starts: np.ndarray,
     places: np.ndarray,
     user: np.ndarray,
     item: np.ndarray,
     time: np.ndarray,
-    today: int,
+    today: float,
     days: float,
-    n_items: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """CSR parts, with a row for each run of event `places`. `days` is an interval's length."""
-    room = np.minimum(2 * SPAN * np.diff(starts), n_items).sum() + 1
-    shares, others = np.empty(room, np.float32), np.empty(room, np.int32)
-    sums, ends, used = np.zeros(n_items, np.float32), np.zeros(len(starts), np.int32), 0
-    by_steps = 1 / np.sqrt(np.arange(1, SPAN + 1))
+    sums: np.ndarray,
+    shares: np.ndarray,
+    others: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    """Fills the last three, which are CSR parts with a row for each run of event `places`.
+
+    `days` is an interval's length. `sums` (items,) is 0, and is left so.
+    """
+    used, per_gap, per_age = 0, 1 / (days * GAP_SCALE), 1 / (days * AGE_SCALE)
     for row in range(len(starts) - 1):
         total = PRIOR_WEIGHT
-        for place in places[starts[row] : starts[row + 1]]:
+        for cell in range(starts[row], starts[row + 1]):
+            place = np.uint32(places[cell])
+            own_user, own_item, own_time = user[place], item[place], time[place]
             for way in (1, -1):
                 for steps in range(SPAN):
-                    other = place + way * (steps + 1)
-                    if other < 0 or other == len(user) or user[other] != user[place]:
+                    near = np.uint64(place + way * (steps + 1))
+                    if near >= np.uint64(len(user)) or user[near] != own_user:
                         break
-                    if item[other] == item[place]:
+                    other = np.uint32(item[near])
+                    if other == own_item:
                         continue
-                    gap, age = abs(time[other] - time[place]), today - time[max(place, other)]
-                    weight = by_steps[steps] * (1.0 if way > 0 else BACKWARDS)
-                    weight *= GAP_FLOOR + 1 / (1 + gap / (days * GAP_SCALE))
-                    weight *= AGE_FLOOR + 1 / (1 + (age / (days * AGE_SCALE)) ** 2)
-                    others[used] = item[other]
-                    used += sums[item[other]] == 0
-                    sums[item[other]] += weight
+                    age = (today - (time[near] if way > 0 else own_time)) * per_age
+                    apart, old = 1 + abs(time[near] - own_time) * per_gap, 1 + age * age
+                    weight = _BY_STEPS[steps] * (1.0 if way > 0 else BACKWARDS)
+                    # (GAP_FLOOR + 1 / apart) × (AGE_FLOOR + 1 / old), with one division.
+                    weight *= (GAP_FLOOR * apart + 1) * (AGE_FLOOR * old + 1) / (apart * old)
+                    others[np.uint64(used)] = other
+                    used += sums[other] == 0
+                    sums[other] += weight
                     total += weight
         for cell in range(ends[row], used):
-            shares[cell], sums[others[cell]] = sums[others[cell]] / total, 0
+            other = np.uint32(others[cell])
+            shares[cell], sums[other] = sums[other] / total, 0
         ends[row + 1] = used
-    return shares[:used], others[:used], ends

@@ -80,7 +80,8 @@ class ItemTrends(Component):
         for users in context.blocks():
             activities.append(np.log1p(totals_by(users.liked.user, users.interest, len(users))))
             weights = _weights(context, users, activities[-1])
-            _add(values, idle, first_seen, users.liked.item, users.age, weights, *_RECIPE)
+            left = np.exp2(np.divide(users.age, -HALF_LIVES[SCALES[0]], dtype=np.float64))
+            _add(values, idle, first_seen, users.liked.item, users.age, left, weights)
             standing = users.events.standing()
             events += totals_by(standing.item, standing.time >= since, data.n_items)
         if group.size > 1:
@@ -144,11 +145,10 @@ def _take_ratios(column: dict[str, np.ndarray], events: np.ndarray, usual_activi
     liked[:] = np.log((liked + one) / (events + one))
 
 
-_RECIPE = (
-    np.repeat(np.arange(len(COUNTED)), [len(each) for each in COUNTED.values()]),
-    np.array([(*SCALES, "ever").index(scale) for each in COUNTED.values() for scale in each]),
-    np.array(list(HALF_LIVES.values())),
-)
+# Constants to the kernel, so that it unrolls its loops.
+_KIND = np.repeat(np.arange(len(COUNTED)), [len(each) for each in COUNTED.values()])
+_SCALE = np.array([(*SCALES, "ever").index(scale) for each in COUNTED.values() for scale in each])
+_N_SCALES, _N_SUMS = len(SCALES), len(SUMS)
 
 
 @kernel(nogil=True)
@@ -158,22 +158,22 @@ def _add(
     first_seen: np.ndarray,
     item: np.ndarray,
     age: np.ndarray,
+    slowest: np.ndarray,
     weights: np.ndarray,
-    kinds: np.ndarray,
-    scales: np.ndarray,
-    half_lives: np.ndarray,
 ) -> None:
-    """Column c of `sums` gets the weights of `kinds[c]`, decayed at `scales[c]`."""
-    decays = np.ones(len(half_lives) + 1, np.float32)
-    for event, own in enumerate(item):
-        left = 2.0 ** (-age[event] / half_lives[0])
-        for scale in range(len(half_lives)):
+    """Column c of `sums` gets the weights of _KIND[c], decayed at _SCALE[c].
+
+    `slowest` is each event's decay at the longest half-life, from which the others follow.
+    """
+    decays = np.ones(_N_SCALES + 1, np.float32)
+    for event in range(len(item)):
+        own, left = np.uint32(item[event]), slowest[event]
+        for scale in range(_N_SCALES):
             left = left if left > 1e-9 else 0.0
             decays[scale] = left
             left = (left * left) * (left * left)
-        row = sums[own]
-        for column in range(len(kinds)):
-            row[column] += weights[kinds[column], event] * decays[scales[column]]
+        for column in range(_N_SUMS):
+            sums[own, column] += weights[_KIND[column], event] * decays[_SCALE[column]]
         idle[own], first_seen[own] = min(idle[own], age[event]), max(first_seen[own], age[event])
 
 
