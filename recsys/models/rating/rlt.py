@@ -196,7 +196,7 @@ class Rlt(ScaledRater[RltSettings]):
 
 
 def _set_aside(chain: "Chain", ratings: Ratings) -> None:
-    """Keep its state, but free its 120 bytes a rating for the chains of the later stages."""
+    """Keep its state, but free what it holds per rating for the chains of the later stages."""
     chain.observe(ratings.where(np.arange(0)))
 
 

@@ -52,6 +52,11 @@ class Side:
         self.vectors = self.draws.normal(*prior.means.shape) * START_SPREAD
         self.weight = self.draws.tensor(np.ones(len(numbers)))
 
+    def rows_of(self, numbers: np.ndarray) -> np.ndarray:
+        rows = np.zeros(self.numbers.max(initial=0) + 1, np.int32)
+        rows[self.numbers] = np.arange(len(self.numbers))
+        return rows[numbers]
+
     def by_number(self, vectors: Tensor, count: int) -> np.ndarray:
         """(count, width), with zeros for those without ratings."""
         table = np.zeros((count, vectors.shape[1]), np.float32)
@@ -78,7 +83,8 @@ class Chain:
         self.backend = backend_for(self.draws.device)
         self.mean = self.group.mean(ratings.rating)
         self.spread = self.group.mean((ratings.rating.astype(np.float64) - self.mean) ** 2) ** 0.5
-        users, items = np.unique(ratings.user), np.flatnonzero(data.rated(group)["items"])
+        users = np.flatnonzero(np.bincount(ratings.user))
+        items = np.flatnonzero(data.rated(group)["items"])
         width = rank + 1 + len(clock.low)
         self.users = Side(
             users, NeighbourhoodPrior(len(users), len(items), width, shared, own, shared)
@@ -107,12 +113,12 @@ class Chain:
         """Go on from the present state with other ratings of the same users and items."""
         sessions, draws = Sessions.of(ratings, self.clock.timed), self.draws
         user, item, self.session, self.user_of_session = (
-            torch.from_numpy(rows).to(draws.device)
+            torch.from_numpy(rows.astype(np.int32, copy=False)).to(draws.device)
             for rows in (
-                np.searchsorted(self.users.numbers, ratings.user),
-                np.searchsorted(self.items.numbers, ratings.item),
+                self.users.rows_of(ratings.user),
+                self.items.rows_of(ratings.item),
                 sessions.of_rating,
-                np.searchsorted(self.users.numbers, sessions.user),
+                self.users.rows_of(sessions.user),
             )
         )
         self.rating = draws.tensor((ratings.rating - self.mean) / (self.spread or 1))
@@ -120,7 +126,8 @@ class Chain:
         self.users.layout = Layout.of(user, item, *columns)
         self.items.layout = Layout.of(item, user, *columns, n_items, self.group)
         self.users.row_of_rating, self.items.row_of_rating = user, item
-        self.by_session = Layout.of(self.session, item, *columns)
+        if self.clock.timed:
+            self.by_session = Layout.of(self.session, item, *columns)
         self.context = draws.tensor(self.clock.session_context(sessions))
         self.offset = draws.tensor(np.zeros(len(sessions)))
         self.average = VectorAverage(

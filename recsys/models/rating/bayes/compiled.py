@@ -5,14 +5,20 @@ import torch
 from torch import Tensor
 
 from recsys.kernels import kernel
+from recsys.models.lanes import LANES, load, multiply_add, prefetch, spread, store
 from recsys.models.rating.bayes import batched
 from recsys.models.rating.bayes.layout import JITTER, Given, Layout
 from recsys.models.rating.bayes.posterior import vector_estimates
-from recsys.models.rating.rows import padded_width
 from recsys.models.threads import THREADS, in_threads
 
 CHUNK = 128
-"""Ratings per matrix product: few enough for the first-level cache and for one BLAS thread."""
+"""Ratings per matrix product: few enough for the first-level cache."""
+
+BAND = 6
+"""Rows of a Gram matrix that are summed at once. More would not fit AVX2's registers."""
+
+AHEAD = 16
+"""Ratings between asking the memory for a vector and using it."""
 
 RATINGS_PER_THREAD = 20_000
 ESTIMATES_PER_TASK = 2**18
@@ -45,82 +51,129 @@ def _share_out(layout: Layout, given: Given, *outputs: Tensor) -> None:
     """Rows are shared out among Numba's number of threads, which does not change the result."""
     columns = _arrays(layout.starts, layout.other, layout.session, layout.rating)
     inputs, results = _arrays(*given), _arrays(*outputs)
-    padded = padded_width(given.noise.shape[1] + 1)
+    side = given.noise.shape[1] + 1
+    stride = -(-side // LANES) * LANES
+    shapes = [(CHUNK + 1, stride), (side + BAND, stride), (side + 1, side, LANES)]
     threads = min(THREADS, 1 + len(layout.rating) // RATINGS_PER_THREAD)
-    shares = [np.arange(thread, len(layout), threads) for thread in range(threads)]
-    in_threads(lambda rows: _conditionals(rows, columns, inputs, results, padded), shares)
+
+    def work(thread: int) -> None:
+        room = _arrays(*map(torch.zeros, shapes))  # torch aligns them with the cache's lines
+        _conditionals(thread, threads, columns, inputs, results, room)
+
+    in_threads(work, range(threads))
 
 
 def _arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
     return tuple(tensor.contiguous().numpy() for tensor in tensors)
 
 
-@kernel(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def _conditionals(
-    rows: np.ndarray, columns: tuple, given: tuple, outputs: tuple, padded: int
+    thread: int, threads: int, columns: tuple, given: tuple, outputs: tuple, room: tuple
 ) -> None:
     """Fills in the last of the `outputs`, the Gram matrices, if it has rows; else the others."""
     starts, other, session, rating = columns
     other_vectors, other_weight, weight, context, offset, prior_precision, prior_pull, noise = given
-    mean, deviation, whole_grams = outputs
-    width = other_vectors.shape[1]
-    rank = width - context.shape[1]
-    # The target is the design's column `width`, so one product gives both Σ w x xᵀ and Σ w y x.
-    design = np.zeros((CHUNK, padded), np.float32)
-    part, gram = np.empty((padded, padded), np.float32), np.empty((padded, padded), np.float64)
-    precision = np.empty((width, width), np.float32)
-    for row in rows:
-        gram[:] = 0
-        for first in range(starts[row], starts[row + 1], CHUNK):
-            count = min(CHUNK, starts[row + 1] - first)
+    (mean, deviation, whole_grams), (design, gram, systems) = outputs, room
+    n_rows, width, stride = len(starts) - 1, other_vectors.shape[1], design.shape[1]
+    rank, zero = width - context.shape[1], spread(0)
+    for first_row in range(thread * LANES, n_rows, threads * LANES):
+        lanes = min(LANES, n_rows - first_row)
+        for lane in range(lanes):
+            row = first_row + lane
+            for place in range(0, gram.size, LANES):
+                store(gram, place, zero)
+            for first in range(starts[row], starts[row + 1], CHUNK):
+                count = min(CHUNK, starts[row + 1] - first)
+                # The target is column `width`, so one product gives both Σ w x xᵀ and Σ w y x.
+                for n in range(count):
+                    entry = np.uint64(first + n)
+                    later = np.uint64(min(first + n + AHEAD, len(other) - 1))
+                    for k in range(0, width, LANES):
+                        prefetch(other_vectors, other[later] * width + k)
+                    prefetch(context, session[later] * context.shape[1])
+                    prefetch(offset, session[later])
+                    o, s = np.uint64(other[entry]), np.uint64(session[entry])
+                    target, root = rating[entry] - offset[s], np.sqrt(other_weight[o])
+                    for k in range(0, rank - LANES + 1, LANES):
+                        factors = load(other_vectors, other[entry] * width + k)
+                        store(design, n * stride + k, multiply_add(spread(root), factors, zero))
+                    for k in range(np.uint64(rank - rank % LANES), np.uint64(rank)):
+                        design[n, k] = root * other_vectors[o, k]
+                    for k in range(context.shape[1]):
+                        design[n, np.uint64(rank + k)] = root * context[s, k]
+                        target -= other_vectors[o, np.uint64(rank + k)] * context[s, k]
+                    design[n, width] = root * target
+                _add_lower_products(design, count, width + 1, gram)
+            if len(whole_grams):
+                for a in range(width + 1):
+                    for b in range(a + 1):
+                        whole_grams[row, a, b] = whole_grams[row, b, a] = gram[a, b]
+                continue
+            own = weight[row]
+            for a in range(width):
+                for b in range(a + 1):
+                    systems[a, b, lane] = own * gram[a, b] + prior_precision[a, b]
+                systems[a, a, lane] *= 1 + JITTER
+                systems[width, a, lane] = own * gram[width, a] + prior_pull[row, a]
+                systems[width + 1, a, lane] = noise[row, a]
+        if not len(whole_grams):
+            _solve(systems, width)
+            for lane in range(lanes):
+                for a in range(width):
+                    mean[first_row + lane, a] = systems[width, a, lane]
+                    deviation[first_row + lane, a] = systems[width + 1, a, lane]
+
+
+@kernel(nogil=True)
+def _add_lower_products(design: np.ndarray, count: int, side: int, gram: np.ndarray) -> None:
+    """Adds XᵀX, for X = design[:count, :side]. Outside its lower triangle, `gram` means nothing."""
+    stride, one = design.shape[1], spread(1)
+    for left in range(0, side, LANES):
+        for top in range(left, side, BAND):
+            a = b = c = d = e = f = spread(0)
             for n in range(count):
-                o, s = np.uint64(other[first + n]), np.uint64(session[first + n])
-                target, root = rating[first + n] - offset[s], np.sqrt(other_weight[o])
-                for k in range(rank):
-                    design[n, k] = root * other_vectors[o, k]
-                for k in range(context.shape[1]):
-                    design[n, np.uint64(rank + k)] = root * context[s, k]
-                    target -= other_vectors[o, np.uint64(rank + k)] * context[s, k]
-                design[n, width] = root * target
-            np.dot(design[:count].T, design[:count], part)
-            for a in range(width + 1):
-                for b in range(padded):
-                    gram[a, b] += part[a, b]
-        if len(whole_grams):
-            for a in range(width + 1):
-                for b in range(width + 1):
-                    whole_grams[row, a, b] = gram[a, b]
-            continue
-        for a in range(width):
-            mean[row, a] = weight[row] * gram[width, a] + prior_pull[row, a]
-            deviation[row, a] = noise[row, a]
-            for b in range(a + 1):
-                precision[a, b] = weight[row] * gram[a, b] + prior_precision[a, b]
-            precision[a, a] *= 1 + JITTER
-        _solve(precision, mean[row], deviation[row])
+                x, at = load(design, n * stride + left), n * stride + top
+                a = multiply_add(x, spread(design.flat[at]), a)
+                b = multiply_add(x, spread(design.flat[at + 1]), b)
+                c = multiply_add(x, spread(design.flat[at + 2]), c)
+                d = multiply_add(x, spread(design.flat[at + 3]), d)
+                e = multiply_add(x, spread(design.flat[at + 4]), e)
+                f = multiply_add(x, spread(design.flat[at + 5]), f)
+            place = top * stride + left
+            for sums in (a, b, c, d, e, f):
+                store(gram, place, multiply_add(one, sums, load(gram, place)))
+                place += stride
 
 
-@kernel(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-def _solve(matrix: np.ndarray, pull: np.ndarray, noise: np.ndarray) -> None:
-    """In place, with L Lᵀ = matrix: pull becomes matrix⁻¹ pull, and noise becomes L⁻ᵀ noise.
+@kernel(nogil=True, error_model="numpy")
+def _solve(systems: np.ndarray, width: int) -> None:
+    """In place, for one system in each lane. Its rows are a matrix L Lᵀ, a pull and noise.
 
-    L overwrites the lower triangle, with its diagonal inverted. It is built column by column,
-    because the entries of a column do not wait for each other.
+    The pull becomes (L Lᵀ)⁻¹ pull, and the noise L⁻ᵀ noise. L overwrites the lower triangle, with
+    its diagonal inverted. As one more row of the matrix, the pull becomes L⁻¹ pull on the way.
     """
-    width = len(pull)
+    down, zero, minus = systems.shape[1] * LANES, spread(0), spread(-1)
     for b in range(width):
-        for a in range(b, width):
-            rest = matrix[np.uint64(a), b]
-            for k in range(b):
-                rest -= matrix[np.uint64(a), k] * matrix[b, k]
-            matrix[np.uint64(a), b] = rest * matrix[b, b] if a > b else 1 / np.sqrt(rest)
-        rest = pull[b]
-        for k in range(b):
-            rest -= matrix[b, k] * pull[k]
-        pull[b] = rest * matrix[b, b]
-    for a in range(width - 1, -1, -1):
-        solved, spread = pull[a] * matrix[a, a], noise[a] * matrix[a, a]
-        pull[a], noise[a] = solved, spread
-        for k in range(a):
-            pull[k] -= matrix[a, k] * solved
-            noise[k] -= matrix[a, k] * spread
+        column = b * LANES
+        for a in range(b, width + 1):
+            known = zero
+            for k in range(0, column, LANES):
+                known = multiply_add(
+                    load(systems, a * down + k), load(systems, b * down + k), known
+                )
+            rest = multiply_add(minus, known, load(systems, a * down + column))
+            if a > b:
+                rest = multiply_add(rest, load(systems, b * down + column), zero)
+            store(systems, a * down + column, rest)
+            for lane in range(LANES if a == b else 0):
+                systems[b, b, lane] = np.float32(1) / np.sqrt(systems[b, b, lane])
+    for vector in (width * down, (width + 1) * down):
+        for a in range(width - 1, -1, -1):
+            row, column = a * down, a * LANES
+            solved = multiply_add(load(systems, vector + column), load(systems, row + column), zero)
+            store(systems, vector + column, solved)
+            solved = multiply_add(minus, solved, zero)
+            for k in range(0, column, LANES):
+                rest = multiply_add(solved, load(systems, row + k), load(systems, vector + k))
+                store(systems, vector + k, rest)

@@ -52,4 +52,4 @@ def overrelaxed(current: Tensor, mean: Tensor, deviation: Tensor, relaxation: fl
 
     It leaves the distribution unchanged, and successive samples' errors partly cancel.
     """
-    return mean - relaxation * (current - mean) + (1 - relaxation**2) ** 0.5 * deviation
+    return torch.lerp(mean, current, -relaxation).add_(deviation, alpha=(1 - relaxation**2) ** 0.5)

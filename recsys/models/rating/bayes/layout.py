@@ -20,7 +20,7 @@ PIECE = 128
 
 @dataclass(frozen=True)
 class Layout:
-    """Row r has the entries starts[r]:starts[r + 1]. All tensors but `rating` are int64.
+    """Row r has the entries starts[r]:starts[r + 1]. `starts` and `sizes` are int64.
 
     position   each entry's place among the training ratings
     other      its row on the other side: the item in a user's layout, the user in an item's
@@ -46,9 +46,9 @@ class Layout:
         n_rows: int = 0,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> Self:
-        position = torch.argsort(row, stable=True)
+        position = torch.argsort(row, stable=True).int()
         starts = torch.from_numpy(starts_of(row.cpu().numpy(), n_rows)).to(row.device)
-        columns = (other[position], session[position], rating[position])
+        columns = (each.index_select(0, position) for each in (other.int(), session.int(), rating))
         return cls(starts, position, *columns, group.sum(starts.diff()), group)
 
     def __len__(self) -> int:
@@ -70,7 +70,7 @@ class Layout:
         # Unlike index_add, this adds in a fixed order on a GPU too.
         if not len(index):
             return self.group.sum(table.new_zeros(len(self), table.shape[1]))
-        starts = self.starts[:-1]
+        starts = self.starts[:-1].int()
         if table.is_cuda:
             # A GPU gives each bag to one thread, so all would wait for the most rated item.
             piece_starts, pieces, starts = self._pieces
@@ -82,7 +82,8 @@ class Layout:
         """The rows cut into pieces: each piece's first entry, its number, and each row's first."""
         starts, device = self.starts[:-1], self.starts.device
         cuts = torch.cat([starts, torch.arange(0, len(self.other), PIECE, device=device)]).unique()
-        return cuts, torch.arange(len(cuts), device=device), torch.searchsorted(cuts, starts)
+        numbers = torch.arange(len(cuts), device=device)
+        return cuts.int(), numbers.int(), torch.searchsorted(cuts, starts).int()
 
 
 class Given(NamedTuple):

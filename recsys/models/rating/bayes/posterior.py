@@ -55,9 +55,8 @@ class Posterior:
     def _estimates(
         self, rows: Pairs | Ratings, context: np.ndarray, session: np.ndarray
     ) -> np.ndarray:
-        return vector_estimates(
-            self.user_vectors, self.item_vectors, context, rows.user, rows.item, session
-        )
+        columns = (each.astype(np.int32, copy=False) for each in (rows.user, rows.item, session))
+        return vector_estimates(self.user_vectors, self.item_vectors, context, *columns)
 
     def state_dict(self, stage: str) -> Arrays:
         return {
@@ -91,10 +90,12 @@ def vector_estimates(
     rank = user_vectors.shape[1] - context.shape[1]
     estimates = np.empty(len(user), np.float32)
     for n in range(len(user)):
-        u, i, s, total = user[n], item[n], session[n], np.float32(0)
+        u, i, s = np.uint32(user[n]), np.uint32(item[n]), np.uint32(session[n])
+        total = np.float32(0)
         for k in range(rank):
             total += user_vectors[u, k] * item_vectors[i, k]
         for k in range(context.shape[1]):
-            total += (user_vectors[u, rank + k] + item_vectors[i, rank + k]) * context[s, k]
+            slope = np.uint64(rank + k)
+            total += (user_vectors[u, slope] + item_vectors[i, slope]) * context[s, k]
         estimates[n] = total
     return estimates

@@ -19,6 +19,7 @@ START_STRENGTH = 2.0
 RELAXATION = 0.5
 TOLERANCE = 0.03
 MAX_STEPS = 30
+RIDGE = 1e-4
 
 
 class NeighbourhoodPrior:
@@ -79,18 +80,24 @@ class NeighbourhoodPrior:
         current, strength, squared_norm = self.rated_vectors, self.strength, norm**2
 
         def system(vectors: Tensor) -> Tensor:
-            return transposed.sum(squared_norm * layout.sum(vectors)) + strength * vectors
+            sums = transposed.sum(layout.sum(vectors).mul_(squared_norm))
+            return sums.add_(vectors, alpha=strength)
 
-        noise = transposed.sum(norm * self.row_draws.normal(*targets.shape))
-        noise += strength**0.5 * self.other_draws.normal(*current.shape)
-        pull, now = transposed.sum(norm * targets), system(current)
-        change = overrelaxed(now, pull, noise @ root, RELAXATION) - now
+        # The system times the step to an overrelaxed draw: its terms by row, then those by W's.
+        now = layout.sum(current).mul_(norm)
+        noise = self.row_draws.normal(*targets.shape) @ root
+        change = transposed.sum(overrelaxed(now, targets, noise, RELAXATION).sub_(now).mul_(norm))
+        del now
+        noise = self.other_draws.normal(*current.shape) @ root
+        change.add_(noise, alpha=(strength * (1 - RELAXATION**2)) ** 0.5)
+        change.sub_(current, alpha=strength * (1 + RELAXATION))
+        del noise
         diagonal = transposed.sum(squared_norm) + strength
 
         def total(products: Tensor) -> Tensor:
-            return transposed.group.agree(layout.group.sum(products.sum(0)))
+            return transposed.group.agree(layout.group.sum(products))
 
-        self.rated_vectors = current + conjugate_gradients(system, change, diagonal, total)
+        self.rated_vectors = conjugate_gradients(system, change, diagonal, total).add_(current)
 
 
 def conjugate_gradients(
@@ -99,27 +106,34 @@ def conjugate_gradients(
     diagonal: Tensor,
     total: Callable[[Tensor], Tensor],
 ) -> Tensor:
-    """Solve system(x) = target for each column, preconditioned by the system's diagonal.
+    """Solve system(x) = target, preconditioned by the system's diagonal. It overwrites `target`.
 
-    It runs to a tolerance, because a fixed few steps give W the wrong spread and β drifts.
-    `total` sums each column, and gives all workers the same, so that they stop together.
+    Each column searches along the others' directions too (block conjugate gradients), in half the
+    steps. It runs to a tolerance, because a fixed few steps give W the wrong spread and β drifts.
+    `total` adds up the workers' parts, and gives all the same, so that they stop together.
     """
-    tiny = torch.finfo(target.dtype).tiny
-    solution, residual = torch.zeros_like(target), target.clone()
-    direction = residual / diagonal
-    size = total(residual * direction)
-    enough = TOLERANCE**2 * float(size.sum())
+    solution, residual, directions = torch.zeros_like(target), target, target / diagonal
+    pulls = total(directions.T @ residual)
+    enough = TOLERANCE**2 * float(pulls.trace())
     for _ in range(MAX_STEPS):
-        moved = system(direction)
-        step = size / total(direction * moved).clamp_min(tiny)
-        solution.addcmul_(direction, step)
-        residual.addcmul_(moved, -step)
+        moved = system(directions)
+        inverse = _inverse(total(directions.T @ moved))
+        steps = inverse @ pulls
+        solution.addmm_(directions, steps)
+        residual.addmm_(moved, steps, alpha=-1)
         scaled = residual / diagonal
-        previous, size = size, total(residual * scaled)
-        if float(size.sum()) <= enough:
+        if float(total(scaled.flatten().dot(residual.flatten())[None])) <= enough:
             break
-        direction = scaled.addcmul_(direction, size / previous.clamp_min(tiny))
+        directions = scaled.addmm_(directions, inverse @ total(moved.T @ scaled), alpha=-1)
+        pulls = total(directions.T @ residual)
     return solution
+
+
+def _inverse(gram: Tensor) -> Tensor:
+    """With a ridge, since directions may be zero, or more than the system has rows."""
+    matrix = gram.cpu().numpy().astype(np.float64)
+    np.fill_diagonal(matrix, matrix.diagonal() * (1 + RIDGE) + 1e-20)
+    return torch.as_tensor(np.linalg.inv(matrix), dtype=gram.dtype, device=gram.device)
 
 
 def _scatter(vectors: Tensor) -> np.ndarray:

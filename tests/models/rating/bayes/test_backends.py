@@ -5,12 +5,14 @@ import pytest
 import torch
 
 from recsys.models import threads
+from recsys.models.lanes import LANES
 from recsys.models.rating.bayes import batched, compiled
 from recsys.models.rating.bayes.chain import backend_for
 from recsys.models.rating.bayes.layout import PIECE, Given, Layout
 
 SIZES = [1, 2, 3, 3, 4, 17, compiled.CHUNK, 2 * compiled.CHUNK + 1]
-RANK, WIDTH, OTHERS, SESSIONS = 5, 8, 30, 9
+SIZES += [5] * LANES  # more rows than are solved at once
+RANK, WIDTH, OTHERS, SESSIONS = LANES + 5, LANES + 8, 30, 9
 
 
 @pytest.fixture(params=["cpu", "gpu"])

@@ -36,6 +36,19 @@ def test_conjugate_gradients_solve_each_column_even_one_of_zeros():
     matrix, target = torch.tensor(root @ root.T), torch.tensor(random.normal(size=(20, 3)))
     target[:, 0] = 0
     solution = conjugate_gradients(
-        matrix.matmul, target, matrix.diag()[:, None], lambda x: x.sum(0)
+        matrix.matmul, target.clone(), matrix.diag()[:, None], lambda x: x
     )
     assert (matrix @ solution - target).norm() < 0.05 * target.norm()
+
+
+@pytest.mark.parametrize("rows", [1, 3, 50])
+@pytest.mark.parametrize("size", [0, 1e-6, 1e3])
+def test_conjugate_gradients_bear_columns_that_depend_on_each_other(rows, size):
+    random = np.random.default_rng(0)
+    root = random.normal(size=(rows, 60)) + 3
+    matrix = torch.tensor(root @ root.T / 60 + np.eye(rows)).float()
+    target = torch.tensor(size * random.normal(size=(rows, 4))).float().repeat(1, 8)
+    solution = conjugate_gradients(
+        matrix.matmul, target.clone(), matrix.diag()[:, None], lambda x: x
+    )
+    assert (matrix @ solution - target).norm() <= 0.05 * target.norm()
