@@ -142,6 +142,7 @@ def jaccard_batches(
         pairs,
         np.bincount(user_panel.indices, minlength=size).astype(np.int32),
         np.array(passes, np.int64),
+        max(min(cut.min_shared for cut in cuts), 1),
         np.array([] if listable is None else listable, bool),
         (*(np.array(each, np.float64) for each in weighting[:3]), float(weighting.prior)),
         (np.zeros(size, np.int32), np.zeros(len(weighting.other)), np.empty(size + 1, np.int32)),
@@ -177,6 +178,7 @@ def _best_in_panel(
     pairs: tuple,
     sizes: np.ndarray,
     cuts: np.ndarray,
+    least: int,
     listable: np.ndarray,
     weighting: tuple,
     tally: tuple,
@@ -196,10 +198,10 @@ def _best_in_panel(
     (shared, weight, touched), (scores, bits), used = tally, floats_and_bits, 0
     while row < len(items) and used < enough:
         users, n_best = item_users[item_starts[row] : item_starts[row + 1]], 0
-        others = touched[: _count_shared(users, user_starts, user_items, shared, touched)]
+        others = touched[: _count_shared(users, user_starts, user_items, least, shared, touched)]
         for user in users[: len(users) if len(weight) else 0]:
             for cell in range(user_starts[user], user_starts[user + 1]):
-                weight[user_items[cell]] += weights[user]
+                weight[user_items[cell]] += weights[user] * (shared[user_items[cell]] > 0)
         for cut in range(len(cuts)):
             keep, min_shared, side, item = cuts[cut, 0], cuts[cut, 1], cuts[cut, 2], items[row]
             for place in range(len(others)):
@@ -238,27 +240,37 @@ def _count_shared(
     users: np.ndarray,
     starts: np.ndarray,
     items: np.ndarray,
+    least: int,
     shared: np.ndarray,
     touched: np.ndarray,
 ) -> int:
-    """Adds the users' items to `shared`, lists them in `touched`, and returns how many they are."""
-    steps, count = 0, 0
+    """Lists in `touched` the items of at `least` so many `users`, and returns how many they are.
+
+    Their counts go into `shared`, which was 0 and stays so for all others.
+    """
+    steps, n_touched, count = 0, 0, 0
     for user in users:
         steps += np.int64(starts[user + 1] - starts[user])
-    # With many steps, it is quicker to look for the touched items afterwards than to note them.
-    if steps > 2 * len(shared):
+    # With many steps, it is quicker to look through all items afterwards than to note them.
+    if steps > len(shared):
         for user in users:
             for cell in range(starts[user], starts[user + 1]):
                 shared[items[cell]] += 1
+        for item in range(len(shared)):
+            shared[item] = shared[item] if shared[item] >= least else 0
         for item in range(len(shared)):
             touched[np.uint64(count)] = item
             count += shared[item] > 0
         return count
     for user in users:
         for cell in range(starts[user], starts[user + 1]):
-            touched[np.uint64(count)] = item = items[cell]
-            count += shared[item] == 0
-            shared[item] += 1
+            touched[np.uint64(n_touched)] = other = items[cell]
+            n_touched += shared[other] == 0
+            shared[other] += 1
+    for place in range(n_touched):
+        touched[np.uint64(count)] = other = np.uint32(touched[place])
+        count += shared[other] >= least
+        shared[other] *= shared[other] >= least
     return count
 
 

@@ -1,7 +1,9 @@
 """Row-wise work on sparse matrices. Columns stay unsorted, as sorting would cost most of all."""
 
 import numpy as np
+import torch
 from scipy import sparse
+from torch.nn.functional import embedding_bag
 
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
 from recsys.kernels import kernel
@@ -20,7 +22,10 @@ def summed(
 ) -> sparse.csr_array:
     """The positive `values` added up by cell. `row` is sorted."""
     values, column = values.astype(np.float32, copy=False), column.astype(np.int32, copy=False)
-    sums, columns, starts = _sum_cells(row_starts(row, shape[0]), column, values, shape[1])
+    sums, columns = np.zeros(len(values), np.float32), np.empty(len(values), np.int32)
+    starts, place = np.zeros(shape[0] + 1, np.int64), np.full(shape[1], -1)
+    _sum_cells(row_starts(row, shape[0]), column, values, place, sums, columns, starts)
+    sums, columns = sums[: starts[-1]], columns[: starts[-1]]
     # SciPy would otherwise widen the columns to match the starts.
     narrow = np.int32 if len(sums) < 2**31 else np.int64
     return sparse.csr_array((sums, columns, starts.astype(narrow)), shape)
@@ -78,9 +83,25 @@ def best_columns(matrix: sparse.csr_array, n: int) -> sparse.csr_array:
     return sparse.csr_array((matrix.data[cells], matrix.indices[cells], starts), matrix.shape)
 
 
+def times_dense(left: sparse.sparray, right: np.ndarray) -> np.ndarray:
+    """`left @ right` in float32, in a quarter of SciPy's time."""
+    rows = left.tocsr()
+    if not rows.nnz or not right.size:
+        return np.zeros((rows.shape[0], right.shape[1]), np.float32)
+    columns, table, starts, values = (
+        torch.from_numpy(np.require(each, kind, ["C", "W"]))
+        for each, kind in zip(
+            (rows.indices, right, rows.indptr[:-1], rows.data), ["i4", "f4"] * 2, strict=True
+        )
+    )
+    return embedding_bag(columns, table, starts, mode="sum", per_sample_weights=values).numpy()
+
+
 def products(left: sparse.csr_array, right: sparse.csr_array, picks: np.ndarray) -> np.ndarray:
     """(rows, n): each row of `left` times the rows of `right` that it `picks`; 0 for -1."""
-    return _products(_parts_of(left), _parts_of(right), picks, left.shape[1])
+    found, dense = np.zeros(picks.shape, np.float32), np.zeros(left.shape[1], np.float32)
+    _products(_parts_of(left), _parts_of(right), picks, dense, found)
+    return found
 
 
 def _parts_of(matrix: sparse.csr_array) -> Parts:
@@ -90,18 +111,27 @@ def _parts_of(matrix: sparse.csr_array) -> Parts:
 
 
 @kernel(nogil=True)
-def _sum_cells(starts: np.ndarray, column: np.ndarray, values: np.ndarray, width: int) -> Parts:
-    sums, columns = np.zeros(len(values), np.float32), np.empty(len(values), np.int32)
-    ends, place, used = np.zeros(len(starts), np.int64), np.full(width, -1), 0
+def _sum_cells(
+    starts: np.ndarray,
+    column: np.ndarray,
+    values: np.ndarray,
+    place: np.ndarray,
+    sums: np.ndarray,
+    columns: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    """Fills the last three, which are CSR parts. `place` has -1 for each column."""
+    used = 0
     for row in range(len(starts) - 1):
-        for cell in range(starts[row], starts[row + 1]):
-            if values[cell] > 0 and column[cell] < width:
-                if place[column[cell]] < ends[row]:
-                    place[column[cell]], columns[used] = used, column[cell]
+        first = used
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            own = np.uint32(column[cell])
+            if values[cell] > 0 and own < len(place):
+                if place[own] < first:
+                    place[own], columns[np.uint64(used)] = used, own
                     used += 1
-                sums[place[column[cell]]] += values[cell]
+                sums[np.uint64(place[own])] += values[cell]
         ends[row + 1] = used
-    return sums[:used], columns[:used], ends
 
 
 @kernel(nogil=True, fastmath=True)
@@ -132,8 +162,9 @@ def _row_times(matrix: Parts, row: int, dense: np.ndarray) -> np.float32:
 
 
 @kernel(nogil=True)
-def _products(left: Parts, right: Parts, picks: np.ndarray, width: int) -> np.ndarray:
-    found, dense = np.zeros(picks.shape, np.float32), np.zeros(width, np.float32)
+def _products(
+    left: Parts, right: Parts, picks: np.ndarray, dense: np.ndarray, found: np.ndarray
+) -> None:
     for row in range(len(picks)):
         if left[0][row] == left[0][row + 1]:
             continue
@@ -142,4 +173,3 @@ def _products(left: Parts, right: Parts, picks: np.ndarray, width: int) -> np.nd
             if picks[row, place] >= 0:
                 found[row, place] = _row_times(right, picks[row, place], dense)
         _spread_row(left, row, dense, 0.0)
-    return found

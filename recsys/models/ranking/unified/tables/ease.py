@@ -9,8 +9,9 @@ from scipy import sparse
 
 from recsys.data.filters import NO_ITEM
 from recsys.kernels import kernel
+from recsys.models.lanes import LANES, load, multiply_add, spread, store
 from recsys.models.ranking.unified.components import Component, Context, remembered
-from recsys.models.ranking.unified.sparse_rows import summed, with_values
+from recsys.models.ranking.unified.sparse_rows import row_numbers, summed, with_values
 from recsys.models.ranking.unified.tables.trends import ItemTrends
 from recsys.models.ranking.unified.users import UserFeatures, decay
 
@@ -19,6 +20,7 @@ LAST_EVENTS = 300
 LATELY_INTERVALS, LATEST_EVENTS = 1.5, 10
 MIN_PENALTY, PENALTY = 10.0, 2.0
 POPULARITY_POWER, PRIOR_USERS = 0.75, 3.0
+STRIP = 3 * LANES
 EASE_COLUMNS = ("ever", "lately", "latest_ever", "latest_lately")
 """By the whole history and then by its latest events, each through the two halves of the table."""
 
@@ -59,9 +61,11 @@ class EaseTable(Component):
             np.fill_diagonal(gram, popularity + MIN_PENALTY + PENALTY * popularity.mean())
             inverse = torch.cholesky_inverse(torch.linalg.cholesky(torch.from_numpy(gram))).numpy()
             cross /= (popularity[:, None] + PRIOR_USERS) ** POPULARITY_POWER
-            for half, table in enumerate((inverse.T / -inverse.diagonal(), cross)):
+            ease = np.divide(inverse.T, -inverse.diagonal(), out=gram)
+            for half, table in enumerate((ease, cross)):
                 np.fill_diagonal(table, 0)
-                np.divide(table, 5 * np.abs(table).mean() + 1e-9, out=weights[:, half, :n])
+                size = np.abs(table, out=inverse.T).mean()
+                np.divide(table, 5 * size + 1e-9, out=weights[:, half, :n])
         return cls(items, slots, weights)
 
     @remembered
@@ -69,10 +73,14 @@ class EaseTable(Component):
         """(users, EASE_COLUMNS, n + 1), by slot."""
         n, latest = len(self.items), decay(users.later_events, LATEST_EVENTS) + np.float32(1e-6)
         whole, last = (_rows(users, self.slots, n, users.interest * each) for each in (1, latest))
-        rows = self.weights.reshape(n, 2 * (n + 1))
-        found = np.zeros((len(users), 2, rows.shape[1]), np.float32)
-        _weigh(whole.indptr, whole.indices, whole.data, last.data, rows, found)
-        return found.reshape(len(users), len(EASE_COLUMNS), n + 1)
+        rows, width = self.weights.reshape(n, 2 * (n + 1)), 2 * (n + 1)
+        if width < STRIP:
+            rows = np.pad(rows, ((0, 0), (0, STRIP - width)))
+        found = np.empty((len(users), 2, rows.shape[1]), np.float32)
+        _weigh(whole.indptr, whole.indices, *map(_of_length_1, (whole, last)), rows, found)
+        return np.ascontiguousarray(found[:, :, :width]).reshape(
+            len(users), len(EASE_COLUMNS), n + 1
+        )
 
     def at(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
         """(users, n, EASE_COLUMNS) for `items` (users, n)."""
@@ -92,6 +100,12 @@ def _rows(users: UserFeatures, slots: np.ndarray, n: int, values: np.ndarray) ->
     rows = summed(users.liked.user, slots[users.liked.item], kept, (len(users), n))
     np.log2(1 + rows.data, out=rows.data)
     return rows
+
+
+def _of_length_1(rows: sparse.csr_array) -> np.ndarray:
+    """Its values, scaled by row."""
+    row = row_numbers(rows)
+    return rows.data / (np.sqrt(np.bincount(row, rows.data**2)) + 1e-4).astype(np.float32)[row]
 
 
 def _products(
@@ -142,7 +156,7 @@ def _add_products(
                 of_cross[items[cell]] += weight * lately[cell]
 
 
-@kernel(nogil=True, fastmath=True, error_model="numpy")
+@kernel(nogil=True)
 def _weigh(
     starts: np.ndarray,
     slots: np.ndarray,
@@ -151,25 +165,23 @@ def _weigh(
     rows: np.ndarray,
     found: np.ndarray,
 ) -> None:
-    """Adds `rows` to `found` (users, 2, a row), with two sets of weights of length 1."""
-    for user in range(len(found)):
-        by_whole, by_last, start, end = (
-            found[user, 0],
-            found[user, 1],
-            starts[user],
-            starts[user + 1],
-        )
-        whole_square = last_square = np.float32(0)
-        for cell in range(start, end):
-            whole_square += whole[cell] * whole[cell]
-            last_square += last[cell] * last[cell]
-        for cell in range(start, end):
-            row = rows[slots[cell]]
-            one = whole[cell] / (np.sqrt(whole_square) + np.float32(1e-4))
-            other = last[cell] / (np.sqrt(last_square) + np.float32(1e-4))
-            for column in range(len(row)):
-                by_whole[column] += one * row[column]
-                by_last[column] += other * row[column]
+    """Fills `found` (users, 2, a row) with `rows`, summed with two sets of weights.
+
+    It takes a strip of columns at a time, which stays in the cache for all users.
+    """
+    width = rows.shape[1]
+    for strip in range(0, width, STRIP):
+        left = min(strip, width - STRIP)
+        for user in range(len(found)):
+            a = b = c = d = e = f = spread(0)
+            for cell in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+                at, one, other = slots[cell] * width + left, spread(whole[cell]), spread(last[cell])
+                x, y, z = load(rows, at), load(rows, at + LANES), load(rows, at + 2 * LANES)
+                a, d = multiply_add(one, x, a), multiply_add(other, x, d)
+                b, e = multiply_add(one, y, b), multiply_add(other, y, e)
+                c, f = multiply_add(one, z, c), multiply_add(other, z, f)
+            for place, sums in enumerate((a, b, c, d, e, f)):
+                store(found, (2 * user + place // 3) * width + left + place % 3 * LANES, sums)
 
 
 @kernel(nogil=True)

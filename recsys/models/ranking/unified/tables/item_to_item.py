@@ -11,6 +11,7 @@ from recsys.data.filters import NO_ITEM
 from recsys.data.neighbours import RANKING_CUT, jaccard_rows
 from recsys.data.snapshot import Events
 from recsys.kernels import kernel
+from recsys.models.lanes import prefetch
 from recsys.models.ranking.unified.components import Component, Context, remembered
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.sparse_rows import best_columns
@@ -24,6 +25,7 @@ GAP_SCALE, GAP_FLOOR = 0.1, 0.2
 AGE_SCALE, AGE_FLOOR = 4.0, 0.15
 PRIOR_WEIGHT = 1.0
 EVENTS_AT_ONCE = 1 << 17
+AHEAD = 4
 _BY_STEPS = 1 / np.sqrt(np.arange(1, SPAN + 1))
 
 
@@ -147,7 +149,12 @@ def _shares_nearby(
     for row in range(len(starts) - 1):
         total = PRIOR_WEIGHT
         for cell in range(starts[row], starts[row + 1]):
-            place = np.uint32(places[cell])
+            place, later = np.uint32(places[cell]), places[min(cell + AHEAD, len(places) - 1)]
+            for side in (later - SPAN, later + SPAN):
+                prefetch(user, side)
+                prefetch(item, side)
+                prefetch(time, side)
+            prefetch(time, later)
             own_user, own_item, own_time = user[place], item[place], time[place]
             for way in (1, -1):
                 for steps in range(SPAN):

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
-from recsys.models.ranking.unified.sparse_rows import filled_rows, mean_row, unit_rows
+from recsys.models.ranking.unified.sparse_rows import filled_rows, mean_row, times_dense, unit_rows
 
 POWER_STEPS = 2
 ROWS_AT_ONCE = 1 << 16
@@ -44,15 +45,16 @@ class Projection:
         if not group.count(rows.nnz):
             return cls(weights, directions)
         common = unit(mean_row(rows, group))
-        along = rows @ common
+        along, columns = rows @ common, rows.T.tocsr()
 
         def spread_of(sketch: np.ndarray) -> np.ndarray:
-            return group.sum(rows.T @ sketch - np.outer(common, along @ sketch))
+            parts = (times_dense(columns, sketch), common, along @ sketch)
+            return group.sum(torch.Tensor.addr_(*map(torch.from_numpy, parts), alpha=-1).numpy())
 
         width = min(size, group.count(rows.shape[0]), rows.shape[1])
         spread = spread_of(random.standard_normal((rows.shape[0], width), np.float32))
         for _ in range(POWER_STEPS):
-            spread = spread_of(_orthonormal(rows @ spread, group))
+            spread = spread_of(_orthonormal(times_dense(rows, spread), group))
         directions[:, :width] = spread @ group.agree(_whitening(spread.T @ spread, 1e-5))
         return cls(weights, directions)
 
@@ -61,7 +63,7 @@ class Projection:
 
     def profiles(self, rows: sparse.csr_array) -> np.ndarray:
         """(users, size) of length 1, or 0 for a user with nothing known."""
-        profiles = rows @ self.directions
+        profiles = times_dense(rows, self.directions)
         return unit(profiles, out=profiles)
 
 

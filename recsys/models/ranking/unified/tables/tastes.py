@@ -13,7 +13,7 @@ from recsys.kernels import kernel
 from recsys.models.ranking.popularity import after_launch_day
 from recsys.models.ranking.unified.components import Component, Context, remembered
 from recsys.models.ranking.unified.pairs import row_products
-from recsys.models.ranking.unified.sparse_rows import summed
+from recsys.models.ranking.unified.sparse_rows import summed, times_dense
 from recsys.models.ranking.unified.tables.projection import Projection, unit
 from recsys.models.ranking.unified.tables.text import SourceSpaces
 from recsys.models.ranking.unified.tables.trends import ItemTrends
@@ -55,7 +55,7 @@ class ItemCentroids:
         present = profiles.any(axis=1)
         mass = group.sum(np.column_stack([span.T @ present for span in adoptions]))
         mass += np.float32(PRIOR_MASS)
-        means = group.sum(np.stack([span.T @ profiles for span in adoptions], axis=1))
+        means = group.sum(np.stack([times_dense(span.T, profiles) for span in adoptions], axis=1))
         means /= mass[:, :, None]
         known, size = profiles[present & (np.diff(adoptions[-1].indptr) > 0)], profiles.shape[1]
         covariance = group.sum(known.T @ known) / np.float32(max(group.count(len(known)), 1))
@@ -74,7 +74,19 @@ class ItemCentroids:
         """(users, n, MATCHES) for `items` (users, n): each direction's product with the item's
         means, then the ridge regression's excess of adopters.
         """
-        return _matches(self.directions(profiles), self.means, self.mass, items)
+        found, directions = (
+            np.zeros((*items.shape, len(MATCHES)), np.float32),
+            self.directions(profiles),
+        )
+        _matches(
+            np.flatnonzero(directions[:, 0].any(axis=1)),
+            directions,
+            self.means,
+            self.mass,
+            items,
+            found,
+        )
+        return found
 
 
 @dataclass(frozen=True)
@@ -213,12 +225,16 @@ def _adoptions(context: Context, slots: np.ndarray, last: int) -> list[sparse.cs
 
 @kernel(nogil=True, fastmath=True)
 def _matches(
-    directions: np.ndarray, means: np.ndarray, mass: np.ndarray, items: np.ndarray
-) -> np.ndarray:
-    found = np.zeros((len(items), items.shape[1], len(MATCHES)), np.float32)
-    for user in range(len(items)):
+    users: np.ndarray,
+    directions: np.ndarray,
+    means: np.ndarray,
+    mass: np.ndarray,
+    items: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    for user in users:
         plain, ridge = directions[user, 0], directions[user, 1]
-        for place in range(items.shape[1] if plain.any() else 0):
+        for place in range(items.shape[1]):
             item = np.uint32(items[user, place])
             first = second = third = fourth = np.float32(0)
             for axis in range(means.shape[2]):
@@ -230,4 +246,3 @@ def _matches(
             # A fourth root flattens the tails as a logarithm would, at a fraction of the cost.
             for span, excess in enumerate((third * mass[item, 0], fourth * mass[item, 1])):
                 own[4 + span] = np.copysign(np.sqrt(np.sqrt(1 + abs(excess))) - 1, excess)
-    return found
