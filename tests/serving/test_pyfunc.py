@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
-from importlib.metadata import packages_distributions
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
@@ -77,13 +77,10 @@ def test_its_requirements_have_what_it_imports_and_torch_without_cuda(model):
     code = Path(sys.modules[model.loader_module].__file__).parents[1]
     lines = (code.parents[1] / "requirements.txt").read_text().splitlines()
     required = [Requirement(line) for line in lines if not line.startswith("-")]
-    for platform, is_cpu_build in [("linux", True), ("darwin", False)]:
-        (torch,) = (
-            each
-            for each in required
-            if each.name == "torch" and each.marker.evaluate({"sys_platform": platform})
-        )
-        assert str(torch.specifier).endswith("+cpu") == is_cpu_build
+    (torch,) = (each for each in required if each.name == "torch")
+    plain = version("torch").partition("+")[0]
+    assert all(build in torch.specifier for build in (plain, f"{plain}+cpu"))
+    assert any(re.fullmatch(r"--find-links \S+/cpu/torch/", line) for line in lines)
     loaded = [module for name, module in sys.modules.items() if name.startswith(code.name)]
     source = "".join(Path(module.__file__).read_text() for module in loaded)
     imported = set(re.findall(r"^(?:import|from) (\w+)", source, re.MULTILINE))

@@ -24,11 +24,13 @@ SERVING_PACKAGES = [
     "pandas",
     "pyarrow",
     "pydantic",
+    "pydantic-core",
     "python-dateutil",
     "pyyaml",
     "regex",
     "scipy",
     "tenacity",
+    "torch",
     "universal-pathlib",
 ]
 # A page of links, not an index, which uv would prefer for every package that it has.
@@ -66,17 +68,16 @@ def _save(model: Path, code: Path, destination: Path) -> None:
 
 
 def _requirements() -> list[str]:
-    """The model is served on the CPU, and on Linux PyPI's torch brings gigabytes of CUDA."""
+    """The model is served on the CPU, and on Linux PyPI's torch brings gigabytes of CUDA.
+
+    A pin also matches that version's +cpu build, which pip prefers. Asking for it by name would
+    fail wherever there is none, as behind a mirror of PyPI.
+    """
 
     def pinned(name: str) -> str:
         return f"{name}=={version(name).partition('+')[0]}"  # PyPI has no tags such as +cu130
 
-    return [
-        *map(pinned, SERVING_PACKAGES),
-        f"--find-links {CPU_TORCH}",
-        f'{pinned("torch")}+cpu; sys_platform == "linux"',
-        f'{pinned("torch")}; sys_platform != "linux"',
-    ]
+    return [*map(pinned, SERVING_PACKAGES), f"--find-links {CPU_TORCH}"]
 
 
 def _copy_code(model: Path, folder: Path) -> Path:
