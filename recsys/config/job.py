@@ -86,7 +86,7 @@ def catalog_name(table: str) -> tuple[str, ...]:
 class Mlflow(Section):
     tracking_uri: str | None = None
     registry_uri: str | None = None
-    """Unset: MLFLOW_REGISTRY_URI, or else where the runs are tracked."""
+    """Unset: MLFLOW_REGISTRY_URI, or else where the runs are tracked, as "tracking" says."""
     experiment: str | None = Field(None, min_length=1, max_length=500)
     model: str | None = Field(None, pattern=r"^\w[\w.\- ]*$", max_length=256)
 

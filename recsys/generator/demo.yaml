@@ -24,3 +24,4 @@ lists: # beside the default list, which has nothing that the user has had
   again: { repeats: only, top_n: 4 }
   aisles: { per: category, shelves: 2, top_n: 3, rules: { only: { price: { below: 25 } } } }
 topics: { count: 12 } # the generator has twelve themes
+mlflow: { registry_uri: tracking } # the model stays in the workspace, even under MLFLOW_REGISTRY_URI

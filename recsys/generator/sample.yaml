@@ -15,3 +15,4 @@ inputs:
       path: generated/posts
       columns: { user: user, time: time, text: text }
 topics: { count: 12 } # the generator has twelve themes
+mlflow: { registry_uri: tracking } # the model stays in the workspace, even under MLFLOW_REGISTRY_URI

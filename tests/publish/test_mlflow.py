@@ -18,7 +18,9 @@ from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
 from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
 from mlflow.tracking._model_registry.utils import _get_store_registry
 
+from recsys.config.loading import load_config
 from recsys.errors import ConfigError, CrossloopError
+from recsys.generator.demo import write_demo
 from recsys.publish.followers import Followers
 from recsys.publish.pruning import prune
 from recsys.publish.registry.client import call
@@ -269,6 +271,19 @@ def test_what_cannot_work_is_refused_without_a_request(tmp_path, settings, cause
         destination(tiny_shop(tmp_path, mlflow=settings).config())
     lines = str(refusal.value).splitlines()
     assert all(cause in line for cause, line in zip(causes, lines, strict=True))
+
+
+def test_the_demo_stays_out_of_the_registry_of_the_environment(tmp_path, monkeypatch):
+    config = load_config(write_demo(tmp_path))
+    for registry in ("https://mlflow.invalid", "databricks-uc", "sqlite:///team.db"):
+        monkeypatch.setenv("MLFLOW_REGISTRY_URI", registry)
+        assert destination(config).registry_uri == config.default_tracking_uri
+
+
+def test_a_refused_registry_of_the_environment_names_the_way_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", "databricks-uc")
+    with pytest.raises(ConfigError, match=r"set mlflow\.registry_uri to tracking"):
+        destination(tiny_shop(tmp_path).config())
 
 
 def test_databricks_registers_in_the_unity_catalog_of_its_profile(tmp_path):

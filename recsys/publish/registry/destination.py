@@ -7,6 +7,8 @@ from recsys.config.job import Config
 from recsys.errors import ConfigError
 
 UNITY_CATALOG = "databricks-uc"
+OF_THE_TRACKER = "tracking"
+"""As `mlflow.registry_uri`: the tracker's own registry, whatever the environment says."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ def destination(config: Config) -> Destination:
     on_databricks = _scheme(tracking) == "databricks"
     default = tracking.replace("databricks", UNITY_CATALOG, 1) if on_databricks else tracking
     registry = given.registry_uri or os.environ.get("MLFLOW_REGISTRY_URI") or default
+    registry = default if registry == OF_THE_TRACKER else registry
     key = "mlflow.registry_uri" if given.registry_uri else "MLFLOW_REGISTRY_URI"
     experiment, model = given.experiment or config.name, given.model or config.name
     problems = []
@@ -56,8 +59,10 @@ def destination(config: Config) -> Destination:
     elif registry.startswith("http") and config.tracks_in_workspace:
         problems.append(
             f"{key}: the server {registry} cannot reach models that are tracked in the workspace. "
-            f"Set mlflow.tracking_uri to it too, or unset {key}."
+            "Set mlflow.tracking_uri to it too."
         )
+    if problems and registry != default:
+        problems[-1] += f" To use no other registry, set mlflow.registry_uri to {OF_THE_TRACKER}."
     if problems:
         raise ConfigError("\n".join(problems))
     return Destination(tracking, registry, experiment, model)
