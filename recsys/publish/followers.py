@@ -11,6 +11,7 @@ from recsys.publish.list_log import ListLog
 from recsys.publish.registry import register
 from recsys.publish.sinks import open_sink
 from recsys.publish.sinks.base import Owner, Table
+from recsys.storage import explaining_storage
 from recsys.workspace.folder import Workspace
 from recsys.workspace.layout import RUN_ID
 from recsys.workspace.run import Run
@@ -60,7 +61,7 @@ class Followers:
 
     def before_move(self) -> None:
         """A run that a kill kept out of the log can be added only while it is still live."""
-        with suppress(CrossloopError):
+        with suppress(CrossloopError), explaining_storage():
             ListLog(self.config).follow(self.workspace)
 
     def follow_pointer(self) -> list[str]:
@@ -82,7 +83,8 @@ class Followers:
         moved, failures = [], []
         for title, follow in followers.items():
             try:
-                moved += [title] if follow() else []
+                with explaining_storage():
+                    moved += [title] if follow() else []
             except BusyError:
                 raise
             except CrossloopError as error:

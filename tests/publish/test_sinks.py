@@ -1,3 +1,4 @@
+import errno
 import getpass
 import json
 import os
@@ -417,6 +418,25 @@ def test_a_connection_lost_in_a_load_is_retried(tmp_path, postgres, monkeypatch,
         assert failure.value.exit_code == 1
     assert table.follow("one", rows) and len(calls) == failures
     assert query(postgres, f"SELECT run_id FROM {name}") == [("one",)]
+
+
+def test_a_storage_failure_of_the_log_holds_up_no_sink_and_no_rollback(
+    tmp_path, without_alias, monkeypatch
+):
+    def failing(*arguments):
+        raise OSError(errno.EIO, "Input/output error")
+
+    url = f"sqlite:///{tmp_path}/shop.db"
+    publisher, (old, _) = published(tmp_path, {"table": "lists", "url": url})
+    monkeypatch.setattr("recsys.publish.list_log.ListLog.follow", failing)
+    with pytest.raises(CrossloopError, match=f"{old.id} is live.*Input/output error"):
+        publisher.rollback()
+    assert query(url, "SELECT run_id FROM lists") == [(old.id,)]
+
+
+def test_a_file_in_a_missing_folder_is_bad_config(tmp_path):
+    with pytest.raises(ConfigError, match="unable to open"):
+        DatabaseTable(Sink(table="lists", url=f"sqlite:///{tmp_path}/typo/shop.db")).rehearse()
 
 
 def test_a_locked_file_is_retried(tmp_path):

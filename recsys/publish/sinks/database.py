@@ -39,7 +39,7 @@ _PASSING = ("08", "40", "53", "55P03", "57", "25006")
 # A schema that is missing, a right that is, or a key for replication:
 _MISCONFIGURED = ("3F000", "42501", "55000")
 # A refused connection has no SQLSTATE.
-_NO_DATABASE = re.compile(r'database ".*" does not exist')
+_NO_DATABASE = re.compile(r'database ".*" does not exist|unable to open database file')
 _NO_LOGIN = re.compile(r'authentication failed|no password supplied|pg_hba|role ".*" does not')
 
 
