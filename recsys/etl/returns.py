@@ -31,6 +31,7 @@ IS_RETURN, AMOUNTS, CHANGED_AT = "is_return", "amounts", "changed_at"
 return's is 1 while the user has nothing left of the item, which keeps it out of their lists."""
 VOID, KEEPS_OUT = "void", "keeps_out"
 MAX_TYPES = 1000
+LENT_SHARE = 2 / 3
 
 _THING = r"(order|item|product|purchase|sale|booking|reservation|customer|user|wc|full|fully)s?"
 _RETURN = re.compile(
@@ -69,15 +70,20 @@ class EventTypes:
         named = feedback.returns
         if named is None:
             wanted = {*(feedback.predict or []), *(n for n, w in feedback.weights.items() if w > 0)}
-            # What is lent is meant to come back.
-            lends = any(_LOAN.fullmatch(_letters(name)) for name in self.rows)
-            named = [
-                name
-                for name in self.rows
-                if name and name not in wanted and _RETURN.fullmatch(_letters(name))
-                if not (lends and "return" in _letters(name))
-            ]
+            plain = [name for name in self.rows if name and _RETURN.fullmatch(_letters(name))]
+            ends_of_loans = self._ends_of_loans(plain)
+            named = [name for name in plain if name not in wanted | ends_of_loans]
         return sorted({*named, *(name for name, weight in feedback.weights.items() if weight < 0)})
+
+    def _ends_of_loans(self, plain: list[str]) -> set[str]:
+        """What is lent is meant to come back. Names may say so, or that most of it does."""
+        back = {name for name in plain if "return" in _letters(name)}
+        others = [(_letters(name), n) for name, n in self.rows.items() if name not in plain]
+        taken = [(name, n) for name, n in others if not _BROWSING.search(name)]
+        sells = any(_PURCHASE.search(name) for name, _ in taken)
+        most = 0 < LENT_SHARE * sum(n for _, n in taken) <= sum(self.rows[name] for name in back)
+        lends = any(_LOAN.fullmatch(name) for name, _ in others) or (most and not sells)
+        return back if lends else set()
 
 
 def match_returns(inputs: Inputs, config: Config, folder: Place) -> tuple[Inputs, list[str]]:

@@ -80,6 +80,20 @@ def test_only_plain_names_are_taken_for_returns():
     )
 
 
+@pytest.mark.parametrize(
+    ("rows", "found"),
+    [
+        ({"view": 900, "checkout": 100, "return": 90, "cancel": 5}, ["cancel"]),
+        ({"rental_started": 100, "Item Returned": 70}, []),
+        ({"out": 5, "returned": 95}, []),
+        ({"view": 900, "checkout": 100, "return": 50}, ["return"]),
+        ({"purchase": 100, "return": 90}, ["return"]),
+    ],
+)
+def test_a_library_does_not_lose_what_its_readers_brought_back(rows, found):
+    assert returns.EventTypes(rows, {}).returns(Feedback()) == found
+
+
 def shop_with(folder, rows, **settings):
     shop = tiny_shop(folder, **settings)
     rows.to_csv(folder / "interactions.csv", index=False)
