@@ -18,6 +18,7 @@ from recsys.storage import Place, copy_tree
 
 SERVING_PACKAGES = [
     "fsspec",
+    "llvmlite",
     "mlflow",
     "numba",
     "numpy",
