@@ -8,6 +8,7 @@ import numba
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit`, cached on disk unless neither the code's folder nor the home is writable."""
+    options["no_cfunc_wrapper"] = True  # no kernel is passed as a value, and each takes time
 
     def compiled(function: Callable[..., Any]) -> Any:
         try:

@@ -64,7 +64,7 @@ class Neighbours:
         for item, neighbour, similarity, shared in batches:
             passes = _passes(item, shared, *cut, sizes)
             parts.append((item[passes], neighbour[passes], similarity[passes]))
-        starts = np.concatenate([[0], np.cumsum(sizes)])
+        starts = np.concatenate([[0], np.cumsum(np.minimum(sizes, cut.keep))])
         table = cls(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32))
         next_row = starts[:-1].copy()
         while parts:
@@ -274,21 +274,24 @@ def _count_shared(
     return count
 
 
-@kernel(nogil=True)
 def _passes(
     item: np.ndarray, shared: np.ndarray, keep: int, min_shared: int, taken: np.ndarray
 ) -> np.ndarray:
-    passes = np.empty(len(item), np.bool_)
-    for row in range(len(item)):
-        passes[row] = shared[row] >= min_shared and taken[item[row]] < keep
-        taken[item[row]] += passes[row]
+    """A mask of the rows that pass a cut. `taken` counts each item's, from batch to batch."""
+    passes = shared >= min_shared
+    passes[passes] = _take_rows(item[passes], taken) < keep
     return passes
 
 
-@kernel(nogil=True)
 def _take_rows(item: np.ndarray, next_row: np.ndarray) -> np.ndarray:
-    rows = np.empty(len(item), np.int64)
-    for place in range(len(item)):
-        rows[place] = next_row[item[place]]
-        next_row[item[place]] += 1
+    rows = item.astype(np.int64)
+    _count_off(rows, next_row)
     return rows
+
+
+@kernel(nogil=True)
+def _count_off(items: np.ndarray, counts: np.ndarray) -> None:
+    """Each of `items` gives way to its count, which then goes up."""
+    for place in range(len(items)):
+        item = items[place]
+        items[place], counts[item] = counts[item], counts[item] + 1

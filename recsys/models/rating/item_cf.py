@@ -21,7 +21,9 @@ def neighbour_average(
 
     s is the similarity to the power `sharpness`. `fallback` where the user rated none of them.
     """
-    weighted, weight = _neighbour_sums(
+    (weighted, weight), n_items = np.zeros((2, len(pairs.item))), len(neighbours.starts) - 1
+    room = np.zeros(n_items, "u1"), np.empty(n_items, "f4"), np.empty(min(count, n_items) + 1, "u8")
+    _neighbour_sums(
         user_runs(pairs, history),
         pairs.item,
         history.item,
@@ -31,6 +33,9 @@ def neighbour_average(
         neighbours.similarity,
         count,
         sharpness,
+        room,
+        weighted,
+        weight,
     )
     found = weight > 0
     return np.where(found, weighted / np.where(found, weight, 1), fallback).astype(np.float32)
@@ -47,12 +52,11 @@ def _neighbour_sums(
     similarity: np.ndarray,
     count: int,
     sharpness: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    order, starts, first, last = runs
-    weighted, weight = np.zeros(len(order)), np.zeros(len(order))
-    rated = np.zeros(len(neighbour_starts) - 1, np.uint8)
-    value = np.empty(len(rated), np.float32)
-    nearest = np.empty(min(count, len(rated)) + 1, np.uint64)
+    room: tuple,
+    weighted: np.ndarray,
+    weight: np.ndarray,
+) -> None:
+    (order, starts, first, last), (rated, value, nearest) = runs, room
     for run in range(len(first)):
         for row in range(first[run], last[run]):
             rated[rated_item[row]], value[rated_item[row]] = 1, rated_value[row]
@@ -70,4 +74,3 @@ def _neighbour_sums(
                 weight[pair] += closeness
         for row in range(first[run], last[run]):
             rated[rated_item[row]] = 0
-    return weighted, weight

@@ -62,8 +62,9 @@ def fit_twitter_lda(
     background = count(domain[post_of_word][~topical], words[~topical], (n_domains, n_words))
     coins = count(domain[post_of_word], topical.astype(int), (n_domains, 2))
     author_topics = count(author, topic, (author.max() + 1, n_topics))
+    topic_sizes = word_topics.sum(axis=0, dtype=np.float64)
+    state = (topic, topical, word_topics, background, coins, author_topics, topic_sizes)
     for sweep in range(sweeps):
-        state = (topic, topical, word_topics, background, coins, author_topics)
         draws = random.random(len(topic)), random.random(len(words), np.float32)
         _sweep(starts, words, author, domain, *state, *draws)
         runtime.progress("Twitter-LDA sweeps", sweep + 1, sweeps)
@@ -91,9 +92,9 @@ def topic_odds(
     words, whose repeats are adjacent.
     """
     n_words, n_topics = word_topics.shape
+    divisors = np.empty(n_topics)
     for k in range(n_topics):
-        odds[k] = author_counts[k] + AUTHOR_PRIOR_TOTAL / n_topics
-    divisors = np.ones(n_topics)
+        odds[k], divisors[k] = author_counts[k] + AUTHOR_PRIOR_TOTAL / n_topics, 1
     taken, repeats, previous = 0, 0, -1
     for position in range(len(words)):
         if not topical[position]:
@@ -107,10 +108,14 @@ def topic_odds(
             divisors[k] *= topic_sizes[k] + below
         previous, taken = word, taken + 1
         if taken % 24 == 0:  # dividing is slow, but a long post's products would overflow
-            odds /= divisors
-            odds /= odds.max()
-            divisors[:] = 1
-    odds /= divisors
+            highest = 0.0
+            for k in range(n_topics):
+                odds[k], divisors[k] = odds[k] / divisors[k], 1
+                highest = odds[k] if odds[k] > highest else highest
+            for k in range(n_topics):
+                odds[k] /= highest
+    for k in range(n_topics):
+        odds[k] /= divisors[k]
 
 
 @kernel(error_model="numpy")
@@ -125,12 +130,13 @@ def _sweep(
     background: np.ndarray,
     coins: np.ndarray,
     author_topics: np.ndarray,
+    topic_sizes: np.ndarray,
     post_draws: np.ndarray,
     word_draws: np.ndarray,
 ) -> None:
     n_words, n_topics = word_topics.shape
     prior_total = n_words * WORD_PRIOR
-    topic_sizes, odds = word_topics.sum(axis=0).astype(np.float64), np.empty(n_topics)
+    odds = np.empty(n_topics)
     for post in range(len(topic)):
         first, end, k, own = starts[post], starts[post + 1], topic[post], domain[post]
         author_counts = author_topics[author[post]]
@@ -141,7 +147,10 @@ def _sweep(
         topic_odds(
             words[first:end], topical[first:end], word_topics, topic_sizes, author_counts, odds
         )
-        k, left = 0, post_draws[post] * odds.sum()
+        total = 0.0
+        for k in range(n_topics):
+            total += odds[k]
+        k, left = 0, post_draws[post] * total
         while k < n_topics - 1 and left >= odds[k]:
             left -= odds[k]
             k += 1

@@ -69,7 +69,12 @@ class TokenAudiences(Component):
         """
         tokens, directions = self.items.tokens, self.space.centroids.directions(profiles)
         parts = (tokens.indptr, tokens.indices, tokens.data)
-        return _matches(*parts, self.tastes, self.demand, directions, items)
+        found, sizes = (
+            np.zeros((*items.shape, 3), np.float32),
+            directions[:, 0].any(axis=1) * directions.shape[2],
+        )
+        _matches(*parts, self.tastes, self.demand, directions, sizes, items, found)
+        return found
 
 
 @dataclass(frozen=True)
@@ -105,20 +110,19 @@ def _matches(
     tastes: np.ndarray,
     demand: np.ndarray,
     directions: np.ndarray,
+    sizes: np.ndarray,
     items: np.ndarray,
-) -> np.ndarray:
-    found = np.zeros((*items.shape, 3), np.float32)
+    found: np.ndarray,
+) -> None:
     for user in range(len(items)):
         plain, ridge = directions[user, 0], directions[user, 1]
-        size = len(plain) if plain.any() else 0
         for place, item in enumerate(items[user]):
             first = second = third = np.float32(0)
             for cell in range(starts[item], starts[item + 1]):
                 token, weight = np.uint32(tokens[cell]), weights[cell]
-                for axis in range(size):
+                for axis in range(sizes[user]):
                     value = weight * tastes[token, axis]
                     first, second = first + plain[axis] * value, second + ridge[axis] * value
                 third += weight * demand[token]
             own = found[user, place]
             own[0], own[1], own[2] = first, second, third
-    return found

@@ -84,7 +84,9 @@ class EaseTable(Component):
 
     def at(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
         """(users, n, EASE_COLUMNS) for `items` (users, n)."""
-        return _gather(self.scores(users), self.slots[items])
+        found = np.empty((*items.shape, len(EASE_COLUMNS)), np.float32)
+        _gather(self.scores(users), self.slots[items], found)
+        return found
 
     def similarity(self, items: np.ndarray, own: np.ndarray) -> np.ndarray:
         """(pairs, n): the weight of each of `own` (pairs, n) for `items` (pairs,)."""
@@ -185,10 +187,8 @@ def _weigh(
 
 
 @kernel(nogil=True)
-def _gather(scores: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    found = np.empty((*slots.shape, scores.shape[1]), np.float32)
+def _gather(scores: np.ndarray, slots: np.ndarray, found: np.ndarray) -> None:
     for user in range(len(slots)):
         for place, slot in enumerate(slots[user]):
             for column in range(scores.shape[1]):
                 found[user, place, column] = scores[user, column, slot]
-    return found
