@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from recsys.data.filters import ItemFilter
+from recsys.data.filters import ItemFilter, event_pairs
 from recsys.data.holdout import Holdout
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Snapshot
@@ -87,8 +87,7 @@ class Split:
         past, rows, truth = self.choices.past, self.choices.rows, self.choices.truth
         has_events = group.sum(np.bincount(past.users.events.item, minlength=past.n_items)) > 0
         cold = self.available & has_events & group.agree(random.random(past.n_items) < COLD_SHARE)
-        touched = past.users.select(rows).matrix(past.n_items).astype(bool)
-        truth = sparse.csr_array(truth * cold > touched)
+        truth = sparse.csr_array(truth * cold > _touched(self.choices))
         kept, hidden = np.diff(truth.indptr) > 0, cold[past.users.events.item]
         events = past.users.events.where(hidden)
         return type(self)(
@@ -119,21 +118,27 @@ class Split:
         their target side hidden. There is always a block, if only for its shapes.
         """
         choices, existing = self._by_cohort[cohort], cohort > 0
-        everyone = choices.past.users.select(choices.rows)
+        everyone, own = choices.past.users, choices.rows
         stand_in = (everyone.has_source & signals.uses_sources) | signals.knows_segments(everyone)
-        members, truth = everyone.has_history, choices.truth
+        stand_in, members, truth = stand_in[own], everyone.has_history[own], choices.truth
         # An item that the user has touched has them among its adopters, as no stranger is.
-        touched = None if existing else everyone.matrix(len(self.available)).astype(bool)
+        touched = None if existing else _touched(choices)
         if touched is not None:
             truth = sparse.csr_array(truth > touched)
             members = (stand_in | ~members) & (np.diff(truth.indptr) > 0)
         rows = np.flatnonzero(members)
         for block in np.split(rows, range(USERS_AT_ONCE, len(rows), USERS_AT_ONCE)):
-            users = everyone.select(block)
+            users = everyone.select(own[block])
             allowed = ItemFilter(self.available, choices.allowed(block).excluded)
             if touched is not None:
                 users, allowed = users.as_new(), allowed.without(touched[block])
             yield signals.encoder.encode(users), allowed, truth[block]
+
+
+def _touched(choices: Holdout) -> sparse.csr_array:
+    """(its users, items) bool: what they have shown interest in."""
+    events = choices.past.users.events.of_users(choices.rows)
+    return event_pairs(events, events.weight > 0, choices.truth.shape)
 
 
 def _sampled(choices: Holdout, random: np.random.Generator, group: ProcessGroup) -> Holdout:

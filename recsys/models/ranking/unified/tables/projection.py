@@ -44,12 +44,13 @@ class Projection:
         directions = np.zeros((rows.shape[1], size), np.float32)
         if not group.count(rows.nnz):
             return cls(weights, directions)
-        common = unit(mean_row(rows, group))
+        common = unit(mean_row(rows, group)).astype(np.float32)
         along, columns = rows @ common, rows.T.tocsr()
 
         def spread_of(sketch: np.ndarray) -> np.ndarray:
-            parts = (times_dense(columns, sketch), common, along @ sketch)
-            return group.sum(torch.Tensor.addr_(*map(torch.from_numpy, parts), alpha=-1).numpy())
+            parts = (times_dense(columns, sketch), common[:, None], (along @ sketch)[None])
+            spread, left, right = map(torch.from_numpy, parts)
+            return group.sum(spread.addmm_(left, right, alpha=-1).numpy())
 
         width = min(size, group.count(rows.shape[0]), rows.shape[1])
         spread = spread_of(random.standard_normal((rows.shape[0], width), np.float32))
