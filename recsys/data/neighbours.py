@@ -248,7 +248,7 @@ def _count_shared(
 
     Their counts go into `shared`, which was 0 and stays so for all others.
     """
-    steps, n_touched, count = 0, 0, 0
+    steps, n_touched, count = np.int64(0), 0, 0
     for user in users:
         steps += np.int64(starts[user + 1] - starts[user])
     # With many steps, it is quicker to look through all items afterwards than to note them.

@@ -34,8 +34,7 @@ def best_keys(items: np.ndarray, bits: np.ndarray, n: int, room: Room) -> np.nda
         return keys[:0]
     for place in range(len(bits)):
         below = np.uint32(highest - bits[place]) >> BUCKET_BITS
-        below = below if below < BUCKETS else BUCKETS - 1
-        buckets[place] = below if bits[place] > 0 else BUCKETS
+        buckets[place] = min(below, BUCKETS - 1) if bits[place] > 0 else BUCKETS
     for bucket in range(len(counts)):
         counts[bucket] = 0
     for place in range(len(bits)):

@@ -12,6 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 LANES = 16
+_in_kernels: Any = intrinsic  # whose callers leave out the first argument
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -37,7 +38,7 @@ def _call(builder: Any, name: str, result: Any, values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
-@intrinsic
+@_in_kernels
 def load(_: Any, array: Any, place: Any) -> Any:
     """The LANES numbers from `place` on."""
 
@@ -47,7 +48,7 @@ def load(_: Any, array: Any, place: Any) -> Any:
     return (_lanes(array, types.intp), code) if _is_floats(array) else None
 
 
-@intrinsic
+@_in_kernels
 def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
     """The reverse of `load`."""
 
@@ -57,7 +58,7 @@ def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
     return (types.void(array, types.intp, _lanes), code) if _is_floats(array) else None
 
 
-@intrinsic
+@_in_kernels
 def prefetch(_: Any, array: Any, place: Any) -> Any:
     """Start to bring what is at `place` into the cache."""
 
@@ -69,7 +70,7 @@ def prefetch(_: Any, array: Any, place: Any) -> Any:
     return types.void(array, types.intp), code
 
 
-@intrinsic
+@_in_kernels
 def spread(_: Any, number: Any) -> Any:
     """The number in every lane."""
 
@@ -80,7 +81,7 @@ def spread(_: Any, number: Any) -> Any:
     return _lanes(types.float32), code
 
 
-@intrinsic
+@_in_kernels
 def multiply_add(_: Any, left: Any, right: Any, added: Any) -> Any:
     """left × right + added, lane by lane."""
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from recsys.data.attributes import ItemAttributes
-from recsys.data.filters import NO_ITEM, ItemFilter, ItemOrder
+from recsys.data.filters import NO_ITEM, SIEVE, ItemFilter, ItemOrder
 from tests.models.ranking.planted import snapshot_of
 
 N_USERS = 6
@@ -78,3 +78,10 @@ def test_a_pair_outside_the_filter_is_an_error(row, item):
     allowed = ItemFilter.of(snapshot_of([], 1, 3).users, np.ones(3, bool))
     with pytest.raises(IndexError):
         allowed.allows(np.array([row]), np.array([item]))
+
+
+@pytest.mark.parametrize("n_items", [SIEVE, SIEVE + 6])
+def test_an_excluded_item_takes_no_other_along(n_items):
+    excluded = sparse.csr_array(([True], ([0], [5])), (1, n_items))
+    allowed = ItemFilter(np.ones(n_items, bool), excluded).allows(0, np.arange(n_items))
+    assert np.flatnonzero(~allowed).tolist() == [5]

@@ -48,8 +48,10 @@ class Layout:
     ) -> Self:
         position = torch.argsort(row, stable=True).int()
         starts = torch.from_numpy(starts_of(row.cpu().numpy(), n_rows)).to(row.device)
-        columns = (each.index_select(0, position) for each in (other.int(), session.int(), rating))
-        return cls(starts, position, *columns, group.sum(starts.diff()), group)
+        other, session, rating = (
+            each.index_select(0, position) for each in (other.int(), session.int(), rating)
+        )
+        return cls(starts, position, other, session, rating, group.sum(starts.diff()), group)
 
     def __len__(self) -> int:
         return len(self.starts) - 1

@@ -243,6 +243,7 @@ def test_a_heavy_users_recent_items_are_the_last_and_among_ties_the_weightiest_o
 
 def test_trends_are_the_same_in_blocks_of_users(monkeypatch):
     whole = ItemTrends.fit(context_of(DATA)).values
+    monkeypatch.setattr("recsys.models.ranking.unified.components.WHOLE_EVENTS", 300)
     for module in ("components", "tables.trends"):
         monkeypatch.setattr(f"recsys.models.ranking.unified.{module}.EVENTS_AT_ONCE", 300)
     np.testing.assert_allclose(ItemTrends.fit(context_of(DATA)).values, whole, atol=1e-5)
