@@ -28,7 +28,7 @@ ACTIVE, NEW, TOP, TOP_ROWS = "active", "new", "top", "top_rows"
 ROWS_AT_ONCE = 2_000_000
 
 _KIND, _SIDES = "kind", (USER, ITEM)
-_TIMES = {FIRST: np.fmin, FIRST_IN_HISTORY: np.fmin, LAST: np.fmax}
+_TIMES: dict[str, np.ufunc] = {FIRST: np.fmin, FIRST_IN_HISTORY: np.fmin, LAST: np.fmax}
 _COUNTS = (ROWS, HISTORY_ROWS)
 # `map_users` groups by the column `user`, which here holds either side's id.
 _IDS = [(_KIND, pa.int32()), (USER, pa.string()), *((name, pa.float64()) for name in _TIMES)]

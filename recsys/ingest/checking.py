@@ -28,6 +28,9 @@ MAX_RECORD_LENGTH = 10_000
 NUMBER_KEYS = (columns.RATING, columns.WEIGHT)
 _AVAILABILITY = (columns.AVAILABLE_FROM, columns.AVAILABLE_UNTIL)
 TIME_KEYS = (columns.TIME, *_AVAILABILITY)
+COMPARED = "compared_"
+"""Starts the name of a carried column that has to hold one value."""
+_REQUIRED = (columns.USER, "source_user", columns.ITEM, columns.TIME, columns.EVENT, *NUMBER_KEYS)
 _TEXTS = (columns.TITLE, columns.TEXT)
 # Within what pandas and NumPy can hold in nanoseconds.
 _EARLIEST, _LATEST = (microseconds(datetime(year, 1, 1, tzinfo=UTC)) for year in (1700, 2250))
@@ -114,11 +117,14 @@ class RowChecker:
             with unreadable.noted():
                 try:
                     cells[key] = _one_column(key, [chunk.cells[column] for column in own])
-                    parsed = self._parse(key, cells[key], chunk, times)
+                    apart = [cells[key]] if key in _TEXTS else [chunk.cells[c] for c in own]
+                    readings = (self._parse(key, each, chunk, times) for each in apart)
+                    parsed = self._required(key, reduce(Parsed.or_else, readings), chunk)
                 except AmbiguousError as error:
                     found = pc.match_substring(values.as_text(cells[key]), error.value)
                     at = place(chunk.origin, chunk.numbers[pc.index(found, True).as_py()])
-                    problem = f"{key} {shown(error.value)} {label} {error.problem}"
+                    what = key if key in self.keys else "the value"
+                    problem = f"{what} {shown(error.value)} {label} {error.problem}"
                     raise InputError(f"{at}: {problem}") from None
                 except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                     cells.pop(key, None)
@@ -139,7 +145,10 @@ class RowChecker:
         if key in self.carried:
             if self.spec.where and not self.spec.formulas:
                 values.refuse_formulas(cells)
-            return values.faultless(_carried_text(cells))
+            text = values.as_text(cells)
+            if key.startswith(COMPARED):
+                values.refuse_lists(text)
+            return values.faultless(text)
         if key in _TEXTS:
             return values.parse_text(cells)
         if key.startswith(ATTRIBUTE):
@@ -148,15 +157,16 @@ class RowChecker:
         if key in _AVAILABILITY:
             return _clipped(times[key].parse(cells))
         if key == columns.TIME:
-            parsed = self._in_the_past(times[key].parse(cells))
-        elif key in NUMBER_KEYS:
-            parsed = values.parse_numbers(cells, self.spec.decimal, chunk.point_is_decimal)
-        else:
-            parsed = values.parse_ids(cells)
-            if not self.spec.formulas:
-                values.refuse_formulas(cells)
-                parsed = values.without_formula_errors(parsed)
-        if key == columns.BASKET or (key == columns.RATING and columns.EVENT in self.keys):
+            return self._in_the_past(times[key].parse(cells))
+        if key in NUMBER_KEYS:
+            return values.parse_numbers(cells, self.spec.decimal, chunk.point_is_decimal)
+        if self.spec.formulas:
+            return values.parse_ids(cells)
+        values.refuse_formulas(cells)
+        return values.without_formula_errors(values.parse_ids(cells))
+
+    def _required(self, key: str, parsed: Parsed, chunk: Chunk) -> Parsed:
+        if key not in _REQUIRED or (key == columns.RATING and columns.EVENT in self.keys):
             return parsed
         missing = parsed.values.is_null()
         if key == columns.EVENT and columns.BASKET in self.keys:  # it takes its order's
@@ -175,18 +185,12 @@ def _one_column(key: str, cells: list[pa.Array]) -> pa.Array:
     if len(cells) == 1:
         return cells[0]
     if key != columns.TEXT:
-        return pc.coalesce(*map(_carried_text, cells))
+        return pc.coalesce(*map(values.as_text, cells))
     return reduce(_joined, (values.parse_text(each).values for each in cells))
 
 
 def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
     return pc.coalesce(pc.binary_join_element_wise(first, second, "\n"), first, second)
-
-
-def _carried_text(cells: pa.Array) -> pa.Array:
-    """An instant is written in UTC, and says so: `where` takes a time without a zone as local."""
-    text = values.as_text(cells)
-    return pc.binary_join_element_wise(text, "Z", "") if getattr(cells.type, "tz", None) else text
 
 
 def _clipped(times: Parsed) -> Parsed:

@@ -6,9 +6,11 @@ forgives stray quotes, so Python's csv reads any other block.
 
 import codecs
 import csv
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from operator import eq
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +27,7 @@ from recsys.ingest.opening import Block, read_blocks, too_long
 from recsys.ingest.stray_quotes import StrayQuotes
 from recsys.ingest.workbook import LINE_BREAK
 
+_RULER = re.compile(r"--[-+]*")
 _STAND_IN = b"\x1e"  # for a separator of several characters
 
 
@@ -66,6 +69,7 @@ class DelimitedReader:
             or content.startswith(codecs.BOM_UTF8)
             or (self.quote and after_spaces and _matches(content, self._quote_after_spaces))
             or not self.has_a_row_per_line(content)
+            or _matches(content, self._heading_start)
             or (len(separator) > 1 and (_STAND_IN in content or self.spec.escape))
         ):
             return None
@@ -94,11 +98,24 @@ class DelimitedReader:
             return None
         cells = {int(name): table[name].combine_chunks() for name in read}
         chunk = self._chunk(cells, block.first_line + np.arange(len(table)))
-        header = [name.strip() for name in self.layout.header or [""] * self.width]
-        passed_over = (pc.is_in(chunk.cells[at], pa.array(["", header[at]])) for at in positions)
+        blank = (pc.equal(chunk.cells[at], "") for at in positions)
         overlong = (pc.not_equal(chunk.cells[at], "") for at in padding)
-        untidy = reduce(pc.or_, overlong, reduce(pc.and_, passed_over))
+        untidy = reduce(pc.or_, overlong, reduce(pc.and_, blank))
         return None if pc.any(untidy).as_py() else chunk
+
+    @property
+    def _heading_start(self) -> str:
+        """What any line that `_is_heading` starts with."""
+        first = [re.escape(_bare(name)) for name in (self.layout.header or [])[:1]]
+        padding, end = r"[\x{feff}\t\v \"']*", f"\\x{{{ord(self.separator[0]):x}}}"
+        return rf"(?im)^{padding}(?:{'|'.join([*first, _RULER.pattern])}){padding}(?:{end}|$)"
+
+    def _is_heading(self, row: list[str]) -> bool:
+        """A repeat of the header, as where files were joined, or the dashes under one."""
+        header = self.layout.header or []
+        if row[0].lstrip().startswith("--"):
+            return all(_RULER.fullmatch(cell.strip()) for cell in row)
+        return len(row) == len(header) and all(map(eq, map(_bare, row), map(_bare, header)))
 
     @property
     def _quote_after_spaces(self) -> str:
@@ -113,7 +130,7 @@ class DelimitedReader:
         for row, lines in self._rows(block, later):
             if len(lines) > 1 and not self.spec.quote:
                 self._refuse_swallowed_rows(row, lines, number)
-            if not "".join(row).strip() or row == layout.header:
+            if not "".join(row).strip() or self._is_heading(row):
                 pass
             elif len(row) == width or (
                 len(row) > width and len(row) in padded_widths and not "".join(row[width:]).strip()
@@ -179,6 +196,10 @@ class DelimitedReader:
                 "`quote: none` if the file's quotes are plain text, or `quote: '\"'` if this is "
                 "one value."
             )
+
+
+def _bare(name: str) -> str:
+    return name.strip("\ufeff\t\v \"'").lower()
 
 
 def _matches(content: bytes, pattern: str) -> bool:

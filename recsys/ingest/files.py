@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial, reduce
+from pathlib import PurePath
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,9 +16,9 @@ from recsys.ingest.delta import DELTA_LOG, DeltaFile, live_files
 from recsys.ingest.table_formats import LiveFiles, real
 from recsys.storage import Place
 
-_BOOKKEEPING = re.compile(
+BOOKKEEPING = re.compile(
     r"\..*|_(SUCCESS|temporary|(common_|spark_)?metadata|(started|committed)_.*)|.*_\$folder\$"
-    r"|lost\+found|_delta_log"
+    r"|lost\+found|_delta_log|__MACOSX|~\$.*"
     r"|_impala_insert_staging|_tmp\..*|__magic(_job-.*)?|.*\._COPYING_"  # still being written
 )
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -92,7 +93,7 @@ def _walk(
             return
     elif () in globs:
         live.is_delta(folder)  # refuses a table of another format
-    left = {name: _after(globs, name) for name in entries if not _BOOKKEEPING.fullmatch(name)}
+    left = {name: _after(globs, name) for name in entries if not BOOKKEEPING.fullmatch(name)}
     below = [name for name, rest in left.items() if rest and is_folder(entries[name])]
     # The few folders that a glob picks may be huge beyond what it takes from them.
     if len(below) > _FEW_FOLDERS or all(() in left[name] for name in below):
@@ -128,7 +129,7 @@ def _delta_files(table: Place, globs: _Globs, folders: Folders) -> Iterator[File
             yield File(each.place, each.size, each.version, shared | each.partition, delta=each)
 
 
-def partition_values(folder: Place) -> dict[str, str | None]:
+def partition_values(folder: Place | PurePath) -> dict[str, str | None]:
     """The columns that folders named key=value give to every row below them."""
     pairs = (part.rstrip("/").split("=", 1) for part in folder.parts if "=" in part)
     return {unquote(key): None if value == _NO_VALUE else unquote(value) for key, value in pairs}

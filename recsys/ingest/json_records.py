@@ -9,8 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from decimal import Decimal
-from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ import pyarrow.json
 
 from recsys.config.inputs import Column, Input
 from recsys.errors import InputError
+from recsys.ingest.checking import NUMBER_KEYS
 from recsys.ingest.chunks import MAX_ROW_LENGTH, BrokenRow, Chunk, Part, shown
 from recsys.ingest.files import File
 from recsys.ingest.names import matches, plain
@@ -32,7 +32,8 @@ MAX_NAMES, MAX_NAME_LENGTH, MAX_DEPTH = 20_000, 1_000, 20
 _RECORDS_AT_ONCE = 50_000
 # An array, an indented object, or one of the layouts of pandas' to_json.
 _DOCUMENT = re.compile(
-    rb'\s*(\[|\{\s*\n|\{[^\n]*[\[{] *\n|\{ *"[^"]*": *\{ *"\d+":|\{ *"\d+": *\{|\{ *"columns": *\[)'
+    rb"\s*(\[|\{\s*\n|\{[^\n]*[\[{] *\n"
+    rb'|\{ *("[^"]*": *\{ *"\d+":|"\d+": *\{|"columns": *\[)[^\n]*\s*$)'
 )
 _BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
 Tree = dict[str, "Tree"]
@@ -77,7 +78,11 @@ class _Shape:
             return
         self.kinds[type(value)] += 1
         if isinstance(value, dict | list):
-            pairs = value.items() if isinstance(value, dict) else ((None, v) for v in value[:100])
+            pairs = (
+                value.items()
+                if isinstance(value, dict)
+                else ((None, v) for v in value[:SAMPLE_RECORDS])
+            )
             for key, each in pairs:
                 longer = length + len(key or "")
                 if key in self.inner or (longer <= MAX_NAME_LENGTH and next(room, not depth)):
@@ -129,7 +134,11 @@ class JsonReader:
         records = self._document() if self.is_document else chain.from_iterable(map(_lines, blocks))
         for _, record in islice(records, count):
             shape.add(record if isinstance(record, dict) else None, room)
-        return shape, list(leaves(shape.type())) if shape.kinds else []
+        by_name: dict[str, Path] = {}
+        for path in leaves(shape.type()) if shape.kinds else ():
+            # Some records may hold `a.b` as one key, which `_child` finds by the nested path.
+            by_name[".".join(path)] = max(path, by_name.get(".".join(path), ()), key=len)
+        return shape, list(by_name.values())
 
     def _tidy(self, block: Block, kind: pa.DataType, paths: dict[Column, Path]) -> Chunk | None:
         content = block.content.rstrip(b"\n")
@@ -137,10 +146,11 @@ class JsonReader:
         # pyarrow crashes on a first line that is `null`.
         if not content.startswith(b"{") or content.count(b"\n{") + 1 < lines:
             return None
+        block_size = 1 + len(content) * min(lines, _RECORDS_AT_ONCE) // lines  # it takes 100,000
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(content),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=block_size),
                 pyarrow.json.ParseOptions(
                     explicit_schema=pa.schema(kind), unexpected_field_behavior="ignore"
                 ),
@@ -150,14 +160,17 @@ class JsonReader:
             return None
         if len(table) != lines:
             return None
-        rows, numbers = table.to_batches()[0].to_struct_array(), block.first_line + np.arange(lines)
+        rows, numbers = (
+            table.combine_chunks().to_batches()[0].to_struct_array(),
+            block.first_line + np.arange(lines),
+        )
         chunk = unnested(self.origin, rows, numbers, paths, self.spec.columns)
         for column, cells in chunk.cells.items():
             chunk.cells[column] = within_lists(_without_nan, cells)
             is_id = column in self.spec.columns.ids()
             may_lack = cells.null_count or is_list(cells.type)
             if (is_id and "double" in str(cells.type)) or (
-                may_lack and any(map(partial(_is_respelt, content), paths[column]))
+                may_lack and _may_be_respelt(content, paths[column])
             ):
                 return None
         return chunk
@@ -165,7 +178,9 @@ class JsonReader:
     def _from_records(
         self, records: Iterator[Record], paths: dict[Column, Path]
     ) -> Iterator[Chunk]:
-        tree = _tree(paths.values())
+        mapped = self.spec.columns.mapped() if self.spec.decimal == "," else []
+        commas = [paths[column] for key, column in mapped if key in NUMBER_KEYS and column in paths]
+        tree = _tree(paths.values(), commas)
         pruned = (_checked(number, record, tree) for number, record in records)
         while some := list(islice(pruned, _RECORDS_AT_ONCE)):
             good = [each for each in some if not isinstance(each, BrokenRow)]
@@ -222,12 +237,16 @@ def _rows_of_frame(value: Any) -> Iterable[Any]:
     return [value]
 
 
-def _tree(paths: Iterable[Path]) -> Tree:
+class _CommaLeaf(dict):
+    """Text in this column has a decimal comma, so a JSON number is given one too."""
+
+
+def _tree(paths: Iterable[Path], commas: Sequence[Path] = ()) -> Tree:
     tree: Tree = {}
     for path in paths:
         branch = tree
-        for key in path:
-            branch = branch.setdefault(key, {})
+        for length, key in enumerate(path, 1):
+            branch = branch.setdefault(key, _CommaLeaf() if path[:length] in commas else {})
     return tree
 
 
@@ -261,6 +280,8 @@ def _pruned(value: Any, tree: Tree, name: str = "", depth: int = 0) -> Any:
         return [{key: _pruned(_child(value, key), inner, key) for key, inner in tree.items()}]
     if value is None or tree:
         return None
+    if isinstance(value, _Fraction) and isinstance(tree, _CommaLeaf):
+        value = value.replace(".", ",")
     return [(json.dumps(value) if isinstance(value, bool) else value).encode()]
 
 
@@ -276,6 +297,11 @@ def _child(record: dict[str, Any], key: str) -> Any:
     respelt, key = {plain(name): each for name, each in record.items()}, plain(key)
     below = {n[len(key) + 1 :]: each for n, each in respelt.items() if n.startswith(f"{key}.")}
     return respelt.get(key, below or None)
+
+
+def _may_be_respelt(content: bytes, path: Path) -> bool:
+    joined = (f"{key}.{after}".encode() for key, after in pairwise(path))
+    return any(each in content for each in joined) or any(_is_respelt(content, key) for key in path)
 
 
 def _is_respelt(content: bytes, key: str) -> bool:

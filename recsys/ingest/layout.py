@@ -1,6 +1,7 @@
 """Find the separator and header of a CSV file or one of its relatives."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -79,12 +80,20 @@ def layout_with_header(
     """The header is the first line that scores enough, or else highest. Above it is a title."""
     best, best_rank = None, (0, False, 0)
     for index, line in enumerate(lines):
+        # A quoted name may hold line breaks.
+        ends = (end for end in range(index + 2, index + 6) if lines[end - 1 : end])
+        closing_ends = (end for end in ends if not "".join(lines[index:end]).count('"') % 2)
+        is_open = spec.quote != "none" and line.count('"') % 2 and re.search(r'(^|\W)"[^"]*$', line)
+        end = next(closing_ends, index + 1) if is_open else index + 1
         for separator in [spec.separator] if spec.separator else reversed(SEPARATORS):
-            for header in sample_rows([line], separator, spec):
+            for header in sample_rows(lines[index:end], separator, spec)[:1]:
                 # A title can hold the names as words, so spaces are the last resort.
                 rank = (score(header), separator != SPACES, len(header))
                 if rank[0] and rank > best_rank:
-                    best, best_rank = (separator, header, index + 1), rank
+                    best, best_rank = (
+                        (separator, header, index + 1 + "".join(header).count("\n")),
+                        rank,
+                    )
         if best_rank[0] >= enough and (best_rank[1] or spec.separator):
             break
     if best is None:

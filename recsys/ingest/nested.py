@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +16,32 @@ Path = tuple[str, ...]
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType) and not pa.types.is_map(kind)
+    is_any = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return is_any and not pa.types.is_map(kind)
 
 
-def leaves(fields: Sequence[pa.Field], path: Path = ()) -> Iterator[Path]:
+def leaves(
+    fields: Sequence[pa.Field], keys: Sequence[Column] = (), path: Path = ()
+) -> Iterator[Path]:
+    """No schema lists a map's keys, so a map has those that the dotted names in `keys` ask for."""
     for field in fields:
-        kind = field.type
-        while is_list(kind):
-            kind = kind.value_type
-        own = (*path, field.name)
-        yield from leaves(kind, own) if pa.types.is_struct(kind) else [own]
+        kind, own = _element(field.type), (*path, field.name)
+        if pa.types.is_map(kind):
+            start = ".".join([*own, ""])
+            yield from ((*own, k[len(start) :]) for k in map(str, keys) if k.startswith(start))
+        else:
+            yield from leaves(kind, keys, own) if pa.types.is_struct(kind) else [own]
+
+
+def field_at(fields: Any, path: Path) -> pa.Field:
+    """Of a schema or a struct. For a map's key, the map's."""
+    field = fields.field(path[0])
+    is_struct = pa.types.is_struct(kind := _element(field.type))
+    return field_at(kind, path[1:]) if is_struct else field
+
+
+def _element(kind: pa.DataType) -> pa.DataType:
+    return _element(kind.value_type) if is_list(kind) else kind
 
 
 def dotted(paths: Sequence[Path]) -> list[str]:
@@ -90,6 +107,8 @@ def _leaf(rows: pa.Array, path: Path) -> tuple[pa.Array, list[tuple[Path, int]]]
 
 
 def _field(name: str, structs: pa.Array) -> pa.Array:
+    if pa.types.is_map(structs.type):
+        return pc.map_lookup(structs, pa.scalar(name).cast(structs.type.key_type), "first")
     return pc.struct_field(structs, [structs.type.get_field_index(name)])
 
 
@@ -105,8 +124,9 @@ def _elements(
     """For each new row, its old one and its element. A missing list gives one row without any."""
     offsets = _offsets(lists)
     lengths = np.diff(offsets)
-    blank = np.any([each.to_numpy(False) for each in (lists.is_null(), *skipped)], axis=0)
-    blank |= keep_empty & (lengths == 0)
+    blank = lists.is_null().to_numpy(False) | (keep_empty & (lengths == 0))
+    for each in skipped:
+        blank |= each.to_numpy(False) & (lengths > 1)
     counts = np.where(blank, 1, lengths)
     parents = np.repeat(np.arange(len(lists)), counts)
     places = np.arange(len(parents)) - (counts.cumsum() - counts)[parents]

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
@@ -21,7 +22,8 @@ from recsys.config.inputs import Input
 from recsys.errors import InputError
 from recsys.folders import InputStream
 from recsys.ingest.chunks import CHUNK_BYTES, MAX_ROW_LENGTH, Part
-from recsys.ingest.files import File, list_files
+from recsys.ingest.files import BOOKKEEPING, File, list_files, partition_values
+from recsys.ingest.table_formats import is_of_a_table
 from recsys.ingest.workbook import WORKBOOK_PART, sheet_as_csv
 
 _ZIP = rb"PK(\x03\x04|\x05\x06)"
@@ -55,7 +57,6 @@ _DAMAGE = (
     NotImplementedError,
     pa.ArrowInvalid,
 )
-_NOT_DATA = re.compile(r"(.*/)?(\.[^/]*|__MACOSX/.*|_SUCCESS|)")
 
 
 class Opened(NamedTuple):
@@ -80,7 +81,9 @@ def input_files(spec: Input) -> list[File]:
     for file in list_files(spec.path):
         if file.place.suffix.lower() == ".zip" and file.size:
             with _refusing_damage(file), io.BufferedReader(InputStream(file.place)) as stream:
-                files += [replace(file, member=name) for name in _members(stream, file, spec)]
+                for name in _members(stream, file, spec):
+                    inner = partition_values(PurePosixPath(name).parent)
+                    files.append(replace(file, member=name, columns={**file.columns, **inner}))
         else:
             files.append(file)
     return files
@@ -159,7 +162,7 @@ def read_blocks(
 def too_long(file: File, unit: str, number: int) -> InputError:
     return InputError(
         f"{file}, {unit} {number}: the {unit} is over the limit of {MAX_ROW_LENGTH:,} characters. "
-        "Write one row per line, and close every quote."
+        "Write one row or JSON object per line, and close every quote."
     )
 
 
@@ -195,7 +198,11 @@ def _format(file: File, spec: Input, head: bytes) -> str:
 
 
 def _members(stream: Any, file: File, spec: Input) -> list[str]:
-    names = sorted(name for name in ZipFile(stream).namelist() if not _NOT_DATA.fullmatch(name))
+    paths = {name: PurePosixPath(name).parts for name in ZipFile(stream).namelist()}
+    if any(map(is_of_a_table, paths.values())):
+        raise InputError(f"{file} holds a table whose log tells which rows are live. Unzip it.")
+    data = (name for name, parts in paths.items() if not any(map(BOOKKEEPING.fullmatch, parts)))
+    names = sorted(name for name in data if not name.endswith("/"))
     if "mimetype" in names or "xl/workbook.bin" in names:
         raise InputError(f"{file} is a kind of workbook that is not read. Save it as .xlsx or CSV.")
     wanted = spec.member or "*"

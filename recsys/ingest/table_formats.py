@@ -32,6 +32,16 @@ _DATABRICKS_MARKER = re.compile(r"_(started|committed)_(\d+)")
 _DATABRICKS_WRITE = re.compile(r"-tid-(\d+)-")
 
 
+def is_of_a_table(parts: Sequence[str]) -> bool:
+    """Whether a file's path, within an archive, shows that a log decides which rows are live."""
+    proofs = (_MARKERS[name][1] for name in parts[-2:-1] if name in _MARKERS)
+    return (
+        not {DELTA_LOG, _SINK_LOG, ".hoodie"}.isdisjoint(parts)
+        or any(proof and proof.fullmatch(parts[-1]) for proof in proofs)
+        or any(_ACID_NAME.fullmatch(part) or _DATABRICKS_MARKER.fullmatch(part) for part in parts)
+    )
+
+
 class LiveFiles:
     """Judges files by the folders above them. `delta_tables` gathers those that own any."""
 

@@ -38,6 +38,10 @@ _COMPACT_PATTERNS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _NUMBER = re.compile(r"-?(\d{1,20})([.,]\d+)?([eE]\+?\d\d?)?")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年] ?(\d\d?)[-/.月] ?(\d\d?)(?!\d)[.日]?(.*)")
 _YEAR_LAST = r"^(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?(?P<year>\d{4}|\d\d)\b(?P<rest>.*)"
+_YEAR_LAST_AND_CLOCK = (
+    r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4})(?:,? (?P<hour>\d\d?)"
+    r":(?P<minute>\d\d)(?::(?P<seconds>\d\d))? ?(?P<half>[AaPp][Mm])?)?$"
+)
 # As by digits, but without those that could be dates written as 202401251030.
 _EPOCH_RANGES = dict(
     zip(MICROSECONDS_PER_UNIT, [(1e8, 1e10), (3e11, 1e13), (1e14, 1e16), (1e17, 1e19)], strict=True)
@@ -69,6 +73,8 @@ class TimeParser:
         if (instants := self._all_at_once(_as_iso(text))) is not None:
             return faultless(instants)
         self._learn_order(text)
+        if (instants := self._year_last_at_once(text)) is not None:
+            return faultless(instants)
         return parse_distinct(text, self._instant, pa.int64())
 
     def _from_timestamps(self, cells: pa.Array) -> pa.Array:
@@ -103,6 +109,25 @@ class TimeParser:
                     return pc.divide(cells, 1000)
                 return pc.multiply(cells.cast(pa.int64()), MICROSECONDS_PER_UNIT[unit])
         return None
+
+    def _year_last_at_once(self, text: pa.Array) -> pa.Array | None:
+        """Such as 25.01.2024 9:30 and 01/25/2024 09:30:00 PM."""
+        found = pc.extract_regex(text, _YEAR_LAST_AND_CLOCK)
+        if not self.order or found.null_count > text.null_count:
+            return None
+        first, second, year, hour, minute, seconds, half = (
+            pc.utf8_lpad(each, 2, "0") for each in found.flatten()
+        )
+        hours, is_pm = hour.cast(pa.int8()), pc.equal(pc.ascii_lower(half), "pm")
+        has_half = pc.not_equal(half, "00")
+        if pc.any(pc.and_(has_half, pc.greater(hours, 12))).as_py():
+            return None
+        hours = pc.if_else(pc.and_(has_half, pc.equal(hours, 12)), 0, hours)
+        hour = pc.utf8_lpad(pc.add(hours, pc.if_else(is_pm, 12, 0)).cast(pa.string()), 2, "0")
+        day, month = (first, second) if self.order == DAY_FIRST else (second, first)
+        parts = (year, "-", month, "-", day, "T", hour, ":", minute, ":", seconds)
+        times = cast_if_all(pc.binary_join_element_wise(*parts, ""), pa.timestamp("us"))
+        return self._from_timestamps(times) if pa.types.is_timestamp(times.type) else None
 
     def _learn_order(self, text: pa.Array) -> None:
         if self.format:

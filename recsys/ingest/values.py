@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -46,6 +47,11 @@ class Parsed(NamedTuple):
             return self
         return Parsed(self.values, pc.coalesce(self.problems, pc.if_else(wrong, problem, _NO_TEXT)))
 
+    def or_else(self, other: "Parsed") -> "Parsed":
+        """The other's value and problem, where this cell is empty."""
+        is_empty = pc.and_(self.values.is_null(), self.problems.is_null())
+        return Parsed(*(pc.if_else(is_empty, *pair) for pair in zip(other, self, strict=True)))
+
 
 def faultless(values: pa.Array) -> Parsed:
     return Parsed(values, pa.nulls(len(values), pa.string()))
@@ -67,6 +73,8 @@ def decimal_text(number: Decimal) -> str:
 def as_text(cells: pa.Array) -> pa.Array:
     """Cells of any type as text, null where empty."""
     kind = cells.type
+    if isinstance(cells, pa.ExtensionArray):
+        return as_text(cells.storage)
     if pa.types.is_dictionary(kind):
         return as_text(cells.dictionary_decode())
     if is_list(kind):
@@ -75,7 +83,11 @@ def as_text(cells: pa.Array) -> pa.Array:
         text = cells.cast(pa.string())
         cells = parse_distinct(text, lambda each: decimal_text(Decimal(each)), pa.string()).values
     elif pa.types.is_timestamp(kind):
-        cells = cells.cast(pa.timestamp(kind.unit))  # a zone would need the system's database
+        # An instant is written in UTC, and says so. Another zone would need the system's database.
+        clock = cells.cast(pa.timestamp(kind.unit)).cast(pa.string())
+        cells = pc.binary_join_element_wise(clock, "Z" if kind.tz else "", "")
+    elif kind == pa.binary(16):
+        cells = parse_distinct(cells, lambda each: str(UUID(bytes=each)), pa.string()).values
     elif pa.types.is_floating(kind):
         # pandas stores whole numbers as floats once one is missing.
         whole = _is_whole(cells)
@@ -123,6 +135,12 @@ def refuse_formulas(cells: pa.Array) -> None:
             )
 
 
+def refuse_lists(text: pa.Array) -> None:
+    for found in text.filter(_matching(text, LIST_SEPARATOR))[:1].to_pylist():
+        problem = "is a list, which `where` cannot compare with one value. Use `like` or `rlike`."
+        raise AmbiguousError(found, problem)
+
+
 def without_formula_errors(ids: Parsed) -> Parsed:
     """A bad row and no doubt about the file, so that `where` and `bad_rows` can drop it."""
     return ids.refusing(
@@ -138,7 +156,7 @@ def _is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-def parse_distinct(text: pa.Array, parse: Callable[[str], Any], kind: pa.DataType) -> Parsed:
+def parse_distinct(text: pa.Array, parse: Callable[[Any], Any], kind: pa.DataType) -> Parsed:
     """Calls `parse` once per distinct text. Its ValueError is the problem."""
     encoded = text.dictionary_encode()
     values, problems = [], []

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from recsys import columns
 from recsys.config.inputs import Column, Input
 from recsys.errors import InputError
-from recsys.ingest.checking import DAMAGE, DOUBTFUL_ROW, NUMBER_KEYS, PROBLEM, TIME_KEYS
+from recsys.ingest.checking import COMPARED, DAMAGE, DOUBTFUL_ROW, NUMBER_KEYS, PROBLEM, TIME_KEYS
 from recsys.ingest.conditions import lenient, with_numbers
 from recsys.ingest.expressions import Node
 from recsys.ingest.names import locate, matches
@@ -42,7 +42,12 @@ class FileCondition:
             for name in self._tree.names()
             if (found := matches(name, names)) or name in mapped
         }
-        self.carried = {f"text_{at}": each for at, each in enumerate(self._columns.values())}
+        tests = (node for node in self._tree.walk() if node.kind in ("EqualTo", "In"))
+        compared = {operand.name for test in tests for operand in test.children}
+        self.carried = {
+            f"{COMPARED if name in compared else 'text_'}{at}": each
+            for at, (name, each) in enumerate(self._columns.items())
+        }
         """What the checker has to pass on as text."""
 
     def judged(self, rows: DataFrame) -> DataFrame:

@@ -8,7 +8,13 @@ from itertools import islice
 from typing import Any
 from zipfile import ZipFile, is_zipfile
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from recsys.config.inputs import Input
 from recsys.errors import InputError
@@ -64,7 +70,7 @@ def _visible(workbook: CalamineWorkbook, named: str | None) -> list[str]:
 def _rows(file: File, workbook: CalamineWorkbook, spec: Input) -> Iterator[list[Any]]:
     """Of the sheet that is named, the only one with cells, or the only one with the columns."""
     names = _visible(workbook, spec.sheet)
-    sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+    sheets = [workbook.get_sheet_by_name(name, load_merged_cells=True) for name in names]
     sheets = [sheet for sheet in sheets if sheet.height]
     if names and not sheets:
         return iter([])
@@ -79,7 +85,20 @@ def _rows(file: File, workbook: CalamineWorkbook, spec: Input) -> Iterator[list[
     if len({sheet.name for sheet in sheets}) != 1:
         listed = ", ".join(map(repr, workbook.sheet_names))
         raise InputError(f"{file} has the sheets {listed}. Set `sheet` to one of them.")
-    return sheets[0].iter_rows()
+    return _filled_down(sheets[0])
+
+
+def _filled_down(sheet: CalamineSheet) -> Iterator[list[Any]]:
+    """A merged cell stores its value in the first of its rows alone."""
+    left, above = (sheet.start or (0, 0))[1], list[Any]()
+    merged: dict[int, list[int]] = {}
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or []:
+        for number in range(top + 1, min(bottom, sheet.total_height) + 1):
+            merged.setdefault(number, []).append(column - left)
+    for number, row in enumerate(sheet.iter_rows()):
+        for at in (at for at in merged.get(number, ()) if 0 <= at < len(above)):
+            row[at] = above[at]
+        yield (above := row)
 
 
 def _text(cell: Any, decimal: str) -> str:

@@ -34,6 +34,9 @@ SEPARATORS = [",", ";", "\t", "|", "::", " ", "   ", " , "]
         CLEAN.replace("\n", "\n\n,,\n  \n"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("\nNA", "\nuser,item,rating\nNA"),
+        CLEAN.replace("\nNA", '\n\ufeff"User",Item ,RATING\nNA'),
+        CLEAN.replace("\n007", "\n----,----,--\n007"),
+        CLEAN.replace("user,item,rating", 'user,item,"Rating\n"'),
     ],
 )
 def test_ordinary_files_give_the_clean_rows(tmp_path, text):

@@ -253,3 +253,19 @@ def test_a_sheets_rows_keep_their_numbers_and_a_rounded_id_is_refused(file):
     ]
     with pytest.raises(InputError, match=r"row 5: item .* rounded"):
         read(written(file, as_workbook({"A": rows})), columns, Items)
+
+
+def test_a_merged_cell_fills_its_rows(file):
+    workbook = openpyxl.Workbook()
+    for row in [[], [None, "user", "item"], [None, "u", "a"], [None, None, "b"], [None, "v", "c"]]:
+        workbook.active.append(row)
+    workbook.active.merge_cells("B3:B4")
+    workbook.save(content := io.BytesIO())
+    assert read(written(file, content.getvalue())) == [("u", "a"), ("u", "b"), ("v", "c")]
+
+
+def test_a_zip_archive_follows_the_rules_of_folders(tmp_path):
+    members = {"log/user=u/a.csv": "item\na\n", "log/_temporary/user=v/a.csv": "item\nb\n"}
+    assert read(written(tmp_path / "a.zip", zipped(members))) == [("u", "a")]
+    with pytest.raises(InputError, match="which rows are live"):
+        read(written(tmp_path / "a.zip", zipped(members | {"log/_delta_log/0.json": ""})))

@@ -1,12 +1,15 @@
+import json
 from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
 
 from recsys.config.inputs import Items
 from recsys.errors import InputError
+from recsys.ingest.json_records import JsonReader
 from tests.ingest.reading_files import PAIR, read, utc, written
 
 TIMED = PAIR | {"time": "time"}
@@ -171,3 +174,63 @@ def test_a_basket_is_an_id_that_may_be_empty(tmp_path):
     assert [row[2] for row in read(text, columns)] == ["007", None, None]
     for file in (written(tmp_path / "log.jsonl", lines), tmp_path / "log.parquet"):
         assert [row[2] for row in read(file, columns)] == ["7", None]
+
+
+def test_a_key_may_be_nested_in_one_record_and_flat_in_another(tmp_path):
+    text = '{"q": {"1": 0}, "user": 1, "r": {"v": 1}}\n{"user": 1, "r.v": 4}\n'
+    columns = {"user": "user", "item": "r.v"}
+    assert read(written(tmp_path / "a.jsonl", text), columns) == [("1", "1"), ("1", "4")]
+    with pytest.raises(InputError, match=r"line 3: .* is not a JSON object"):
+        read(written(tmp_path / "a.jsonl", text + "{"), columns)
+
+
+def test_pyarrow_reads_json_lines_however_short(tmp_path, monkeypatch):
+    monkeypatch.delattr(JsonReader, "_from_records")
+    file = written(tmp_path / "a.jsonl", '{"user":1,"item":2}\n' * 120_000)
+    assert len(read(file)) == 120_000
+
+
+def test_decimal_is_for_text_alone(tmp_path):
+    records = [{"user": "u", "item": "a", "w": 1.234, "v": None}]
+    columns = PAIR | {"weight": ["v", "w"]}
+    pq.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")
+    for file in (written(tmp_path / "a.json", json.dumps(records)), tmp_path / "a.parquet"):
+        assert read(file, columns, decimal=",") == [("u", "a", 1.234)]
+
+
+def test_a_mark_for_empty_gives_way_to_the_next_column(tmp_path):
+    file = written(tmp_path / "a.csv", "user,item,paid,made\nu,a,NULL,2024-01-02\n")
+    assert read(file, PAIR | {"time": ["paid", "made"]}) == [("u", "a", utc(2024, 1, 2))]
+
+
+def test_maps_uuids_and_instants_in_lists(tmp_path):
+    columns = {
+        "user": pa.array([bytes(15) + b"\xff"], pa.binary(16)),
+        "on": pa.array([[("page", "/"), ("sku", "a")]], pa.map_(pa.string(), pa.string())),
+        "steps": [[{"at": utc(2024, 1, 2)}]],
+    }
+    mapped = {"user": "user", "item": "on.sku", "time": "steps.at"}
+    found = read(parquet(tmp_path / "a.parquet", columns), mapped, timezone="Asia/Tokyo")
+    assert found == [("00000000-0000-0000-0000-0000000000ff", "a", utc(2024, 1, 2))]
+
+
+@pytest.mark.parametrize(("kind", "hour"), [("timestamp", 10), ("timestamp_ntz", 1)])
+def test_sparks_orc_has_its_times(spark, tmp_path, kind, hour):
+    jvm = spark._jvm.java.util.TimeZone
+    before = jvm.getDefault()
+    jvm.setDefault(jvm.getTimeZone("UTC"))
+    try:
+        rows = spark.sql(f"select 1 as user, 2 as item, {kind} '2024-01-25 10:00:00' as time")
+        rows.write.orc(str(tmp_path / "log"))
+    finally:
+        jvm.setDefault(before)
+    found = read(tmp_path / "log", TIMED, timezone="Asia/Tokyo")
+    assert found == [("1", "2", utc(2024, 1, 25, hour))]
+
+
+def test_a_damaged_orc_stripe_is_refused(tmp_path):
+    file, ids = tmp_path / "a.orc", [str(n * n) for n in range(9000)]
+    pyarrow.orc.write_table(pa.table({"user": ids, "item": ids}), file, compression="zlib")
+    content = file.read_bytes()
+    with pytest.raises(InputError, match="a stripe is damaged"):
+        read(written(file, content[:2000] + b"\xff" * 2000 + content[4000:]))

@@ -104,3 +104,25 @@ def test_a_table_has_order_lines_too(spark, tmp_path):
     config = InputsConfig(interactions={"table": "ordered", "columns": COLUMNS})
     rows = read_inputs(spark, config, "UTC", tmp_path / "saved").interactions.collect()
     assert sorted((row.item, row.weight) for row in rows) == [("a", -1), ("a", 1), ("b", 2)]
+
+
+def test_a_later_item_column_leaves_its_neighbours_their_values(tmp_path):
+    schema = pa.schema({"u": pa.string(), "sku": pa.string(), "line": LINE})
+    records = [{"u": "u", "sku": "a", "line": {"sku": "b", "qty": 4}}]
+    for file in files(tmp_path, records, schema):
+        columns = {"user": "u", "item": ["sku", "line.sku"], "weight": "line.qty"}
+        assert read(file, columns) == [("u", "a", 4)]
+
+
+def test_where_does_not_compare_a_list_with_one_value(spark, tmp_path):
+    records = [{"u": 1, "i": 2, "tags": ["x", "test"]}, {"u": 3, "i": 4, "tags": ["x"]}]
+    spec = {"path": written(tmp_path / "a.jsonl", json_lines(records))}
+    spec["columns"] = {"user": "u", "item": "i"}
+
+    def kept(where):
+        config = InputsConfig(interactions=spec | {"where": where})
+        return read_inputs(spark, config, "UTC", tmp_path / "saved").counts["interactions"].kept
+
+    assert kept("tags not like '%test%'") == 1
+    with pytest.raises(InputError, match=r"line 1: .* is a list"):
+        kept("tags != 'test'")

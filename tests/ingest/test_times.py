@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -99,3 +99,11 @@ def test_whole_columns_and_single_values_agree_with_zoneinfo(moment):
     expected = microseconds(moment.replace(tzinfo=ZoneInfo(ZONE), fold=0))
     for cells in ([moment], [moment.isoformat()], [moment.isoformat(), "Jan 5 2024"]):
         assert TimeParser(None, ZONE).parse(pa.array(cells)).values[0].as_py() == expected
+
+
+@pytest.mark.parametrize("pattern", ["%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y %H:%M:%S"])
+def test_times_with_the_year_last_at_every_hour(pattern):
+    moments = [datetime(2024, 1, 25, hour, 5, 9, tzinfo=UTC) for hour in range(24)]
+    cells = pa.array([None, *(moment.strftime(pattern) for moment in moments)])
+    found = TimeParser(None, "UTC").parse(cells).values.to_pylist()
+    assert found == [None, *map(microseconds, moments)]
