@@ -12,8 +12,8 @@ from recsys.errors import InputError
 from recsys.ingest.checking import RowChecker
 from recsys.ingest.chunks import shown
 from recsys.ingest.formats import first_names, read_pieces
+from recsys.ingest.formats.opening import input_files
 from recsys.ingest.names import locate, matches
-from recsys.ingest.opening import input_files
 from recsys.ingest.tally import Tally
 from recsys.ingest.times import TimeParser
 from recsys.ingest.values import AmbiguousError, as_text

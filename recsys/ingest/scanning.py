@@ -24,8 +24,8 @@ from recsys.ingest.checking import RowChecker
 from recsys.ingest.chunks import Part
 from recsys.ingest.files import File
 from recsys.ingest.formats import Piece, count_lines, first_names, read_pieces
+from recsys.ingest.formats.opening import input_files, opened
 from recsys.ingest.nested import Path, dotted, paths_of, unnested
-from recsys.ingest.opening import input_files, opened
 from recsys.ingest.where import (
     DOUBT,
     WANTED,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from recsys.config.inputs import SPACES, Input
-from recsys.ingest.layout import (
+from recsys.ingest.formats.layout import (
     SAMPLE_LINES,
     Layout,
     layout_with_header,

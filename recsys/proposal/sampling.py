@@ -18,9 +18,9 @@ from recsys.errors import InputError
 from recsys.ingest.chunks import Chunk, Part
 from recsys.ingest.files import File
 from recsys.ingest.formats import names_in, read_chunks
-from recsys.ingest.json_records import JsonReader
-from recsys.ingest.layout import column_names
-from recsys.ingest.opening import opened, read_blocks
+from recsys.ingest.formats.json_records import JsonReader
+from recsys.ingest.formats.layout import column_names
+from recsys.ingest.formats.opening import opened, read_blocks
 from recsys.ingest.values import as_text
 from recsys.proposal.dialect import find_dialect, rows_of
 from recsys.proposal.words import OTHER, id_score, kinds_in, words_of

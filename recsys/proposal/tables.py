@@ -13,11 +13,11 @@ from recsys.columns import ITEM, USER
 from recsys.config.inputs import Column, InteractionColumns, Interactions
 from recsys.config.validation import problems_of
 from recsys.errors import ConfigError, InputError
-from recsys.ingest.delta import DeltaFile
 from recsys.ingest.files import File
+from recsys.ingest.files.delta import DeltaFile
+from recsys.ingest.formats.opening import format_of, input_files, opened
+from recsys.ingest.formats.workbook import sheet_names
 from recsys.ingest.names import locate
-from recsys.ingest.opening import format_of, input_files, opened
-from recsys.ingest.workbook import sheet_names
 from recsys.proposal.draft import INPUT, Draft
 from recsys.proposal.profile import Profile
 from recsys.proposal.roles import Roles, choose_roles

@@ -7,7 +7,7 @@ from recsys.errors import InputError
 from recsys.ingest.checking import RowChecker
 from recsys.ingest.chunks import place
 from recsys.ingest.formats import first_names, read_pieces
-from recsys.ingest.opening import input_files
+from recsys.ingest.formats.opening import input_files
 
 PAIR = {"user": "user", "item": "item"}
 

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recsys.errors import InputError
-from recsys.ingest.delta import _Z85
 from recsys.ingest.files import list_files
+from recsys.ingest.files.delta import _Z85
 from recsys.pipeline.fingerprint import data_fingerprint, listing_key
 from recsys.storage import located
 from tests.ingest.reading_files import PAIR, read, utc, written

@@ -25,10 +25,10 @@ from recsys.config.inputs import Interactions, Items
 from recsys.errors import InputError
 from recsys.ingest import read_pairs
 from recsys.ingest.chunks import Part
-from recsys.ingest.delimited import DelimitedReader
 from recsys.ingest.formats import count_lines, read_chunks
-from recsys.ingest.json_records import JsonReader
-from recsys.ingest.opening import input_files
+from recsys.ingest.formats.delimited import DelimitedReader
+from recsys.ingest.formats.json_records import JsonReader
+from recsys.ingest.formats.opening import input_files
 from recsys.ingest.values import as_text
 from tests.ingest.reading_files import PAIR, read, written
 

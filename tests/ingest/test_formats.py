@@ -9,7 +9,7 @@ import pytest
 
 from recsys.config.inputs import Items
 from recsys.errors import InputError
-from recsys.ingest.json_records import JsonReader
+from recsys.ingest.formats.json_records import JsonReader
 from tests.ingest.reading_files import PAIR, read, utc, written
 
 TIMED = PAIR | {"time": "time"}

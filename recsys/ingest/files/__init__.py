@@ -12,8 +12,8 @@ from urllib.parse import unquote
 
 from recsys.errors import InputError
 from recsys.folders import Entry, Folders, attempted, entry_of, is_folder, size_and_version
-from recsys.ingest.delta import DELTA_LOG, DeltaFile, live_files
-from recsys.ingest.table_formats import LiveFiles, real
+from recsys.ingest.files.delta import DELTA_LOG, DeltaFile, live_files
+from recsys.ingest.files.table_formats import LiveFiles, real
 from recsys.storage import Place
 
 BOOKKEEPING = re.compile(

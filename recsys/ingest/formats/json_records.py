@@ -22,9 +22,9 @@ from recsys.errors import InputError
 from recsys.ingest.checking import NUMBER_KEYS
 from recsys.ingest.chunks import MAX_ROW_LENGTH, BrokenRow, Chunk, Part, shown
 from recsys.ingest.files import File
+from recsys.ingest.formats.opening import Block, read_blocks, too_long
 from recsys.ingest.names import matches, plain
 from recsys.ingest.nested import Path, dotted, is_list, leaves, paths_of, unnested, within_lists
-from recsys.ingest.opening import Block, read_blocks, too_long
 from recsys.ingest.values import decimal_text
 
 SAMPLE_RECORDS = 10_000

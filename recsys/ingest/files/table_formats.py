@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from recsys.errors import InputError
 from recsys.folders import Folders
-from recsys.ingest.delta import DELTA_LOG
+from recsys.ingest.files.delta import DELTA_LOG
 from recsys.storage import Place
 
 _SINK_LOG = "_spark_metadata"

@@ -23,8 +23,8 @@ from recsys.errors import InputError
 from recsys.folders import InputStream
 from recsys.ingest.chunks import CHUNK_BYTES, MAX_ROW_LENGTH, Part
 from recsys.ingest.files import BOOKKEEPING, File, list_files, partition_values
-from recsys.ingest.table_formats import is_of_a_table
-from recsys.ingest.workbook import WORKBOOK_PART, sheet_as_csv
+from recsys.ingest.files.table_formats import is_of_a_table
+from recsys.ingest.formats.workbook import WORKBOOK_PART, sheet_as_csv
 
 _ZIP = rb"PK(\x03\x04|\x05\x06)"
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {

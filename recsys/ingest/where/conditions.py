@@ -8,7 +8,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from recsys.ingest.expressions import Node
+from recsys.ingest.where.expressions import Node
 
 _COMPARISONS = {
     *("EqualTo", "EqualNullSafe", "LessThan", "LessThanOrEqual", "GreaterThan"),

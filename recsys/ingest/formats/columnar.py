@@ -20,8 +20,8 @@ import pyarrow.parquet as pq
 from recsys.config.inputs import Column, Input
 from recsys.ingest.chunks import CHUNK_BYTES, Chunk, Part
 from recsys.ingest.files import File
+from recsys.ingest.formats.opening import Opened, opened
 from recsys.ingest.nested import Path, dotted, field_at, leaves, paths_of, unnested, within_lists
-from recsys.ingest.opening import Opened, opened
 from recsys.ingest.times import INSTANT
 
 CHUNK_ROWS = 250_000

@@ -10,13 +10,13 @@ from recsys.config.inputs import Column, Input
 from recsys.errors import InputError
 from recsys.ingest.checking import RowChecker
 from recsys.ingest.chunks import Chunk, Part
-from recsys.ingest.columnar import columnar_names, read_columnar
-from recsys.ingest.delimited import DelimitedReader
 from recsys.ingest.files import File
-from recsys.ingest.json_records import JsonReader
-from recsys.ingest.layout import column_names, find_layout
+from recsys.ingest.formats.columnar import columnar_names, read_columnar
+from recsys.ingest.formats.delimited import DelimitedReader
+from recsys.ingest.formats.json_records import JsonReader
+from recsys.ingest.formats.layout import column_names, find_layout
+from recsys.ingest.formats.opening import format_of, read_blocks
 from recsys.ingest.names import locate, matches
-from recsys.ingest.opening import format_of, read_blocks
 
 Piece = tuple[File, Part | None]
 

@@ -21,11 +21,11 @@ from recsys.config.inputs import SPACES, Column, Input
 from recsys.errors import InputError
 from recsys.ingest.chunks import MAX_ROW_LENGTH, BrokenRow, Chunk, Part, shown
 from recsys.ingest.files import File
-from recsys.ingest.layout import Layout, column_names, split_rows
+from recsys.ingest.formats.layout import Layout, column_names, split_rows
+from recsys.ingest.formats.opening import Block, read_blocks, too_long
+from recsys.ingest.formats.stray_quotes import StrayQuotes
+from recsys.ingest.formats.workbook import LINE_BREAK
 from recsys.ingest.names import locate
-from recsys.ingest.opening import Block, read_blocks, too_long
-from recsys.ingest.stray_quotes import StrayQuotes
-from recsys.ingest.workbook import LINE_BREAK
 
 _RULER = re.compile(r"--[-+]*")
 _STAND_IN = b"\x1e"  # for a separator of several characters

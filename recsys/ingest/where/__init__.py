@@ -14,9 +14,9 @@ from recsys import columns
 from recsys.config.inputs import Column, Input
 from recsys.errors import InputError
 from recsys.ingest.checking import COMPARED, DAMAGE, DOUBTFUL_ROW, NUMBER_KEYS, PROBLEM, TIME_KEYS
-from recsys.ingest.conditions import lenient, with_numbers
-from recsys.ingest.expressions import Node
 from recsys.ingest.names import locate, matches
+from recsys.ingest.where.conditions import lenient, with_numbers
+from recsys.ingest.where.expressions import Node
 from recsys.spark.sessions import moved_to, with_settings
 
 WANTED = "wanted"

@@ -12,8 +12,8 @@ from recsys.config.inputs import SPACES, Column, Input
 from recsys.errors import InputError
 from recsys.ingest.chunks import MAX_ROW_LENGTH, MAX_TEXT_LENGTH
 from recsys.ingest.files import File
+from recsys.ingest.formats.opening import read_blocks
 from recsys.ingest.names import are_usual_names, locate, matches
-from recsys.ingest.opening import read_blocks
 
 SAMPLE_LINES = 100
 # Rarest in ordinary text first, so that 1;2;3,5 is cut at the semicolons.
