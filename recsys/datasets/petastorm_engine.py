@@ -1,13 +1,14 @@
 """The only module that touches Petastorm."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from pyarrow.filesystem import DaskFileSystem, LocalFileSystem
-from pyspark import RDD
 from pyspark.sql import SparkSession
 
 from recsys.storage import Place, is_local, located, url_of
@@ -36,17 +37,26 @@ class _OldStyleFileSystem(DaskFileSystem):
         return self.fs.isfile(path)
 
 
-class _WithFewTasks:
+class _OnTheDriver:
     """What Petastorm uses of a session. It would read each file's footer in a task of its own,
     which takes twice as long as writing the files.
     """
 
     def __init__(self, spark: SparkSession) -> None:
-        self._context = spark.sparkContext
-        self.sparkContext, self._jsc = self, self._context._jsc
+        self.sparkContext, self._jsc = self, spark.sparkContext._jsc
+        self._values: list[Any] = []
 
-    def parallelize(self, files: list[str], n_tasks: int) -> "RDD[str]":
-        return self._context.parallelize(files, min(n_tasks, self._context.defaultParallelism))
+    def parallelize(self, files: list[str], n_tasks: int) -> Self:
+        self._values = files
+        return self
+
+    def map(self, read_footer: Callable[[str], Any]) -> Self:
+        with ThreadPoolExecutor() as pool:
+            self._values = list(pool.map(read_footer, self._values))
+        return self
+
+    def collect(self) -> list[Any]:
+        return self._values
 
 
 @contextmanager
@@ -54,10 +64,9 @@ def materializing(spark: SparkSession, folder: Place, types: Mapping[str, str]) 
     """Parquet written to `folder` inside this context becomes a Petastorm dataset."""
     columns = [UnischemaField(name, np.dtype(kind).type, ()) for name, kind in types.items()]
     schema = Unischema("Rows", columns)
-    # With Petastorm's default for local files, each task would spend a second importing it.
     factory = LocalFileSystem if is_local(folder) else partial(_OldStyleFileSystem, folder)
     with materialize_dataset(
-        _WithFewTasks(spark), url_of(folder), schema, ROW_GROUP_MB, False, factory
+        _OnTheDriver(spark), url_of(folder), schema, ROW_GROUP_MB, False, factory
     ):
         yield
 

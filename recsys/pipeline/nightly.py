@@ -21,7 +21,8 @@ from recsys.pipeline.fingerprint import input_bytes, run_key, run_to_resume, run
 from recsys.pipeline.runner import Runner, Signal
 from recsys.publish.pointer import Outcome, Publisher, Result
 from recsys.publish.pruning import prune
-from recsys.spark import SMALL_INPUT_BYTES, SMALL_JOB_DEFAULTS, start_spark
+from recsys.spark import start_spark
+from recsys.spark.compiler import SMALL_INPUT_BYTES, SMALL_JOB_DEFAULTS, compile_quickly
 from recsys.spark.failures import explaining_failures
 from recsys.training.setup import check_models, runtime_for
 from recsys.training.sizing import ON_THE_DRIVER
@@ -129,5 +130,7 @@ def _start_spark_and_mlflow(config: Config, publisher: Publisher) -> None:
     defaults = SMALL_JOB_DEFAULTS if input_bytes(config.all_inputs) < SMALL_INPUT_BYTES else {}
     with ThreadPoolExecutor(1) as pool, explaining_failures(log):
         connecting = pool.submit(lambda: publisher.followers.tracker)
-        start_spark(log, defaults | config.spark_settings)
+        spark = start_spark(log, defaults | config.spark_settings)
+        if defaults:
+            compile_quickly(spark)
         connecting.result()

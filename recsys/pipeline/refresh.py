@@ -38,7 +38,8 @@ from recsys.publish.pruning import prune
 from recsys.publish.rotation import write_rested
 from recsys.publish.tables import is_whole
 from recsys.scoring import write_part
-from recsys.spark import SMALL_INPUT_BYTES, SMALL_JOB_DEFAULTS, start_spark
+from recsys.spark import start_spark
+from recsys.spark.compiler import SMALL_INPUT_BYTES, SMALL_JOB_DEFAULTS
 from recsys.spark.failures import explaining_failures
 from recsys.storage import Place, file_sizes, parquet_dataset, remove_tree, share_file
 from recsys.workspace.folder import Workspace

@@ -50,6 +50,9 @@ from recsys.workspace.run import (
     Run,
 )
 
+FEW_LISTS = 10_000
+"""The driver makes as many in the time that tasks beside it take to import torch."""
+
 
 @dataclass(frozen=True)
 class Ingested:
@@ -228,7 +231,9 @@ def score(spark: SparkSession, run: Run, store: FeatureStore) -> Scored:
     """The trained model ─► every user's lists, the popular ones, and every item's topics."""
     if store.text_model.n_topics:
         _write(run, c.ITEM_TOPICS, scoring.item_topics(spark, store))
-    return lists(spark, run)
+    n_lists = len(store.index.users) * len(store.index.policies)
+    is_local = spark.sparkContext.master.startswith("local")
+    return lists(None if is_local and n_lists <= FEW_LISTS else spark, run)
 
 
 def lists(spark: SparkSession | None, run: Run) -> Scored:

@@ -16,7 +16,7 @@ from recsys.etl.store import ITEM_TEXT, FeatureStore
 from recsys.serving.artifact import Artifact
 from recsys.serving.recommender import PUBLISHED, Recommender
 from recsys.spark import release_memory
-from recsys.storage import Place, make_folder, write_table
+from recsys.storage import Place, make_folder, remove_tree, write_table
 
 TASKS_PER_CORE = 4
 
@@ -51,6 +51,8 @@ def write_lists(
     recommender: Recommender, table: Callable[[str], Place], run_id: str, as_of: date | None
 ) -> None:
     """The `list_tables`, from this process. `table` gives the folder for a table's name."""
+    for name in list_tables(recommender.artifact):
+        remove_tree(table(name))
     for bucket in range(recommender.index.n_buckets):
         rows = pa.Table.from_batches(recommender.published(bucket), PUBLISHED)
         for name, (lists, columns) in list_tables(recommender.artifact).items():

@@ -20,6 +20,7 @@ from pyspark.sql import SparkSession
 from recsys.errors import CrossloopError
 from recsys.memory import release_own_memory
 from recsys.spark import platforms
+from recsys.spark.compiler import SUBMITTED
 from recsys.spark.failures import cause_in
 from recsys.spark.sessions import with_settings
 from recsys.spark.watchdog import end_with_the_jvm
@@ -59,15 +60,14 @@ LOCAL_DEFAULTS = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.host": "127.0.0.1",
     "spark.ui.enabled": "false",
+    # Spark's 4 MB is for a store. It would cut many small files into uneven tasks.
+    "spark.sql.files.openCostInBytes": str(2**18),
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
 }
 # Numba keeps compiled kernels here, and an executor's home may not be writable.
 CLUSTER_DEFAULTS = {"spark.executorEnv.XDG_CACHE_HOME": ".cache"}
 # A local JVM fills whatever heap it may have, and each core runs one task in it.
 OWN_JVM_DEFAULTS = {"spark.driver.memory": f"{min(max(os.cpu_count() or 1, 2), 4)}g"}
-# Compiling the JVM's hot code well takes longer than a small night's whole Spark work.
-SMALL_INPUT_BYTES = 4 * 2**20
-SMALL_JOB_DEFAULTS = {"spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1"}
 # Growing the heap again takes seconds.
 HEAP_WORTH_RELEASING = 3 * 2**29
 _PACKAGE = "crossloop.zip"
@@ -142,7 +142,7 @@ def join_spark_submit() -> None:
     """Refuse one that cannot do the work, and keep its JVM from ending with lines of its own."""
     platforms.require_classic_spark({})
     if "PYSPARK_GATEWAY_PORT" in os.environ:
-        _start_jvm(Path(os.devnull), {})
+        _start_jvm(Path(os.devnull), {}).System.setProperty(SUBMITTED, "true")
         platforms.require_client_mode(dict(SparkConf().getAll()))
         end_with_the_jvm()
 
