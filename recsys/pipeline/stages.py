@@ -35,7 +35,7 @@ from recsys.publish.gate.named_lists import list_designs
 from recsys.publish.rotation import write_rested
 from recsys.scoring import product_pages
 from recsys.serving.recommender import Recommender
-from recsys.spark import release_memory
+from recsys.spark import release_memory, runs_locally
 from recsys.storage import spark_url
 from recsys.training.setup import fixed_interval, nightly_types, unused_attributes
 from recsys.training.sizing import Size, Workers, choose_workers
@@ -232,8 +232,7 @@ def score(spark: SparkSession, run: Run, store: FeatureStore) -> Scored:
     if store.text_model.n_topics:
         _write(run, c.ITEM_TOPICS, scoring.item_topics(spark, store))
     n_lists = len(store.index.users) * len(store.index.policies)
-    is_local = spark.sparkContext.master.startswith("local")
-    return lists(None if is_local and n_lists <= FEW_LISTS else spark, run)
+    return lists(None if runs_locally(spark) and n_lists <= FEW_LISTS else spark, run)
 
 
 def lists(spark: SparkSession | None, run: Run) -> Scored:

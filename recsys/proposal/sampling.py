@@ -21,6 +21,7 @@ from recsys.ingest.formats import names_in, read_chunks
 from recsys.ingest.formats.json_records import JsonReader
 from recsys.ingest.formats.layout import column_names
 from recsys.ingest.formats.opening import opened, read_blocks
+from recsys.ingest.formats.workbook import with_dialect
 from recsys.ingest.values import as_text
 from recsys.proposal.dialect import find_dialect, rows_of
 from recsys.proposal.words import OTHER, id_score, kinds_in, words_of
@@ -134,8 +135,7 @@ def _text(
 
 
 def _delimited(blocks: list[bytes], file: File, spec: Interactions, kind: str) -> Sample:
-    if kind == "xlsx":
-        spec = spec.model_copy(update={"separator": "\t", "quote": '"', "escape": None})
+    spec = with_dialect(spec, kind)
     lines = [[f"{line}\n" for line in block.decode().split("\n")] for block in blocks]
     layout, settings = find_dialect(lines, spec)
     rows = rows_of(lines, layout, spec.model_copy(update=settings))

@@ -84,7 +84,7 @@ def start_spark(log_file: Path, settings: Mapping[str, str] | None = None) -> Sp
     context, conf = session.sparkContext, session.conf
     if scheme := settings.get(platforms.WORKSPACE_SCHEME):
         platforms.require_connector(context, scheme)
-    local = re.fullmatch(r"local(\[.*\])?", context.master or "")
+    local = runs_locally(session)
     if not local:
         _ship_package(context)
     elif "PYSPARK_PYTHON" not in os.environ:
@@ -94,6 +94,10 @@ def start_spark(log_file: Path, settings: Mapping[str, str] | None = None) -> Sp
     wished = {key: value for key, value in defaults.items() if key not in already_set}
     wished |= {**settings, **REQUIRED}
     return with_settings(session, {k: v for k, v in wished.items() if conf.isModifiable(k)})
+
+
+def runs_locally(spark: SparkSession) -> bool:
+    return bool(re.fullmatch(r"local(\[.*\])?", spark.sparkContext.master or ""))
 
 
 def _running_session() -> SparkSession | None:

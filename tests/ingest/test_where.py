@@ -115,3 +115,11 @@ def test_user_never_means_sparks_account(spark, origins):
         scan(lambda: spark, spec, "UTC")
     with pytest.raises(InputError, match="subquery cannot see"):
         kept(spark, origins["file"], "exists (select 1 from staff where id = user)")
+
+
+def test_an_orders_later_lines_are_not_dropped_for_their_empty_event(spark, tmp_path):
+    file = written(tmp_path / "a.csv", "user,item,order,status\nu,a,1,paid\nu,b,1,\n")
+    columns = PAIR | {"basket": "order", "event": "status"}
+    spec = Interactions(path=file, columns=columns, where="status = 'paid'")
+    with pytest.raises(InputError, match=r"line 3: .* only because status is empty"):
+        read_inputs(spark, InputsConfig(interactions=spec), "UTC", tmp_path / "saved")

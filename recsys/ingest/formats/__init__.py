@@ -16,6 +16,7 @@ from recsys.ingest.formats.delimited import DelimitedReader
 from recsys.ingest.formats.json_records import JsonReader
 from recsys.ingest.formats.layout import column_names, find_layout
 from recsys.ingest.formats.opening import format_of, read_blocks
+from recsys.ingest.formats.workbook import with_dialect
 from recsys.ingest.names import locate, matches
 
 Piece = tuple[File, Part | None]
@@ -88,8 +89,7 @@ def count_lines(file: File, spec: Input, part: Part) -> int | None:
 
 
 def _delimited(file: File, spec: Input, found_format: str) -> DelimitedReader | None:
-    if found_format == "xlsx":
-        spec = spec.model_copy(update={"separator": "\t", "quote": '"', "escape": None})
+    spec = with_dialect(spec, found_format)
     mapped = [column for _, column in spec.columns.mapped()]
     stored = [column for column in mapped if not matches(column, list(file.columns))]
     layout = find_layout(file, spec, stored or mapped)

@@ -55,7 +55,7 @@ def read_columnar(
         elif found.format == "orc":
             noted = {path: field_at(schema, path).metadata or {} for path in paths.values()}
             kinds = {
-                path: _SPARKS_TIMES.get(each.get(_SPARKS_TYPE)) for path, each in noted.items()
+                path: _SPARKS_TIMES.get(each.get(_SPARKS_TYPE, b"")) for path, each in noted.items()
             }
             types = {path: kind for path, kind in kinds.items() if kind}
             batches = _stripes(found.stream, tops)

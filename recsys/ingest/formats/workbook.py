@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 from zipfile import ZipFile, is_zipfile
 
 from python_calamine import (
@@ -29,6 +29,7 @@ MAX_CELLS = 30_000_000
 _EXACT_BELOW = 10**15  # a spreadsheet keeps 15 digits
 _WIDE_CELL = re.compile(rb'c r="([A-Z]{2,3})\d+"[^>/]*>')
 _ROW = re.compile(rb'row r="(\d+)"')
+InputT = TypeVar("InputT", bound=Input)
 _last: dict[tuple, bytes] = {}
 
 
@@ -47,6 +48,12 @@ def sheet_as_csv(file: File, stream: Any, spec: Input) -> bytes:
         writer.writerows([_text(cell, spec.decimal or ".") for cell in row] for row in rows)
         content = _last[key] = text.getvalue().encode()
     return content
+
+
+def with_dialect(spec: InputT, file_format: str) -> InputT:
+    """For a workbook, the settings that read `sheet_as_csv`."""
+    dialect = {"separator": "\t", "quote": '"', "escape": None}
+    return spec.model_copy(update=dialect) if file_format == "xlsx" else spec
 
 
 def sheet_names(stream: Any) -> list[str]:

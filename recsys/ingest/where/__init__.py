@@ -54,7 +54,7 @@ class FileCondition:
         """The checker's rows with WANTED, and without the carried columns."""
         offered: dict[str, str] = {}
         tree, aliases, as_written, watched = self._tree, {}, {}, {}
-        unparsed = F.lit(False)
+        unparsed, bare_line = F.lit(False), F.lit(None)
         for (name, column), text in zip(self._columns.items(), self.carried, strict=True):
             # Spark does not tell apart names that differ only in case.
             alias = f"{name} {text}" if name.lower() in map(str.lower, offered) else name
@@ -69,6 +69,8 @@ class FileCondition:
                 unparsed |= F.col(_ROW)[key].isNull() & problem
             if _may_be_empty(keys, self._spec):
                 watched[alias] = _spelt(name)
+                if columns.EVENT in keys:  # an order's later line, which has the order's event
+                    bare_line = F.when(F.col(quoted(alias)).isNull(), _spelt(name))
         # The checker's columns are packed away, so that the condition sees only the file's.
         cells = moved_to(tree.spark, rows).select(
             F.struct(*(quoted(name) for name in rows.columns if name not in self.carried)).alias(
@@ -83,7 +85,9 @@ class FileCondition:
         # A value that could not be parsed must be reported, not filtered away.
         wanted = F.coalesce(_PASSES, unparsed, F.lit(False))
         loosely, empty = lenient(tree, watched)
-        doubt = F.when(F.col(_PASSES).isNull() & ~wanted, F.when(loosely, empty))
+        doubt = F.when(
+            F.col(_PASSES).isNull() & ~wanted, F.coalesce(F.when(loosely, empty), bare_line)
+        )
         judged = cells.withColumn(_PASSES, passes).select(
             f"{quoted(_ROW)}.*", wanted.alias(WANTED), doubt.cast("string").alias(DOUBT)
         )
