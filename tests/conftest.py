@@ -24,7 +24,8 @@ def _quick_collections():
 # The fixtures import late, so that the model tests run on a host without Spark.
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    from recsys.spark import SMALL_JOB_DEFAULTS, start_spark
+    from recsys.spark import start_spark
+    from recsys.spark.compiler import SMALL_JOB_DEFAULTS
 
     folder = tmp_path_factory.mktemp("spark")
     settings = SMALL_JOB_DEFAULTS | {"spark.sql.warehouse.dir": str(folder / "tables")}
