@@ -1,7 +1,7 @@
 """When each user and item of each domain was active, from one pass over the events.
 
 The index, the interval and the gate's counts all come from it. Each task reduces its rows to one
-per id, with that id's days as arrays, so that the shuffle moves ids and not events.
+per id, with that id's days packed, so that the shuffle moves ids and not events.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -32,7 +32,9 @@ _TIMES: dict[str, np.ufunc] = {FIRST: np.fmin, FIRST_IN_HISTORY: np.fmin, LAST: 
 _COUNTS = (ROWS, HISTORY_ROWS)
 # `map_users` groups by the column `user`, which here holds either side's id.
 _IDS = [(_KIND, pa.int32()), (USER, pa.string()), *((name, pa.float64()) for name in _TIMES)]
-_PACKED = pa.schema([*_IDS, *((name, pa.list_(pa.int32())) for name in (DAY, *_COUNTS))])
+# An id's days go as bytes, since Spark would convert an array's numbers one by one.
+_PACKED = pa.schema([*_IDS, (DAY, pa.binary())])
+_ONE_DAY = np.dtype([(name, "<i4") for name in (DAY, *_COUNTS)])
 _TOTALS = [*((name, pa.int64()) for name in _COUNTS), (SPREAD, pa.float64())]
 _SUMMED = pa.schema([*_IDS, *_TOTALS, *((n, pa.int32()) for n in (DAY, ACTIVE, NEW, TOP_ROWS))])
 Arrays = Mapping[str, np.ndarray]
@@ -93,23 +95,28 @@ def _packed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _packed_rows(rows: pa.Table) -> Iterator[pa.RecordBatch]:
-    for domain in pc.unique(rows[DOMAIN]).to_pylist():
+    domains = pc.unique(rows[DOMAIN]).to_pylist()
+    for domain in domains:
+        of_domain = rows.filter(pc.field(DOMAIN) == domain) if len(domains) > 1 else rows
         for kind, side in enumerate(_SIDES, 2 * domain):
-            own = rows.filter((pc.field(DOMAIN) == domain) & pc.field(side).is_valid())
+            own = (
+                of_domain.filter(pc.field(side).is_valid()) if rows[side].null_count else of_domain
+            )
             if not len(own):
                 continue
             ids, time = own[side].combine_chunks().dictionary_encode(), own[TIME].to_numpy()
             code, recent = ids.indices.to_numpy(), own[IN_HISTORY].to_numpy()
             times = {FIRST: time, FIRST_IN_HISTORY: np.where(recent, time, np.nan)}
             times[LAST] = np.where(own[LAST].to_numpy(), time, np.nan)
-            starts, days = _by_id_and_day(code, np.floor(time), [None, recent])
-            offsets = np.append(starts, len(days[DAY])).astype(np.int32)
+            starts, days = _by_id_and_day(code, np.floor(time), [np.ones_like(recent), recent])
+            offsets = np.append(starts, len(days)).astype(np.int32) * days.itemsize
+            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(days.tobytes())]
             yield pa.record_batch(
                 [
                     np.full(len(starts), kind, np.int32),
                     ids.dictionary,
                     *_extremes(code, len(starts), times).values(),
-                    *(pa.ListArray.from_arrays(offsets, each) for each in days.values()),
+                    pa.Array.from_buffers(pa.binary(), len(starts), buffers),
                 ],
                 schema=_PACKED,
             )
@@ -122,8 +129,9 @@ def _summed(packed: pd.DataFrame) -> pd.DataFrame:
 def _summed_kind(packed: pd.DataFrame) -> pd.DataFrame:
     """Rows for the ids, and rows for their days."""
     code, ids = pd.factorize(packed[USER], sort=True)
-    day, *counts = (np.concatenate(packed[name].to_list()) for name in (DAY, *_COUNTS))
-    starts, days = _by_id_and_day(code.repeat(packed[DAY].map(len)), day, counts)
+    given = np.frombuffer(b"".join(packed[DAY]), _ONE_DAY)
+    owners = code.repeat(packed[DAY].map(len) // given.itemsize)
+    starts, days = _by_id_and_day(owners, given[DAY], [given[name] for name in _COUNTS])
     owner = np.repeat(np.arange(len(ids)), np.diff(starts, append=len(days[DAY])))
     by_id = {USER: ids, **_extremes(code, len(ids), {n: packed[n].to_numpy() for n in _TIMES})}
     by_id |= {name: np.add.reduceat(days[name], starts, dtype=np.int64) for name in _COUNTS}
@@ -138,7 +146,7 @@ def _summed_kind(packed: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(by_id), pd.DataFrame(by_day)], ignore_index=True)
 
 
-def _spread(side: str, days: Arrays, starts: np.ndarray, by_id: Arrays) -> np.ndarray:
+def _spread(side: str, days: np.ndarray, starts: np.ndarray, by_id: Arrays) -> np.ndarray:
     """In whole days, so that the sums are exact and partitioning changes nothing."""
     day, rows = days[DAY].astype(np.float64), days[HISTORY_ROWS]
     first = np.floor(by_id[FIRST_IN_HISTORY])
@@ -150,15 +158,17 @@ def _spread(side: str, days: Arrays, starts: np.ndarray, by_id: Arrays) -> np.nd
 
 
 def _by_id_and_day(
-    code: np.ndarray, day: np.ndarray, counts: Sequence[np.ndarray | None]
-) -> tuple[np.ndarray, Arrays]:
+    code: np.ndarray, day: np.ndarray, counts: Sequence[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
     """Where each id's days start, and the days in order with the sums of their `counts`."""
     keys = (code.astype(np.int64) << 32) + (day.astype(np.int64) + 2**31)
-    keys, place = np.unique(keys, return_inverse=True)
-    days = {DAY: keys % 2**32 - 2**31}
-    days |= {name: np.bincount(place, each) for name, each in zip(_COUNTS, counts, strict=True)}
-    starts = np.flatnonzero(np.diff(keys >> 32, prepend=-1))
-    return starts, {name: each.astype(np.int32) for name, each in days.items()}
+    order = np.argsort(keys)
+    firsts = np.flatnonzero(np.diff(keys := keys[order], prepend=-1))
+    days, keys = np.empty(len(firsts), _ONE_DAY), keys[firsts]
+    days[DAY] = (keys & 0xFFFFFFFF) - 2**31
+    for name, each in zip(_COUNTS, counts, strict=True):
+        days[name] = np.add.reduceat(each[order], firsts, dtype=np.int32)
+    return np.flatnonzero(np.diff(keys >> 32, prepend=-1)), days
 
 
 def _extremes(code: np.ndarray, count: int, times: Arrays) -> dict[str, np.ndarray]:
