@@ -35,7 +35,10 @@ test-slow: install
 test-wheel: java
 	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
 	$(PYTHON) -m venv "$$folder/venv"; PATH="$$folder/venv/bin:$$PATH"; $(call install_torch,pip); \
-	cd "$$folder"; pip wheel -q --no-deps "crossloop @ git+file://$(CURDIR)"; \
+	git init -q --bare "$$folder/source"; \
+	source="git --git-dir=$$folder/source --work-tree=. -c user.name=test -c user.email=test@localhost"; \
+	$$source add -A; $$source commit -q -m "What git does not ignore"; \
+	cd "$$folder"; pip wheel -q --no-deps "git+file://$$folder/source"; \
 	pip install -q crossloop-*.whl; \
 	pip list 2>/dev/null | grep -E '^(numpy|pyarrow|pyspark) '; recsys demo
 
