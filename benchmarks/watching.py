@@ -1,12 +1,14 @@
 """Time a piece of work or a nightly job, and sample the memory of the processes that do it."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,9 +18,15 @@ import psutil
 
 from recsys.config.loading import load_config
 
+ROOT = Path(__file__).resolve().parents[1]
+SECONDS_TO_STOP = 15
 STAGES = ("ingest", "topics", "intervals", "neighbourhoods", "train", "score", "publish")
 Peaks = dict[str, float]
 """In GB. `all` counts shared pages once; `driver`, `JVM` and `task` are single processes."""
+
+
+class Failed(SystemExit):
+    """With the end of the command's output."""
 
 
 @dataclass
@@ -97,6 +105,53 @@ def watching(
         watcher.join()
 
 
+def timed(
+    *command: object,
+    checkout: Path = ROOT,
+    every: float = 1,
+    limit: float | None = None,
+    accepted: Sequence[int] = (0,),
+    variables: Mapping[str, str] | None = None,
+) -> Usage:
+    """A command of this Python environment, from its start to its exit, on that checkout's code.
+
+    Its paths must be absolute. Memory is sampled `every` so many seconds, which slows the job if
+    done often. After `limit` seconds it is stopped, and subprocess.TimeoutExpired is raised.
+    """
+    if not (checkout / "recsys").is_dir():  # or the installed package would stand in for it
+        raise SystemExit(f"{checkout} has no folder recsys.")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = os.environ | {"PATH": path, "PYTHONPATH": str(checkout.resolve()), **(variables or {})}
+    env.pop("MLFLOW_REGISTRY_URI", None)  # a benchmark's models stay in its workspace
+    # Spark's workers would import a package in the working folder first. A pipe for the output
+    # would stay open for as long as any descendant lingers.
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        tempfile.TemporaryFile("w+", errors="replace") as output,
+    ):
+        words = list(map(str, command))
+        job = subprocess.Popen(words, stdout=output, stderr=output, env=env, cwd=empty)
+        try:
+            with watching(job.pid, every=every) as usage:
+                job.wait(limit)
+        finally:
+            if job.returncode is None:
+                _stop(psutil.Process(job.pid))
+        if job.returncode not in accepted:
+            output.seek(0)
+            raise Failed(f"{' '.join(words)}\n{output.read()[-2000:]}")
+    return usage
+
+
+def last_record(workspace: Path) -> dict[str, Any]:
+    """The newest run's run.json, which every release writes."""
+    return json.loads(max(workspace.glob("runs/*/run.json")).read_text())
+
+
+def stage_times(record: dict[str, Any]) -> str:
+    return ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in record["seconds"].items())
+
+
 def watched_night(conf: Path, overrides: Sequence[str], until: str = "publish") -> Night:
     """Run jobs/UNTIL.py in a process of its own. It skips finished stages, whose peaks are kept.
 
@@ -135,6 +190,16 @@ def watched_night(conf: Path, overrides: Sequence[str], until: str = "publish") 
     return Night(
         folder, record, {stage: peaks.get(f"{folder.name} {stage}", {}) for stage in STAGES}
     )
+
+
+def _stop(root: psutil.Process) -> None:
+    """Gently at first, so that Spark removes what it has spilled."""
+    family = [root, *root.children(recursive=True)]
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        for process in family:
+            with suppress(psutil.Error):
+                end(process)
+        family = psutil.wait_procs(family, SECONDS_TO_STOP)[1]
 
 
 def _role(process: psutil.Process) -> str:
