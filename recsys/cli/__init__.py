@@ -3,7 +3,8 @@
 import atexit
 import gc
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -13,7 +14,6 @@ from recsys.cli import comparing, operating, outcomes, reading, running
 from recsys.cli.display import say
 from recsys.cli.stopping import stopping_on_signals
 from recsys.errors import CrossloopError
-from recsys.storage import explaining_storage
 
 NEW_OBJECTS_PER_COLLECTION = 50_000
 COMMANDS: list[Callable[..., None]] = [
@@ -63,6 +63,18 @@ def _common_options(
     pass
 
 
+@contextmanager
+def _explaining_storage() -> Iterator[None]:
+    """As `explaining_storage`, whose module is imported only after a failure."""
+    try:
+        yield
+    except Exception:
+        from recsys.storage import explaining_storage
+
+        with explaining_storage():
+            raise
+
+
 def _invoke(
     commands: Sequence[Callable[..., None]],
     arguments: list[str] | None,
@@ -82,7 +94,7 @@ def _invoke(
     if len(commands) > 1:
         app.callback()(_common_options)
     try:
-        with stopping_on_signals(), explaining_storage():
+        with stopping_on_signals(), _explaining_storage():
             first()
             app(arguments)
     except CrossloopError as error:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from recsys.cli.display import TerminalMonitor, say, show_table
-from recsys.cli.options import Conf, Models, Overrides
-from recsys.config.loading import load_config
+from recsys.cli.options import Conf, Models, Overrides, load_config
 
 if TYPE_CHECKING:
     from recsys.evaluation.evaluating import Evaluated

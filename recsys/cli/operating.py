@@ -1,15 +1,16 @@
 """Commands that show or change which run is live."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from recsys.cli.display import say, show_table
-from recsys.cli.options import Conf, Overrides
-from recsys.config.loading import load_config
-from recsys.workspace.folder import Pointer, Workspace
-from recsys.workspace.run import Run
+from recsys.cli.options import Conf, Overrides, load_config
+
+if TYPE_CHECKING:
+    from recsys.workspace.folder import Pointer
+    from recsys.workspace.run import Run
 
 
 def promote(
@@ -43,6 +44,7 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
     from recsys.publish.barred import barred_by_now
     from recsys.publish.list_log import ListLog
     from recsys.publish.pointer import Publisher
+    from recsys.workspace.folder import Workspace
 
     config = load_config(conf, overrides)
     workspace = Workspace(config)
@@ -72,7 +74,7 @@ def status(conf: Conf, overrides: Overrides = None) -> None:
         say(f"Warning: {warning}", stderr=True)
 
 
-def _state(run: Run, pointer: Pointer | None) -> str:
+def _state(run: "Run", pointer: "Pointer | None") -> str:
     record = run.record
     if pointer and run.id == pointer.run:
         return "live"
@@ -83,7 +85,7 @@ def _state(run: Run, pointer: Pointer | None) -> str:
     return "not published" if record.mlflow_run else "unfinished"
 
 
-def _now_live(run: Run, warnings: Iterable[str]) -> None:
+def _now_live(run: "Run", warnings: Iterable[str]) -> None:
     say(f"Live: run {run.id} as of {run.record.moment}, model version {run.record.model_version}.")
     for warning in warnings:
         say(f"Warning: {warning}", stderr=True)

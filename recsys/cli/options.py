@@ -1,10 +1,20 @@
-"""Arguments that several commands take."""
+"""Arguments that several commands take, and the config that two of them name."""
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from recsys.config.job import Config
+
+
+def load_config(conf: Path, overrides: list[str] | None) -> "Config":
+    """Imported late: a config brings pydantic, fsspec and NumPy, and `--help` needs none."""
+    from recsys.config import loading
+
+    return loading.load_config(conf, overrides)
 
 
 def moment_option(meaning: str) -> Any:

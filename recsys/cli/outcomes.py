@@ -8,8 +8,7 @@ import typer
 
 from recsys import columns as c
 from recsys.cli.display import say, show_table
-from recsys.cli.options import Conf, Overrides
-from recsys.config.loading import load_config
+from recsys.cli.options import Conf, Overrides, load_config
 
 if TYPE_CHECKING:
     import pandas as pd

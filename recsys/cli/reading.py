@@ -2,17 +2,18 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from recsys import columns as c
 from recsys.cli.display import say, show_table
-from recsys.cli.options import Conf, Destination, Overrides
-from recsys.config.lists import AUDIENCE_SIZE
-from recsys.config.loading import load_config
+from recsys.cli.options import Conf, Destination, Overrides, load_config
 from recsys.errors import InputError
-from recsys.workspace.folder import Workspace
+
+if TYPE_CHECKING:
+    from recsys.config.job import Config
+    from recsys.workspace.run import Run
 
 
 class TableName(StrEnum):
@@ -37,7 +38,7 @@ def show(
     """Print a user's lists and shelves, with titles and reasons."""
     from recsys.publish.tables import user_lists
 
-    live = Workspace(load_config(conf, overrides)).require_live()
+    live = _live(load_config(conf, overrides))
     if not (samples := user_lists(live, user, only)):
         raise InputError(
             f"The user '{user}' has no list as of {live.record.moment}: they are in no input "
@@ -60,7 +61,7 @@ def export(
     from recsys.publish.on_demand import read_rows, with_titles
 
     config = load_config(conf, overrides)
-    live = Workspace(config).require_live()
+    live = _live(config)
     rows = with_titles(live, read_rows(live, table)) if titles else read_rows(live, table)
     count = write_file(rows, rows.schema.remove_metadata(), to, config)
     say(f"Wrote {count:,} rows to {to}")
@@ -78,7 +79,7 @@ def predict(
     from recsys.serving.recommender import Recommender
 
     config = load_config(conf, overrides)
-    live, rows = Workspace(config).require_live(), read_pairs(pairs, config.inputs.interactions)
+    live, rows = _live(config), read_pairs(pairs, config.inputs.interactions)
     rated = Recommender(live.model).rate(rows, times_of(rows, config, pairs))
     for name in (c.PREDICTED_RATING, c.RATING_BASIS):
         rows = rows.drop_columns([name] if name in rows.column_names else [])
@@ -91,21 +92,30 @@ def audience(
     conf: Conf,
     item: Annotated[str, typer.Argument(help="The item's id.")],
     to: Destination,
-    top: Annotated[int, typer.Option(min=1, help="The most users to write.")] = AUDIENCE_SIZE,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="The most users to write. Default: 1,000.")
+    ] = None,
     name: Annotated[
         str | None, typer.Option("--list", help="Follow this list's repeats and rules.")
     ] = None,
     overrides: Overrides = None,
 ) -> None:
     """Write the users most likely to want an item, best first."""
+    from recsys.config.lists import AUDIENCE_SIZE
     from recsys.pipeline.exporting import write_file
     from recsys.publish.on_demand import read_audience
     from recsys.serving.recommender import Recommender
 
     config = load_config(conf, overrides)
-    live = Workspace(config).require_live()
+    live, top = _live(config), top or AUDIENCE_SIZE
     rows = read_audience(live, Recommender(live.model), item, top, name)
     count = write_file(rows, rows.schema, to, config)
     say(f"Wrote {count:,} users to {to}")
     if count < top:
         say("Any others are in the holdout, or kept from the item by `repeats` or a match rule.")
+
+
+def _live(config: "Config") -> "Run":
+    from recsys.workspace.folder import Workspace
+
+    return Workspace(config).require_live()

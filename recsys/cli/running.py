@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from recsys.cli.display import TerminalMonitor, say, show_table
-from recsys.cli.options import AsOf, Conf, Full, Overrides, moment_option
-from recsys.config.loading import load_config
-from recsys.config.validation import InvalidSettings
+from recsys.cli.options import AsOf, Conf, Full, Overrides, load_config, moment_option
 from recsys.errors import InputError, Problems
 
 if TYPE_CHECKING:
@@ -55,6 +53,7 @@ def init(
 
 def check(conf: Conf, as_of: AsOf = None, overrides: Overrides = None) -> None:
     """Read and check the config and the inputs, and say what a run would do."""
+    from recsys.config.validation import InvalidSettings
     from recsys.evaluation.model_specs import check_named_models
     from recsys.pipeline.checking import check_config, check_inputs
 

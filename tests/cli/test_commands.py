@@ -220,7 +220,7 @@ def test_a_signal_ends_a_run_with_one_line_and_leaves_nothing_running(tmp_path, 
 @pytest.mark.parametrize(
     ("arguments", "unused"),
     [
-        (["--help"], {"pandas", "scipy", "mlflow", "pyspark"}),
+        (["--help"], {"numpy", "pydantic", "fsspec", "mlflow", "pyspark"}),
         (["show", "CONF", "007"], {"mlflow", "pyspark"}),
         (["status", "CONF"], set()),  # MLflow imports PySpark itself
     ],
