@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import subprocess
 import sys
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -65,6 +66,8 @@ def test_limits(tmp_path):
     for name, (content, _) in cases.items():
         written(tmp_path / name, content)
     command = [sys.executable, "-c", READ_EACH, tmp_path]
-    lines = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()
-    found = dict(map(json.loads, lines))
+    # Newer pyarrow's own allocator reserves 1 GB at once. The cap would count that, used or not.
+    env = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=env).stdout
+    found = dict(map(json.loads, printed.splitlines()))
     assert {name: found[name] for name in cases if cases[name][1] not in found[name]} == {}
