@@ -30,8 +30,8 @@ test-slow: install
 	$(PYTEST) -m slow
 
 # The demo from a wheel, outside the checkout, without Petastorm, on the newest of everything.
-# The wheel is built from the git URL, as `pip install git+...` does it, so it has only what is
-# committed.
+# The wheel is built from the git URL, as `pip install git+...` does it, so it has only the files
+# that git does not ignore.
 test-wheel: java
 	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
 	$(PYTHON) -m venv "$$folder/venv"; PATH="$$folder/venv/bin:$$PATH"; $(call install_torch,pip); \
