@@ -1,7 +1,7 @@
 """The interface of a model that predicts ratings."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -57,6 +57,22 @@ class Rater(Model[SettingsT], ABC):
             data: The ratings, or those of this worker's share of the users.
             start: An earlier model's weights, to go on from. A model may ignore them.
         """
+
+    def fit_validated(
+        self, data: RatingData, held: np.ndarray, start: Start | None = None
+    ) -> np.ndarray:
+        """As `fit`. Returns estimates of the ratings in the mask `held`, made without seeing them.
+
+        They are made without their times too, which the published ratings do not have either.
+        """
+        trial = self.for_validation(self.runtime.group.count(len(held)))
+        known = data.ratings.where(~held)
+        trial.fit(replace(data, ratings=known))
+        pairs = Pairs(data.ratings.user[held], data.ratings.item[held])
+        predicted = trial.predict(pairs, known, data.neighbours)
+        del trial, known
+        self.fit(data, start)
+        return predicted
 
     def for_validation(self, n_ratings: int) -> Self:
         """A fresh one, whose fit on most of the ratings shows how good this one will be."""

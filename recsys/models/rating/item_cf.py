@@ -7,6 +7,9 @@ from recsys.data.snapshot import Ratings
 from recsys.kernels import kernel
 from recsys.models.rating.base import Pairs
 from recsys.models.rating.rows import UserRuns, user_runs
+from recsys.models.threads import in_threads
+
+USERS_AT_ONCE = 4096
 
 
 def neighbour_average(
@@ -22,21 +25,27 @@ def neighbour_average(
     s is the similarity to the power `sharpness`. `fallback` where the user rated none of them.
     """
     (weighted, weight), n_items = np.zeros((2, len(pairs.item))), len(neighbours.starts) - 1
-    room = np.zeros(n_items, "u1"), np.empty(n_items, "f4"), np.empty(min(count, n_items) + 1, "u8")
-    _neighbour_sums(
-        user_runs(pairs, history),
-        pairs.item,
-        history.item,
-        history.rating,
-        neighbours.starts,
-        neighbours.neighbour,
-        neighbours.similarity,
-        count,
-        sharpness,
-        room,
-        weighted,
-        weight,
-    )
+    runs = user_runs(pairs, history)
+
+    def work(first: int) -> None:
+        users, size = slice(first, first + USERS_AT_ONCE), min(count, n_items) + 1
+        starts = runs.starts[first : users.stop + 1]
+        _neighbour_sums(
+            UserRuns(runs.order, starts, runs.first[users], runs.last[users]),
+            pairs.item,
+            history.item,
+            history.rating,
+            neighbours.starts,
+            neighbours.neighbour,
+            neighbours.similarity,
+            count,
+            sharpness,
+            (np.zeros(n_items, "u1"), np.empty(n_items, "f4"), np.empty(size, "u8")),
+            weighted,
+            weight,
+        )
+
+    in_threads(work, range(0, len(runs.first), USERS_AT_ONCE))
     found = weight > 0
     return np.where(found, weighted / np.where(found, weight, 1), fallback).astype(np.float32)
 

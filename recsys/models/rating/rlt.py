@@ -1,5 +1,6 @@
 """The residual loop with Bayesian SVD++ stages and fitted stage weights."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -12,6 +13,7 @@ from recsys.models.rating.base import Pairs, RatingData
 from recsys.models.rating.bayes.posterior import Posterior
 from recsys.models.rating.bayes.sessions import Clock, Sessions
 from recsys.models.rating.item_cf import neighbour_average
+from recsys.models.rating.levels import Levels
 from recsys.models.rating.rows import minus, pairs_of
 from recsys.models.rating.scale import ScaledRater
 from recsys.models.rating.stages import held_out_ratings, require_stages, stage_weight
@@ -25,6 +27,7 @@ TIME_RANK = 1
 TIME_SWEEPS = 12
 VALIDATION_SWEEPS = 8
 VALIDATION_VISITS = 4_000_000
+RATINGS_TO_VALIDATE_THE_BURN_IN = 2_000_000
 WARM_SPEED_UP = 3
 
 
@@ -62,16 +65,37 @@ class Rlt(ScaledRater[RltSettings]):
         sweeps = min(self.settings.sweeps, max(VALIDATION_SWEEPS, VALIDATION_VISITS // n_ratings))
         return type(self)(replace(self.settings, sweeps=sweeps, time_effects=False), self.runtime)
 
+    def fit_validated(
+        self, data: RatingData, held: np.ndarray, start: Start | None = None
+    ) -> np.ndarray:
+        """With many ratings, the burn-in comes as close as a fit of its own, and is validated.
+
+        A `start` has seen the held ratings, and after a burn-in it has nothing to add.
+        """
+        group = self.runtime.group
+        if group.count(len(held)) < RATINGS_TO_VALIDATE_THE_BURN_IN:
+            return super().fit_validated(data, held, start)
+        stars, self.random = self._begin_fit(data), np.random.default_rng(self.runtime.seed)
+        levels = Levels.of(replace(stars, ratings=stars.ratings.where(~held)), group)
+        # The chain needs a rating of every user and item. The levels answer for those without.
+        chain = self._burn_in(stars, ~held, held & ~levels.knows(pairs_of(data.ratings)))
+        trial = copy(self)
+        trial.levels, pairs = levels, Pairs(data.ratings.user[held], data.ratings.item[held])
+        predicted = trial.predict(pairs, data.ratings.where(~held), data.neighbours)
+        del trial
+        self._fit_stages(stars, chain, warm=start is not None)
+        return predicted
+
     def fit_stars(self, data: RatingData) -> None:
         self.random = np.random.default_rng(self.runtime.seed)
-        self._fit_stages(data, self._burn_in(data), self.settings.sweeps)
+        self._fit_stages(data, self._burn_in(data, np.ones(len(data.ratings), bool)))
 
     def fit_stars_from(self, data: RatingData, start: Start) -> None:
         self.random = np.random.default_rng(self.runtime.seed)
-        sweeps = -(-self.settings.sweeps // WARM_SPEED_UP)
-        self._fit_stages(data, self._warm_up(data, start), sweeps)
+        self._fit_stages(data, self._warm_up(data, start), warm=True)
 
-    def _fit_stages(self, data: RatingData, chain: "Chain", sweeps: int) -> None:
+    def _fit_stages(self, data: RatingData, chain: "Chain", warm: bool = False) -> None:
+        sweeps = -(-self.settings.sweeps // (WARM_SPEED_UP if warm else 1))
         chain.observe(data.ratings)
         self.first = self._sample(chain, "stage 1", sweeps, skip=0)
         _set_aside(chain, data.ratings)
@@ -113,10 +137,14 @@ class Rlt(ScaledRater[RltSettings]):
         # A rater that 0.1.0 saved has no time stage: its time effects are in the first.
         self.time_weight = float(arrays.get("time_weight", [0])[0])
 
-    def _burn_in(self, data: RatingData) -> "Chain":
+    def _burn_in(
+        self, data: RatingData, known: np.ndarray, needed: np.ndarray | bool = False
+    ) -> "Chain":
+        """On the ratings in two masks. Some of the `known` ones are held out for the weights."""
         settings, ratings, group = self.settings, data.ratings, self.runtime.group
-        held_out = held_out_ratings(ratings, group.own_random(self.random), group)
-        trial = replace(data, ratings=ratings.where(~held_out))
+        held_out, random = np.zeros_like(known), group.own_random(self.random)
+        held_out[known] = held_out_ratings(ratings.where(known), random, group)
+        trial = replace(data, ratings=ratings.where(known & ~held_out | needed))
         chain = self._chain(trial, settings.rank)
         self.first = self._sample(chain, "burn-in", settings.burn_in, settings.burn_in // 2)
         _set_aside(chain, ratings)
@@ -150,12 +178,14 @@ class Rlt(ScaledRater[RltSettings]):
             errors -= self.local_weight * local
             self._record_held_out(errors)
         if self.settings.stages == 3:
-            third = self._fit_third(trial, "stage 3 trial").explain(pairs, trial.ratings)[0]
+            self.third = self._fit_third(trial, "stage 3 trial")
+            third = self.third.explain(pairs, trial.ratings)[0]
             self.third_weight = stage_weight(third, errors, self.runtime.group)
             errors -= self.third_weight * third
             self._record_held_out(errors)
         if trial.timed and self.settings.time_effects:
-            effects = _time_effects(self._fit_time(trial, "time stage trial"), pairs, left)
+            self.time = self._fit_time(trial, "time stage trial")
+            effects = _time_effects(self.time, pairs, left)
             self.time_weight = stage_weight(effects, errors, self.runtime.group)
 
     def _record_held_out(self, errors: np.ndarray) -> None:
@@ -169,7 +199,9 @@ class Rlt(ScaledRater[RltSettings]):
 
     def _fit_third(self, data: RatingData, phase: str) -> Posterior:
         left = self.first.residuals(data.ratings)
-        left = minus(left, self.local_weight * self._local(pairs_of(left), left, data.neighbours))
+        if self.local_weight:
+            local = self._local(pairs_of(left), left, data.neighbours)
+            left = minus(left, self.local_weight * local)
         chain = self._chain(replace(data, ratings=left), THIRD_RANK)
         return self._sample(chain, phase, THIRD_SWEEPS, THIRD_SWEEPS // 2)
 

@@ -63,6 +63,14 @@ class ScaledRater(Rater[SettingsT]):
         self.fit_stars(data)
 
     def fit(self, data: RatingData, start: Start | None = None) -> None:
+        stars = self._begin_fit(data)
+        if start:
+            self.fit_stars_from(stars, start)
+        else:
+            self.fit_stars(stars)
+
+    def _begin_fit(self, data: RatingData) -> RatingData:
+        """Fits the scale and the levels, and returns the data in stars."""
         ratings, group = data.ratings, self.runtime.group
         if not group.count(len(ratings)):
             raise TrainingError("There are no ratings to train on.")
@@ -74,10 +82,7 @@ class ScaledRater(Rater[SettingsT]):
         self.curves.clear()
         data = replace(data, ratings=self.scale.to_stars(ratings))
         self.levels = Levels.of(data, group)
-        if start:
-            self.fit_stars_from(data, start)
-        else:
-            self.fit_stars(data)
+        return data
 
     def predict(self, pairs: Pairs, history: Ratings, neighbours: Neighbours) -> np.ndarray:
         if len(pairs.user) != len(pairs.item):

@@ -8,7 +8,7 @@ import pytest
 from recsys.models.base import Start
 from recsys.models.rating.rlt import Rlt, RltSettings
 from recsys.training.rating import train_rater
-from tests.models.rating.generated import fitted, planted, predict, rmse, split
+from tests.models.rating.generated import fitted, planted, predict, rmse, split, with_values
 
 SHAPE = (200, 80)
 
@@ -94,6 +94,30 @@ def test_validation_is_not_told_the_times():
     data, _ = moods()
     on, off = (Rlt(RltSettings(4, 8, 8, time_effects=each)) for each in (True, False))
     assert train_rater(on, data, validate=True) == train_rater(off, data, validate=True)
+
+
+def test_a_validated_burn_in_never_sees_the_held_ratings_and_the_fit_then_does(monkeypatch):
+    monkeypatch.setattr("recsys.models.rating.rlt.RATINGS_TO_VALIDATE_THE_BURN_IN", 0)
+    data, test = planted()
+    ratings, random = data.ratings, np.random.default_rng(1)
+    held = (random.random(len(ratings)) < 0.1) & (ratings.rating > 1) & (ratings.rating < 5)
+    lonely = (ratings.user == 7) | (ratings.item == 3)  # all of whose ratings are held
+
+    def validated(data):
+        rater = Rlt(RltSettings(4, 8, 8))
+        return rater, rater.fit_validated(data, held | lonely)
+
+    rater, predicted = validated(data)
+    upside_down = np.where(held & ~lonely, 6 - ratings.rating, ratings.rating)
+    misled, blind = validated(with_values(data, upside_down))
+    np.testing.assert_array_equal(blind, predicted)
+    truth, is_lonely = ratings.rating[held | lonely], lonely[held | lonely]
+    assert rmse(predicted[~is_lonely], truth[~is_lonely]) < 0.3
+    assert rmse(predicted[is_lonely], truth[is_lonely]) > 0.7
+    assert error(rater, data, ratings.where(lonely)) < 0.3
+    assert error(rater, data, test) == pytest.approx(error(fitted("rlt", data), data, test), 0.05)
+    assert error(misled, data, test) > 1.2 * error(rater, data, test)
+    assert len(rater.curves["burn_in_train_rmse"]) == 8
 
 
 def test_data_without_time_ignores_the_time_of_a_query():

@@ -111,25 +111,30 @@ class Chain:
 
     def observe(self, ratings: Ratings) -> None:
         """Go on from the present state with other ratings of the same users and items."""
-        sessions, draws = Sessions.of(ratings, self.clock.timed), self.draws
-        user, item, self.session, self.user_of_session = (
-            torch.from_numpy(rows.astype(np.int32, copy=False)).to(draws.device)
-            for rows in (
-                self.users.rows_of(ratings.user),
-                self.items.rows_of(ratings.item),
-                sessions.of_rating,
-                self.users.rows_of(sessions.user),
-            )
-        )
+        draws = self.draws
+
+        def on_device(rows: np.ndarray) -> Tensor:
+            return torch.from_numpy(rows.astype(np.int32, copy=False)).to(draws.device)
+
+        if self.clock.timed:
+            sessions = Sessions.of(ratings, timed=True)
+            session, context = sessions.of_rating, self.clock.session_context(sessions)
+            self.user_of_session = on_device(self.users.rows_of(sessions.user))
+        else:  # all sessions are alike, and one stays in the cache
+            session, context = np.zeros(len(ratings), np.int32), np.ones((1, 1))
+        user = on_device(self.users.rows_of(ratings.user))
+        item, self.session = on_device(self.items.rows_of(ratings.item)), on_device(session)
         self.rating = draws.tensor((ratings.rating - self.mean) / (self.spread or 1))
         columns, n_items = (self.session, self.rating), len(self.items.numbers)
         self.users.layout = Layout.of(user, item, *columns)
         self.items.layout = Layout.of(item, user, *columns, n_items, self.group)
         self.users.row_of_rating, self.items.row_of_rating = user, item
+        self.users.prior.forget_layouts()
+        self.items.prior.forget_layouts()
         if self.clock.timed:
             self.by_session = Layout.of(self.session, item, *columns)
-        self.context = draws.tensor(self.clock.session_context(sessions))
-        self.offset = draws.tensor(np.zeros(len(sessions)))
+        self.context = draws.tensor(context)
+        self.offset = draws.tensor(np.zeros(len(context)))
         self.average = VectorAverage(
             self.rank, self.users.layout.sizes, self.items.layout.sizes, self.group
         )

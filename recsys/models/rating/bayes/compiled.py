@@ -53,7 +53,7 @@ def _share_out(layout: Layout, given: Given, *outputs: Tensor) -> None:
     inputs, results = _arrays(*given), _arrays(*outputs)
     side = given.noise.shape[1] + 1
     stride = -(-side // LANES) * LANES
-    shapes = [(CHUNK + 1, stride), (side + BAND, stride), (side + 1, side, LANES)]
+    shapes = [(CHUNK + 1, stride), (LANES, side + BAND, stride), (side + 1, side, LANES)]
     threads = min(THREADS, 1 + len(layout.rating) // RATINGS_PER_THREAD)
 
     def work(thread: int) -> None:
@@ -74,50 +74,59 @@ def _conditionals(
     """Fills in the last of the `outputs`, the Gram matrices, if it has rows; else the others."""
     starts, other, session, rating = columns
     other_vectors, other_weight, weight, context, offset, prior_precision, prior_pull, noise = given
-    (mean, deviation, whole_grams), (design, gram, systems) = outputs, room
+    (mean, deviation, whole_grams), (design, grams, systems) = outputs, room
     n_rows, width, stride = len(starts) - 1, other_vectors.shape[1], design.shape[1]
     rank, zero = width - context.shape[1], spread(0)
+    # Numba checks a signed index for being negative, and would do so for every number.
+    bias, side, in_lanes = np.uint64(rank), np.uint64(width), np.uint64(rank - rank % LANES)
     for first_row in range(thread * LANES, n_rows, threads * LANES):
         lanes = min(LANES, n_rows - first_row)
         for lane in range(lanes):
-            row = first_row + lane
-            for place in range(0, gram.size, LANES):
-                store(gram, place, zero)
-            for first in range(starts[row], starts[row + 1], CHUNK):
-                count = min(CHUNK, starts[row + 1] - first)
+            start, end = starts[first_row + lane], starts[first_row + lane + 1]
+            for first in range(start, max(end, start + 1), CHUNK):
+                count = min(CHUNK, end - first)
                 # The target is column `width`, so one product gives both Σ w x xᵀ and Σ w y x.
                 for n in range(count):
-                    entry = np.uint64(first + n)
+                    entry, at = np.uint64(first + n), np.uint64(n)
                     later = np.uint64(min(first + n + AHEAD, len(other) - 1))
                     for k in range(0, width, LANES):
                         prefetch(other_vectors, other[later] * width + k)
-                    prefetch(context, session[later] * context.shape[1])
-                    prefetch(offset, session[later])
+                    prefetch(other_weight, other[later])
                     o, s = np.uint64(other[entry]), np.uint64(session[entry])
                     target, root = rating[entry] - offset[s], np.sqrt(other_weight[o])
                     for k in range(0, rank - LANES + 1, LANES):
                         factors = load(other_vectors, other[entry] * width + k)
                         store(design, n * stride + k, multiply_add(spread(root), factors, zero))
-                    for k in range(np.uint64(rank - rank % LANES), np.uint64(rank)):
-                        design[n, k] = root * other_vectors[o, k]
-                    for k in range(context.shape[1]):
-                        design[n, np.uint64(rank + k)] = root * context[s, k]
-                        target -= other_vectors[o, np.uint64(rank + k)] * context[s, k]
-                    design[n, width] = root * target
-                _add_lower_products(design, count, width + 1, gram)
-            if len(whole_grams):
+                    for column in range(in_lanes, bias):
+                        design[at, column] = root * other_vectors[o, column]
+                    design[at, bias] = root * context[s, 0]
+                    target -= other_vectors[o, bias] * context[s, 0]
+                    if rank + 1 < width:
+                        prefetch(context, session[later] * context.shape[1])
+                        prefetch(offset, session[later])
+                        for k in range(1, context.shape[1]):
+                            design[at, np.uint64(rank + k)] = root * context[s, k]
+                            target -= other_vectors[o, np.uint64(rank + k)] * context[s, k]
+                    design[at, side] = root * target
+                _add_lower_products(design, count, width + 1, grams[lane], first > start)
+        if len(whole_grams):
+            for lane in range(lanes):
                 for a in range(width + 1):
                     for b in range(a + 1):
-                        whole_grams[row, a, b] = whole_grams[row, b, a] = gram[a, b]
-                continue
-            own = weight[row]
-            for a in range(width):
-                for b in range(a + 1):
-                    systems[a, b, lane] = own * gram[a, b] + prior_precision[a, b]
-                systems[a, a, lane] *= 1 + JITTER
-                systems[width, a, lane] = own * gram[width, a] + prior_pull[row, a]
-                systems[width + 1, a, lane] = noise[row, a]
-        if not len(whole_grams):
+                        row, value = first_row + lane, grams[lane, a, b]
+                        whole_grams[row, a, b] = whole_grams[row, b, a] = value
+        else:
+            own = weight[first_row:]
+            for i in range(side):
+                for j in range(i + np.uint64(1)):
+                    prior = prior_precision[i, j]
+                    for each in range(np.uint64(lanes)):
+                        systems[i, j, each] = own[each] * grams[each, i, j] + prior
+                for lane in range(lanes):
+                    row = first_row + lane
+                    systems[i, i, lane] *= 1 + JITTER
+                    systems[width, i, lane] = own[lane] * grams[lane, width, i] + prior_pull[row, i]
+                    systems[width + 1, i, lane] = noise[row, i]
             _solve(systems, width)
             for lane in range(lanes):
                 for a in range(width):
@@ -126,9 +135,14 @@ def _conditionals(
 
 
 @kernel(nogil=True)
-def _add_lower_products(design: np.ndarray, count: int, side: int, gram: np.ndarray) -> None:
-    """Adds XᵀX, for X = design[:count, :side]. Outside its lower triangle, `gram` means nothing."""
-    stride, one = design.shape[1], spread(1)
+def _add_lower_products(
+    design: np.ndarray, count: int, side: int, gram: np.ndarray, goes_on: bool
+) -> None:
+    """Writes XᵀX, for X = design[:count, :side], or adds it if the sum `goes_on`.
+
+    Outside its lower triangle, `gram` means nothing.
+    """
+    stride, kept = design.shape[1], spread(goes_on)
     for left in range(0, side, LANES):
         for top in range(left, side, BAND):
             a = b = c = d = e = f = spread(0)
@@ -142,7 +156,7 @@ def _add_lower_products(design: np.ndarray, count: int, side: int, gram: np.ndar
                 f = multiply_add(x, spread(design.flat[at + 5]), f)
             place = top * stride + left
             for sums in (a, b, c, d, e, f):
-                store(gram, place, multiply_add(one, sums, load(gram, place)))
+                store(gram, place, multiply_add(kept, load(gram, place), sums))
                 place += stride
 
 

@@ -1,14 +1,14 @@
 """The random numbers of the sampler."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from recsys.models.threads import in_threads
-
 LARGE_DRAW = 2**18
-STREAMS = 8
-"""A large draw is made side by side, in this many streams whatever the number of threads."""
+LEVELS = 2**16
+"""A large draw picks among this many evenly spaced quantiles, in a quarter of the time."""
 
 
 class Draws:
@@ -21,13 +21,11 @@ class Draws:
         return torch.as_tensor(values, dtype=torch.float32, device=self.device)
 
     def normal(self, *shape: int) -> Tensor:
-        values = np.empty(shape, np.float32)
-        streams = self.generator.spawn(STREAMS) if values.size > LARGE_DRAW else [self.generator]
-        parts = np.array_split(values, len(streams))
-        in_threads(
-            lambda n: streams[n].standard_normal(dtype=np.float32, out=parts[n]), range(len(parts))
-        )
-        return self.tensor(values)
+        if (size := math.prod(shape)) <= LARGE_DRAW:
+            return self.tensor(self.generator.standard_normal(shape, np.float32))
+        levels = self.generator.bit_generator.random_raw(-(-size // 4)).view(np.int16)[:size]
+        uniform = torch.from_numpy(levels).to(self.device).float().add_(0.5).mul_(2 / LEVELS)
+        return uniform.erfinv_().mul_(2**0.5).view(shape)
 
     def precision(self, strength: float, count: int, squares: float) -> float:
         """Given a Gamma(1, strength) prior and `count` normal values with these summed squares."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
+from recsys.models.rating.bayes import bags
 from recsys.models.rating.rows import starts_of
 
 JITTER = 1e-5
@@ -72,6 +73,8 @@ class Layout:
         # Unlike index_add, this adds in a fixed order on a GPU too.
         if not len(index):
             return self.group.sum(table.new_zeros(len(self), table.shape[1]))
+        if bags.suits(index, table):
+            return self.group.sum(bags.sums(index, table, self.starts))
         starts = self.starts[:-1].int()
         if table.is_cuda:
             # A GPU gives each bag to one thread, so all would wait for the most rated item.

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsys.models.rating.bayes.draws import Draws, overrelaxed
+from recsys.models.rating.bayes.draws import Draws
 from recsys.models.rating.bayes.layout import Layout
 
 START_PRECISION = 30.0
@@ -20,6 +20,7 @@ RELAXATION = 0.5
 TOLERANCE = 0.03
 MAX_STEPS = 30
 RIDGE = 1e-4
+ROWS_AT_ONCE = 1 << 13
 
 
 class NeighbourhoodPrior:
@@ -44,6 +45,11 @@ class NeighbourhoodPrior:
         self.means = draws.tensor(np.zeros((n_rows, width)))
         self.precision = np.eye(width) * START_PRECISION
         self.strength = START_STRENGTH
+        self._diagonal: Tensor | None = None
+
+    def forget_layouts(self) -> None:
+        """Call it before an `update` with other ratings than the last."""
+        self._diagonal = None
 
     def update(self, vectors: Tensor, layout: Layout, transposed: Layout) -> None:
         """Draw W, m, Λ and β in turn, given the rows' vectors."""
@@ -56,9 +62,13 @@ class NeighbourhoodPrior:
         n_rows, n_others = of_rows.count(len(layout)), of_others.count(len(transposed))
         root = draws.tensor(np.linalg.inv(np.linalg.cholesky(self.precision)))
         norm = layout.sizes[:, None].float().rsqrt()
-        self._draw_rated_vectors(vectors - self.centre, root, norm, layout, transposed)
+        if self._diagonal is None:
+            self._diagonal = transposed.sum(norm**2)
+            implied = layout.sum(self.rated_vectors).mul_(norm)
+        else:
+            implied = self.means - self.centre
+        self._draw_rated_vectors(implied, vectors - self.centre, root, norm, layout, transposed)
 
-        implied = norm * layout.sum(self.rated_vectors)
         spread = draws.normal(width) @ root / (n_rows + 1) ** 0.5
         self.centre = of_rows.sum((vectors - implied).sum(0)) / (n_rows + 1) + spread
         self.means = implied + self.centre
@@ -71,33 +81,42 @@ class NeighbourhoodPrior:
         self.strength = draws.precision(1.0, n_others * width, squares)
 
     def _draw_rated_vectors(
-        self, targets: Tensor, root: Tensor, norm: Tensor, layout: Layout, transposed: Layout
+        self,
+        implied: Tensor,
+        targets: Tensor,
+        root: Tensor,
+        norm: Tensor,
+        layout: Layout,
+        transposed: Layout,
     ) -> None:
         """With N the normalised matrix of who rated what, W's precision is (NᵀN + β) ⊗ Λ.
 
         Solving that system for a perturbed right-hand side gives a draw. `root`ᵀ `root` is Λ⁻¹.
+        `implied` is N W, and is kept so by the system's own products, which spares two more.
         """
-        current, strength, squared_norm = self.rated_vectors, self.strength, norm**2
+        assert self._diagonal is not None
+        current, strength, last = self.rated_vectors, self.strength, {}
 
         def system(vectors: Tensor) -> Tensor:
-            sums = transposed.sum(layout.sum(vectors).mul_(squared_norm))
-            return sums.add_(vectors, alpha=strength)
+            last["implied"] = layout.sum(vectors).mul_(norm)
+            return transposed.sum(last["implied"] * norm).add_(vectors, alpha=strength)
+
+        def follow(steps: Tensor) -> None:
+            implied.addmm_(last.pop("implied"), steps)
 
         # The system times the step to an overrelaxed draw: its terms by row, then those by W's.
-        now = layout.sum(current).mul_(norm)
         noise = self.row_draws.normal(*targets.shape) @ root
-        change = transposed.sum(overrelaxed(now, targets, noise, RELAXATION).sub_(now).mul_(norm))
-        del now
+        by_row = targets.sub_(implied).mul_(1 + RELAXATION)
+        change = transposed.sum(by_row.add_(noise, alpha=(1 - RELAXATION**2) ** 0.5).mul_(norm))
         noise = self.other_draws.normal(*current.shape) @ root
         change.add_(noise, alpha=(strength * (1 - RELAXATION**2)) ** 0.5)
         change.sub_(current, alpha=strength * (1 + RELAXATION))
         del noise
-        diagonal = transposed.sum(squared_norm) + strength
 
         def total(products: Tensor) -> Tensor:
             return transposed.group.agree(layout.group.sum(products))
 
-        self.rated_vectors = conjugate_gradients(system, change, diagonal, total).add_(current)
+        current += conjugate_gradients(system, change, self._diagonal + strength, total, follow)
 
 
 def conjugate_gradients(
@@ -105,12 +124,14 @@ def conjugate_gradients(
     target: Tensor,
     diagonal: Tensor,
     total: Callable[[Tensor], Tensor],
+    follow: Callable[[Tensor], None] = lambda steps: None,
 ) -> Tensor:
     """Solve system(x) = target, preconditioned by the system's diagonal. It overwrites `target`.
 
     Each column searches along the others' directions too (block conjugate gradients), in half the
     steps. It runs to a tolerance, because a fixed few steps give W the wrong spread and β drifts.
     `total` adds up the workers' parts, and gives all the same, so that they stop together.
+    `follow` is told how much of the directions that `system` last got joins the solution.
     """
     solution, residual, directions = torch.zeros_like(target), target, target / diagonal
     pulls = total(directions.T @ residual)
@@ -120,6 +141,7 @@ def conjugate_gradients(
         inverse = _inverse(total(directions.T @ moved))
         steps = inverse @ pulls
         solution.addmm_(directions, steps)
+        follow(steps)
         residual.addmm_(moved, steps, alpha=-1)
         scaled = residual / diagonal
         if float(total(scaled.flatten().dot(residual.flatten())[None])) <= enough:
@@ -137,5 +159,6 @@ def _inverse(gram: Tensor) -> Tensor:
 
 
 def _scatter(vectors: Tensor) -> np.ndarray:
-    exact = vectors.double()
-    return (exact.T @ exact).cpu().numpy()
+    """A block of rows at a time, which stays in the cache."""
+    blocks = (rows.double() for rows in vectors.split(ROWS_AT_ONCE))
+    return torch.stack([rows.T @ rows for rows in blocks]).sum(0).cpu().numpy()

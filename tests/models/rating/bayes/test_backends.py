@@ -6,7 +6,7 @@ import torch
 
 from recsys.models import threads
 from recsys.models.lanes import LANES
-from recsys.models.rating.bayes import batched, compiled
+from recsys.models.rating.bayes import bags, batched, compiled
 from recsys.models.rating.bayes.chain import backend_for
 from recsys.models.rating.bayes.layout import PIECE, Given, Layout
 
@@ -85,11 +85,15 @@ def test_estimates_equal_the_equation(backend, device):
 @pytest.mark.parametrize(
     "sizes", [[0, 0], [1], [0, PIECE, 0, 1, 3 * PIECE + 5, 0], [PIECE - 1, 1, PIECE, 0]], ids=str
 )
-def test_sums_hold_each_entry_once_however_long_or_empty_the_rows(device, sizes):
+@pytest.mark.parametrize("width", [WIDTH, bags.WIDTH])
+def test_sums_hold_each_entry_once_however_long_or_empty_the_rows(
+    device, sizes, width, monkeypatch
+):
+    monkeypatch.setattr(bags, "ENTRIES_WORTH_COMPILING", 1)
     random = np.random.default_rng(0)
     row = random.permutation(np.repeat(np.arange(len(sizes)), sizes))
     other, values = random.integers(0, OTHERS, len(row)), random.normal(size=len(row))
-    table, expected = random.normal(size=(OTHERS, WIDTH)), np.zeros((len(sizes), WIDTH))
+    table, expected = random.normal(size=(OTHERS, width)), np.zeros((len(sizes), width))
     np.add.at(expected, row, table[other])
     layout = Layout.of(*tensors([row, other, other, values], device), len(sizes))
     vectors, scalars = tensors([table, values], device)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
-from recsys.models import threads
-from recsys.models.rating.bayes.draws import LARGE_DRAW, STREAMS, Draws, overrelaxed
+from recsys.models.rating.bayes.draws import LARGE_DRAW, Draws, overrelaxed
 
 
 @pytest.fixture
@@ -34,12 +34,9 @@ def test_overrelaxation_keeps_the_distribution(draws):
     assert np.corrcoef(current, moved)[0, 1] == pytest.approx(-0.8, abs=0.02)
 
 
-def test_large_draws_are_independent_and_the_same_on_any_number_of_threads(monkeypatch):
-    def two_draws(count):
-        monkeypatch.setattr(threads, "THREADS", count)
-        draws = Draws(np.random.default_rng(0), "cpu")
-        return torch.stack([draws.normal(LARGE_DRAW, 2) for _ in range(2)])
-
-    values = two_draws(1)
-    assert torch.equal(two_draws(3), values)
-    np.testing.assert_allclose(values.view(2 * STREAMS, -1).cov(), np.eye(2 * STREAMS), atol=0.02)
+def test_large_draws_are_normal_and_independent(draws):
+    values = torch.stack([draws.normal(LARGE_DRAW + 1, 3) for _ in range(2)])
+    columns = values.transpose(1, 2).flatten(0, 1)
+    np.testing.assert_allclose(columns.cov(), np.eye(6), atol=0.01)
+    assert stats.kstest(values.flatten(), "norm").pvalue > 0.01
+    assert 4 < values.abs().max() < 5
