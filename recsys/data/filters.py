@@ -122,15 +122,31 @@ class ItemFilter:
         )
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
             raise IndexError(f"The filter has {len(self)} users.")
-        allowed = (items != NO_ITEM) & self.available.take(items)
-        _strike_out(allowed, self._excluded, rows, items, self.n_items)
+        starts = np.append(np.flatnonzero(np.diff(rows, prepend=np.int32(-1))), len(rows))
+        return self._allows(rows[starts[:-1]], starts, items).reshape(shape)
+
+    def allows_by_user(self, starts: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The same for flat `items`, of which user u has starts[u]:starts[u + 1]."""
+        if len(starts) > len(self) + 1:
+            raise IndexError(f"The filter has {len(self)} users.")
+        return self._allows(np.arange(len(starts) - 1, dtype=np.int32), starts, items)
+
+    def _allows(self, users: np.ndarray, starts: np.ndarray, items: np.ndarray) -> np.ndarray:
+        starts, items = starts.astype(np.int64, copy=False), np.require(items, "i4", ["C", "W"])
+        if len(items) and items.max() >= self.n_items:
+            raise IndexError(f"The filter has {self.n_items} items.")
+
+        def outside(pairs: Rows) -> np.ndarray:
+            found = np.empty(len(items), bool)
+            _available_outside(found, self._available, pairs, users, starts, items)
+            return found
+
+        allowed = outside(self._excluded)
         if self.attributes and self._marks.values.size + self.attributes.n_matched:
-            allowed &= self.attributes.allows(self._marks, rows, items)
+            allowed &= self.attributes.allows(self._marks, users.repeat(np.diff(starts)), items)
         if self.only is not None:
-            outside = np.ones(len(rows), bool)
-            _strike_out(outside, Rows.of(self.only), rows, items, self.n_items)
-            allowed &= ~outside
-        return allowed.reshape(shape)
+            allowed &= ~outside(Rows.of(self.only))
+        return allowed
 
     def pairs(self) -> sparse.csr_array:
         """(users, items) bool, for a filter with `only`."""
@@ -160,6 +176,11 @@ class ItemFilter:
         if self.attributes:
             allowed &= self.attributes.by_kind(self._marks)[:, self.attributes.kind_of]
         return allowed
+
+    @cached_property
+    def _available(self) -> np.ndarray:
+        """To Numba, a read-only array is another type to compile for."""
+        return np.require(self.available, bool, ["C", "W"])
 
     @cached_property
     def _excluded(self) -> Rows:
@@ -210,24 +231,28 @@ def event_pairs(events: Events, kept: np.ndarray, shape: tuple[int, int]) -> spa
 
 
 @kernel(nogil=True)
-def _strike_out(
-    allowed: np.ndarray, excluded: Rows, rows: np.ndarray, items: np.ndarray, n_items: int
+def _available_outside(
+    found: np.ndarray,
+    available: np.ndarray,
+    pairs: Rows,
+    users: np.ndarray,
+    starts: np.ndarray,
+    items: np.ndarray,
 ) -> None:
-    # The low bits of a user's excluded items tell most other items apart without a search.
-    suspect, row, mask = np.zeros(SIEVE, np.bool_), -1, np.uint32(SIEVE - 1)
-    for pair in range(len(rows)):
-        if rows[pair] != row:
-            if row >= 0:
-                for item in excluded.values[excluded.starts[row] : excluded.starts[row + 1]]:
-                    suspect[np.uint32(item) & mask] = False
-            row = rows[pair]
-            for item in excluded.values[excluded.starts[row] : excluded.starts[row + 1]]:
-                suspect[np.uint32(item) & mask] = True
-        is_suspect = suspect[np.uint32(items[pair]) & mask]
-        if n_items <= SIEVE:  # the low bits are all there are
-            allowed[pair] &= not is_suspect
-        elif is_suspect and holds(excluded, row, items[pair]):
-            allowed[pair] = False
+    # The low bits of a user's own items tell most other items apart without a search.
+    suspect, mask = np.zeros(SIEVE, np.bool_), np.uint32(SIEVE - 1)
+    for run in range(len(users)):
+        own = pairs.values[pairs.starts[users[run]] : pairs.starts[users[run] + 1]]
+        for item in own:
+            suspect[np.uint32(item) & mask] = True
+        for pair in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
+            item = items[pair]
+            is_own = suspect[np.uint32(item) & mask]
+            if len(available) > SIEVE and is_own:  # or else the low bits are all there are
+                is_own = holds(pairs, users[run], item)
+            found[pair] = (item >= 0) & available[np.uint32(max(item, 0))] & (not is_own)
+        for item in own:
+            suspect[np.uint32(item) & mask] = False
 
 
 @kernel(nogil=True)

@@ -63,8 +63,12 @@ def rows_of_users(user: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.
     wanted = np.asarray(wanted, user.dtype)
     starts = np.searchsorted(user, wanted, side="left")
     sizes = np.searchsorted(user, wanted, side="right") - starts
-    positions = np.arange(sizes.sum()) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
-    return positions, np.repeat(np.arange(len(wanted), dtype=np.int32), sizes)
+    return _ranges(starts, sizes), np.repeat(np.arange(len(wanted), dtype=np.int32), sizes)
+
+
+def _ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    positions = np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
+    return np.add(positions, np.arange(len(positions)), out=positions)
 
 
 @dataclass(frozen=True)
@@ -228,6 +232,15 @@ class Ratings(UserRows):
 
 
 @dataclass(frozen=True)
+class Runs(UserRows):
+    """For each user and domain with any counts: they are the stored rows `start` to `end`."""
+
+    domain: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+
+
+@dataclass(frozen=True)
 class Counts(UserRows):
     """Source activity: one row per user, domain, interval and feature, sorted in that order.
 
@@ -240,13 +253,70 @@ class Counts(UserRows):
     count: np.ndarray
 
     @classmethod
-    def empty(cls) -> Self:
+    def empty(cls) -> "Counts":
         none = np.zeros(0, np.int32)
-        return cls(none, none, none, none, np.zeros(0, np.float32))
+        return Counts(none, none, none, none, np.zeros(0, np.float32))
 
-    def earlier(self, intervals: int) -> Self:
-        kept = self.where(self.interval >= intervals)
-        return replace(kept, interval=kept.interval - intervals)
+    @cached_property
+    def view(self) -> "CountsView":
+        is_edge = np.ones(len(self) + 1, bool)
+        is_edge[1:-1] = (self.user[1:] != self.user[:-1]) | (self.domain[1:] != self.domain[:-1])
+        edges = np.flatnonzero(is_edge)
+        start, end = edges[:-1], edges[1:]
+        # Of a copy, since a cycle would keep the columns until the next collection.
+        return CountsView(replace(self), Runs(self.user[start], self.domain[start], start, end))
+
+    def of_users(self, rows: np.ndarray) -> "CountsView":
+        return CountsView(self.view.stored, self.view.runs.of_users(rows), self.view.ago)
+
+    def earlier(self, intervals: int) -> "CountsView":
+        stored, runs, ago = self.view.stored, self.view.runs, self.view.ago + intervals
+        low, high = runs.start, runs.end
+        while (is_open := low < high).any():  # a binary search in all runs at once
+            middle = (low + high) // 2
+            is_newer = is_open & (stored.interval.take(middle, mode="clip") < ago)
+            low, high = np.where(is_newer, middle + 1, low), np.where(is_newer, high, middle)
+        return CountsView(stored, replace(runs, start=low).where(low < runs.end), ago)
+
+
+class CountsView(Counts):
+    """Some `runs` of the `stored` counts, as they stood `ago` intervals back.
+
+    Counts can be many times the events, and each cut-off of training reads few of them. So a
+    column is copied only when it is first read.
+    """
+
+    stored: Counts
+    runs: Runs
+    ago: int
+
+    def __init__(self, stored: Counts, runs: Runs, ago: int = 0) -> None:
+        vars(self).update(stored=stored, runs=runs, ago=ago)
+
+    def __len__(self) -> int:
+        return int((self.runs.end - self.runs.start).sum())
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in _COUNT_COLUMNS:
+            raise AttributeError(name)
+        sizes = self.runs.end - self.runs.start
+        if name in ("user", "domain"):
+            column = np.repeat(getattr(self.runs, name), sizes)
+        else:
+            column = getattr(self.stored, name)[_ranges(self.runs.start, sizes)]
+        if name == "interval":
+            column -= self.ago
+        return vars(self).setdefault(name, column)
+
+    @property
+    def view(self) -> "CountsView":
+        return self
+
+    def where(self, keep: np.ndarray) -> Counts:  # type: ignore[override]
+        return Counts(**self._columns_at(keep, _COUNT_COLUMNS))
+
+
+_COUNT_COLUMNS = [each.name for each in fields(Counts)]
 
 
 @dataclass(frozen=True)
@@ -315,7 +385,7 @@ class Users:
 
     @cached_property
     def has_source(self) -> np.ndarray:
-        return np.bincount(self.terms.user, minlength=len(self)) > 0
+        return np.bincount(self.terms.view.runs.user, minlength=len(self)) > 0
 
     @cached_property
     def has_segments(self) -> np.ndarray:

@@ -13,8 +13,9 @@ from recsys.memory import release_own_memory
 from recsys.metrics.statistics import Comparison, compare
 from recsys.models.base import Start
 from recsys.models.ranking.base import Ranker
-from recsys.models.ranking.popularity import Fallback
-from recsys.models.ranking.validation import holdout_ndcg
+from recsys.models.ranking.lists import ListMaker
+from recsys.models.ranking.popularity import TOP
+from recsys.models.ranking.validation import lists_ndcg
 
 EVENTS_WORTH_READING_TWICE = 3_000_000
 
@@ -30,7 +31,9 @@ class Rereadable:
         return self._read()
 
     def set_aside(self) -> None:
-        if len(self.data.users.events) > EVENTS_WORTH_READING_TWICE:
+        """Its past shares the counts, so where those are most of it there is little to free."""
+        users = self.data.users
+        if len(users.events) > max(EVENTS_WORTH_READING_TWICE, len(users.terms)):
             del self.data
 
 
@@ -84,7 +87,7 @@ def _against_popularity(ranker: Ranker, holdout: Holdout, as_new: bool) -> Compa
     if not group.count(len(kept)):
         return None
     cohort = replace(holdout, rows=holdout.rows[kept], truth=holdout.truth[kept])
-    popularity = Fallback(runtime=ranker.runtime)
-    popularity.fit(holdout.past)
-    ours, theirs = (holdout_ndcg(each, cohort, as_new=as_new) for each in (ranker, popularity))
+    maker = ListMaker.at(holdout.past, ranker)
+    popularity = ListMaker(maker.popular, maker.available, maker.fallback)
+    ours, theirs = (lists_ndcg(each, cohort, TOP, as_new) for each in (maker, popularity))
     return compare(group.gather(ours), group.gather(theirs), group.gather(users.index[cohort.rows]))

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 from hypothesis import given
@@ -39,6 +39,24 @@ def test_an_earlier_snapshot_knows_nothing_later():
     assert (past.users.terms.interval == 0).all()
     launched = np.flatnonzero(np.isfinite(past.catalogue.launch))
     assert set(launched) == set(past.users.events.item)
+
+
+@given(rows=st.lists(st.integers(0, 11), max_size=4), steps=st.lists(st.integers(0, 2), max_size=3))
+def test_counts_of_some_users_some_steps_back_are_those_rows_and_are_not_copied(rows, steps):
+    whole = DATA.users.terms
+    found = whole
+    for step in steps:
+        found = found.earlier(step)
+    found = found.of_users(np.array(rows, int))
+    assert found.stored.feature is whole.feature
+    expected = [
+        (place, domain, interval - sum(steps), feature, count)
+        for place, row in enumerate(rows)
+        for user, domain, interval, feature, count in zip(*astuple(whole), strict=True)
+        if user == row and interval >= sum(steps)
+    ]
+    assert list(zip(*astuple(found), strict=True)) == expected
+    assert len(found) == len(expected)
 
 
 def test_as_new_hides_the_target_side_only():

@@ -51,8 +51,9 @@ class TopicHistory:
         chosen = sparse.csr_array(
             (events.weight, (row[: len(events)], events.item)), shape=(len(keys), n_items)
         )
-        self.counts = np.asarray(chosen @ item_topics, np.float32).reshape(len(keys), n_topics)
-        np.add.at(self.counts, (row[len(events) :], posts.feature), posts.count)
+        self.counts = np.ascontiguousarray(chosen @ item_topics, np.float32)
+        cells = row[len(events) :] * n_topics + posts.feature
+        np.add.at(self.counts.reshape(-1), cells, posts.count)
         user, self.domain, self.interval = np.array(np.unravel_index(keys, shape))
         self.starts = np.searchsorted(user, np.arange(len(users) + 1))
         self.n_domains = n_domains

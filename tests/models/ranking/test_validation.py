@@ -4,6 +4,7 @@ import weakref
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from scipy import sparse
 
 from recsys.data.holdout import hold_out, with_new_users
@@ -68,12 +69,16 @@ def test_unified_forgets_the_hidden_users_items_and_its_own_fit_stays_whole():
     assert whole.any(axis=(1, 2)).all()
 
 
-def test_a_large_snapshot_is_not_held_while_its_past_is_fitted(monkeypatch):
+@pytest.mark.parametrize("mostly_counts", [False, True])
+def test_a_large_snapshot_is_not_held_while_its_past_is_fitted(monkeypatch, mostly_counts):
     monkeypatch.setattr("recsys.training.ranking.EVENTS_WORTH_READING_TWICE", 10)
     read, alive = [], []
 
     def reading():
-        read.append(weakref.ref(data := regulars()))
+        data = regulars()
+        if not mostly_counts:
+            data = replace(data, users=replace(data.users, terms=Counts.empty()))
+        read.append(weakref.ref(data))
         return data
 
     class Watching(Pop):
@@ -86,7 +91,7 @@ def test_a_large_snapshot_is_not_held_while_its_past_is_fitted(monkeypatch):
     read.clear()
     Watching.stops_by_validation = True
     train_ranker(Watching(), Rereadable(reading), validate=False)
-    assert alive[1:] == [[False], [False, True]]
+    assert alive[1:] == ([[True], [True]] if mostly_counts else [[False], [False, True]])
 
 
 def test_what_a_hidden_user_had_stays_out_of_their_list():

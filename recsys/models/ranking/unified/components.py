@@ -6,9 +6,10 @@ dataclasses or tuples of those, and other components. They are saved under their
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, wraps
+from threading import Lock
 from typing import Any, ClassVar, Self, TypeVar, cast, get_type_hints
 
 import numpy as np
@@ -21,6 +22,7 @@ from recsys.models.ranking.base import Reason
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
+from recsys.models.threads import in_order_and_apart
 
 EVENTS_AT_ONCE, WHOLE_EVENTS = 1 << 19, 1 << 20
 SAMPLED_USERS, SAMPLED_EVENTS = 60_000, 3_000_000
@@ -48,12 +50,21 @@ class Context:
     group: ProcessGroup
     asked: np.ndarray | None = None
     _fitted: dict[type, Any] = field(default_factory=dict)
+    _fitting: dict[type, Any] = field(default_factory=dict)
 
     def fitted(self, kind: type[ComponentT]) -> ComponentT:
         """That component, fitted once however many others use it."""
-        if kind not in self._fitted:
-            self._fitted[kind] = kind.fit(self)
+        with self._fitting.setdefault(kind, Lock()):
+            if kind not in self._fitted:
+                self._fitted[kind] = kind.fit(self)
         return cast(ComponentT, self._fitted[kind])
+
+    def fit_side_by_side(self, kinds: Iterable[type["Component"]]) -> None:
+        """The result is that of `fitted` on each in turn. Workers must call on each other so."""
+        if self.group.size == 1:
+            tables = dict.fromkeys(table for kind in kinds for table in kind.self_fitting())
+            apart = [each for each in tables if each.fits_apart(self)]
+            in_order_and_apart(self.fitted, [each for each in tables if each not in apart], apart)
 
     def at(self, past: Snapshot, asked: np.ndarray, random: np.random.Generator) -> Self:
         """For an earlier cut-off. The timeless components that are fitted so far carry over."""
@@ -62,6 +73,7 @@ class Context:
         sampled = sample_users(past, random, self.group)  # ours tells who came back since
         return type(self)(past, sampled, encoder, self.settings, random, self.group, asked, kept)
 
+    @cached_property
     def first_time(self) -> float:
         """Rows from before `history` have no weight, like low ratings, and come before this."""
         events = self.data.users.events
@@ -139,8 +151,26 @@ class Component:
 
         The default suits a class whose fields are all components, or that has none.
         """
-        kinds = get_type_hints(cls)
-        return cls(*(context.fitted(kinds[each.name]) for each in fields(cast(Any, cls))))
+        return cls(*map(context.fitted, _kinds_of_fields(cls)))
+
+    @classmethod
+    def fits_apart(cls, context: Context) -> bool:
+        """Whether its own `fit` may run in another thread: it draws nothing from `context.random`,
+        and nor does anything that it fits.
+        """
+        return False
+
+    @classmethod
+    def self_fitting(cls) -> list[type["Component"]]:
+        """The components with a `fit` of their own that `fit` starts with, in that order."""
+        if cast(Any, cls.fit).__func__ is not cast(Any, Component.fit).__func__:
+            return [cls]
+        return [table for kind in _kinds_of_fields(cls) for table in kind.self_fitting()]
+
+
+def _kinds_of_fields(kind: Any) -> list[type[Component]]:
+    hints = get_type_hints(kind)
+    return [hints[each.name] for each in fields(kind)]
 
 
 class CandidateGenerator(Component, ABC):

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 
-from recsys.data.filters import NO_ITEM
+from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.errors import TrainingError
 from recsys.metrics import accuracy
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.signals import Signals
 from recsys.models.ranking.unified.splits import Split
 from recsys.models.ranking.unified.users import UserFeatures
+from recsys.models.threads import two_at_a_time
 
 LIST_LENGTH = 10
 HITS, FIRST_CANDIDATES, OTHER_CANDIDATES = 16, 40, 48
@@ -49,24 +52,46 @@ class Cohort:
         return cls(examples, np.concatenate(recall), np.concatenate(ndcg))
 
 
+class Lots(NamedTuple):
+    """The draws that pick a list's places: a number per candidate, and some later places."""
+
+    of_hits: np.ndarray
+    others: np.ndarray
+
+    @classmethod
+    def drawn(cls, n_users: int, n_candidates: int, random: np.random.Generator) -> Self:
+        of_hits = random.random((n_users, n_candidates))
+        rest = np.tile(np.arange(FIRST_CANDIDATES, n_candidates), (n_users, 1))
+        return cls(of_hits, random.permuted(rest, axis=1)[:, :OTHER_CANDIDATES])
+
+
 def cohorts_of(
     split: Split, signals: Signals, n_candidates: int, random: np.random.Generator
 ) -> list[Cohort]:
     """For each of the split's cohorts. `signals` are those of its past."""
     cohorts = []
     for cohort in range(split.n_cohorts):
-        parts = []
-        for users, allowed, truth in split.blocks(signals, cohort):
-            rankings = signals.rankings(users, allowed, n_candidates)
-            candidates = signals.fused(rankings, allowed, n_candidates)
-            chosen, n_chosen = PairValues.of(truth), np.diff(truth.indptr)
-            is_hit, ndcg = chosen.at(candidates)[:, :, 0] > 0, np.zeros((len(users), len(rankings)))
-            for place, ranking in enumerate(rankings):
-                ndcg[:, place] = list_ndcg(ranking, chosen)
-            lists = _lists(signals, users, candidates, is_hit, n_chosen, random)
-            parts.append(Cohort(lists, is_hit.sum(axis=1) / n_chosen, ndcg))
-        cohorts.append(Cohort.joined(parts))
+        # Drawn as the blocks come, so that the order in which they finish changes nothing.
+        blocks = (
+            (*block, Lots.drawn(len(block[0]), n_candidates, random))
+            for block in split.blocks(signals, cohort)
+        )
+        cohorts.append(Cohort.joined(two_at_a_time(partial(_cohort_of, signals), blocks)))
     return cohorts
+
+
+def _cohort_of(
+    signals: Signals, users: UserFeatures, allowed: ItemFilter, truth: sparse.csr_array, lots: Lots
+) -> Cohort:
+    n_candidates = lots.of_hits.shape[1]
+    rankings = signals.rankings(users, allowed, n_candidates)
+    candidates = signals.fused(rankings, allowed, n_candidates)
+    chosen, n_chosen = PairValues.of(truth), np.diff(truth.indptr)
+    is_hit, ndcg = chosen.at(candidates)[:, :, 0] > 0, np.zeros((len(users), len(rankings)))
+    for place, ranking in enumerate(rankings):
+        ndcg[:, place] = list_ndcg(ranking, chosen)
+    lists = _lists(signals, users, candidates, is_hit, n_chosen, lots)
+    return Cohort(lists, is_hit.sum(axis=1) / n_chosen, ndcg)
 
 
 def list_ndcg(items: np.ndarray, chosen: PairValues) -> np.ndarray:
@@ -88,22 +113,22 @@ def joined(parts: Sequence[Examples]) -> Examples:
 
 
 def sampled_places(
-    is_hit: np.ndarray, is_miss: np.ndarray, random: np.random.Generator
+    is_hit: np.ndarray, is_miss: np.ndarray, lots: Lots
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Places among the candidates, and how many hits and how many misses each stands for.
 
     They are some hits, the first candidates, which are the likeliest mistakes, and some others.
     """
     n_users, n = is_hit.shape
-    hits = np.argsort(random.random(is_hit.shape) - is_hit, axis=1)[:, :HITS]
-    first, rest = np.hsplit(np.tile(np.arange(n), (n_users, 1)), [FIRST_CANDIDATES])
-    places = np.hstack([hits, first, random.permuted(rest, axis=1)[:, :OTHER_CANDIDATES]])
+    hits = np.argsort(lots.of_hits - is_hit, axis=1)[:, :HITS]
+    first = np.tile(np.arange(min(n, FIRST_CANDIDATES)), (n_users, 1))
+    places = np.hstack([hits, first, lots.others])
     positive, negative = (
         np.take_along_axis(each, places, axis=1).astype(np.float32) for each in (is_hit, is_miss)
     )
     positive[:, hits.shape[1] :] = negative[:, : hits.shape[1]] = 0
     positive *= np.maximum(is_hit.sum(axis=1, keepdims=True) / HITS, 1)
-    negative[:, HITS + FIRST_CANDIDATES :] *= max(rest.shape[1] / OTHER_CANDIDATES, 1)
+    negative[:, HITS + FIRST_CANDIDATES :] *= max((n - FIRST_CANDIDATES) / OTHER_CANDIDATES, 1)
     return places, positive, negative
 
 
@@ -113,10 +138,10 @@ def _lists(
     candidates: np.ndarray,
     is_hit: np.ndarray,
     n_chosen: np.ndarray,
-    random: np.random.Generator,
+    lots: Lots,
 ) -> Examples:
     """A user who chose no candidate teaches the re-ranker nothing."""
-    places, positive, negative = sampled_places(is_hit, ~is_hit & (candidates != NO_ITEM), random)
+    places, positive, negative = sampled_places(is_hit, ~is_hit & (candidates != NO_ITEM), lots)
     items = np.maximum(np.take_along_axis(candidates, places, axis=1), 0)
     halves = torch.from_numpy(signals.columns(users, items)).half()
     columns, is_finite = halves.numpy(), halves.float().sum(dim=(0, 1)).isfinite().numpy()

@@ -12,6 +12,10 @@ from recsys.data.filters import NO_ITEM, ItemFilter
 from recsys.data.ordering import ITEM_OF_KEY, Room, best_keys, room_for
 from recsys.kernels import kernel
 
+MIN_SLOTS = 1 << 15
+STRIDE = 0x9E3779B1
+"""From a taken slot to the next. Items with consecutive numbers would make a step of 1 slow."""
+
 
 @dataclass(frozen=True)
 class PairValues:
@@ -49,11 +53,12 @@ class PairValues:
 
     def at(self, items: np.ndarray) -> np.ndarray:
         """(users, n, columns) for `items` (users, n); 0 for a pair that is not here."""
-        found = np.zeros((*items.shape, self.values.shape[1]), np.float32)
+        found, wanted = np.zeros((items.size, self.values.shape[1]), np.float32), _int32(items)
         # Sparse, so that a miss, which is the usual case, takes one probe.
         table, first = _table_for(8 * items.shape[1]), np.empty(items.shape[1], np.int32)
-        _look_up(self.starts, self.items, self.values, _int32(items), table, first, found)
-        return found
+        if items.size:
+            _look_up(self.starts, self.items, self.values, wanted.ravel(), table, first, found)
+        return found.reshape(*items.shape, found.shape[1])
 
     def through(self, table: sparse.csr_array) -> Self:
         """For each user and item j: Σᵢ values[user, i] × table[i, j]."""
@@ -69,7 +74,7 @@ class PairValues:
     def best(self, scores: np.ndarray, n: int, allowed: ItemFilter | None = None) -> np.ndarray:
         """(users, n): the allowed items with the highest positive `scores` (pairs,), best first."""
         if allowed is not None:
-            scores = scores * allowed.allows(self.rows, self.items)
+            scores = scores * allowed.allows_by_user(self.starts, self.items)
         return best_of_rows(self.starts, self.items, scores, n)
 
     def matrix(self, values: np.ndarray, n_items: int) -> sparse.csr_array:
@@ -97,9 +102,10 @@ def sum_by_pair(
 
 def best_allowed(items: np.ndarray, scores: np.ndarray, n: int, allowed: ItemFilter) -> np.ndarray:
     """As `PairValues.best`, for `scores` (users, m) of `items` (users, m) or (m,)."""
-    items, rows = np.broadcast_to(items, scores.shape), np.arange(len(scores) + 1)
-    kept = scores * allowed.allows(rows[:-1, None], items)
-    return best_of_rows(rows * scores.shape[1], items.ravel(), kept.ravel(), n)
+    items = _int32(np.broadcast_to(items, scores.shape)).ravel()
+    starts = np.arange(len(scores) + 1) * scores.shape[1]
+    kept = scores * allowed.allows_by_user(starts, items).reshape(scores.shape)
+    return best_of_rows(starts, items, kept.ravel(), n)
 
 
 def best_of_rows(starts: np.ndarray, items: np.ndarray, scores: np.ndarray, n: int) -> np.ndarray:
@@ -121,7 +127,8 @@ def _longest(starts: np.ndarray) -> int:
 
 
 def _table_for(entries: int) -> np.ndarray:
-    return np.empty(_table_size(entries), np.int32)
+    """An empty hash table that stays under half full. Most items get a slot to themselves."""
+    return np.full(max(1 << (2 * entries).bit_length(), MIN_SLOTS), -1, np.int32)
 
 
 def _number_pairs(
@@ -132,22 +139,17 @@ def _number_pairs(
     return ends, found[: ends[-1]], pair
 
 
-@kernel(nogil=True)
-def _table_size(entries: int) -> int:
-    """Of a hash table that stays under half full."""
-    size = 8
-    while size < 2 * entries:
-        size *= 2
-    return size
-
-
 @kernel(nogil=True, inline="always")
-def _slot(table: np.ndarray, size: int, items: np.ndarray, item: int) -> np.uint64:
-    """`table[slot]` is the item's place in `items`, or -1 where that place would go."""
-    mask = np.uint64(size - 1)
-    slot = (np.uint64(item) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(36)) & mask
-    while table[slot] >= 0 and items[np.uint32(table[slot])] != item:
-        slot = (slot + np.uint64(1)) & mask
+def _slot(table: np.ndarray, first: int, items: np.ndarray, item: int) -> np.uint64:
+    """`table[slot]` is the item's place in `items`, or below `first` where that place would go.
+
+    So what earlier users left need not be cleared. Whether an item is new is unpredictable, and
+    neither this nor its callers branch on it.
+    """
+    mask = np.uint64(len(table) - 1)
+    slot = np.uint64(item) & mask
+    while (items[np.uint32(max(table[slot], 0))] != item) * np.int64(table[slot] >= first) > 0:
+        slot = (slot + np.uint64(STRIDE)) & mask
     return slot
 
 
@@ -162,14 +164,13 @@ def _number(
 ) -> None:
     used = 0
     for row in range(len(starts) - 1):
-        size = _table_size(starts[row + 1] - starts[row])
-        table[:size] = -1
-        for entry in range(starts[row], starts[row + 1]):
-            slot = _slot(table, size, found, items[entry])
-            if table[slot] < 0:
-                table[slot], found[used] = used, items[entry]
-                used += 1
-            pair[entry] = table[slot]
+        first = used
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            found[np.uint64(used)] = items[entry]
+            slot = _slot(table, first, found, items[entry])
+            is_new = table[slot] < first
+            pair[entry] = table[slot] = used if is_new else table[slot]
+            used += is_new
         ends[row + 1] = used
 
 
@@ -196,20 +197,18 @@ def _multiply(
 ) -> None:
     width, used = values.shape[1], 0
     for user in range(len(starts) - 1):
-        size = _table_size(entries[user + 1] - entries[user])
-        table[:size] = -1
+        first = used
+        sums[used : used + entries[user + 1] - entries[user]] = 0
         for pair in range(starts[user], starts[user + 1]):
-            for cell in range(row_starts[items[pair]], row_starts[items[pair] + 1]):
-                other, weight = others[np.uint32(cell)], weights[np.uint32(cell)]
-                slot = _slot(table, size, found, other)
-                if table[slot] < 0:
-                    table[slot], found[used] = used, other
-                    for column in range(width):
-                        sums[used, column] = 0
-                    used += 1
-                place = np.uint32(table[slot])
+            row = items[pair]
+            for cell in range(np.uint32(row_starts[row]), np.uint32(row_starts[row + 1])):
+                found[np.uint64(used)] = other = others[cell]
+                slot = _slot(table, first, found, other)
+                is_new = table[slot] < first
+                table[slot] = place = used if is_new else table[slot]
+                used += is_new
                 for column in range(width):
-                    sums[place, column] += weight * values[pair, column]
+                    sums[np.uint32(place), column] += weights[cell] * values[pair, column]
         ends[user + 1] = used
 
 
@@ -223,24 +222,22 @@ def _look_up(
     first: np.ndarray,
     found: np.ndarray,
 ) -> None:
-    size = len(table)
-    for user in range(len(wanted)):
+    n = len(first)
+    for user in range(len(wanted) // n):
         if starts[user] == starts[user + 1]:
             continue
-        table[:], own = -1, wanted[user]
-        for place, item in enumerate(own):
-            slot = _slot(table, size, own, item)
-            if table[slot] < 0:
-                table[slot] = place
-            first[place] = table[slot]
-        for pair in range(starts[user], starts[user + 1]):
-            place = table[_slot(table, size, own, items[pair])]
-            if place >= 0:
+        start = user * n
+        for place in range(n):
+            slot = _slot(table, start, wanted, wanted[start + place])
+            first[place] = table[slot] = table[slot] if table[slot] >= start else start + place
+        for pair in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+            place = table[_slot(table, start, wanted, items[pair])]
+            if place >= start:
                 for column in range(values.shape[1]):
-                    found[user, place, column] = values[pair, column]
-        for place in range(len(own)):
-            for column in range(values.shape[1] if first[place] != place else 0):
-                found[user, place, column] = found[user, first[place], column]
+                    found[place, column] = values[pair, column]
+        for place in range(n):
+            for column in range(values.shape[1] if first[place] != start + place else 0):
+                found[start + place, column] = found[first[place], column]
 
 
 @kernel(nogil=True)

@@ -16,6 +16,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from recsys.data.filters import ItemFilter
 from recsys.data.holdout import Holdout
@@ -46,6 +47,7 @@ from recsys.models.ranking.unified.signals import Signals
 from recsys.models.ranking.unified.splits import Split
 from recsys.models.ranking.unified.trainer import Trainer
 from recsys.models.ranking.unified.users import UserEncoder, UserFeatures
+from recsys.models.threads import two_at_a_time
 
 NEW, EXISTING = "new", "existing"
 WHO = {
@@ -258,11 +260,7 @@ class Unified(Ranker[UnifiedSettings]):
             place, deficit = int(challengers[number, 0]), challengers[number, 1]
             if place == NONE:
                 continue
-            recommend = self._of_kind(number).recommend
-            ours = [
-                list_ndcg(recommend(users, LIST_LENGTH, allowed).items, PairValues.of(truth))
-                for users, allowed, truth in split.blocks(self.signals, number)
-            ]
+            ours = two_at_a_time(self._of_kind(number)._ndcg, split.blocks(self.signals, number))
             theirs = group.gather(cohort.ndcg[:, place].copy())
             ndcg = compare(group.gather(np.concatenate(ours)), theirs, np.arange(len(theirs)))
             name = list(self.signals.ranking_names)[place]
@@ -274,6 +272,9 @@ class Unified(Ranker[UnifiedSettings]):
             leaders[0] = leaders[1]
             self.notes.append(f"{trials[EXISTING].name} orders new users' lists too.")
         self.leaders = tuple(leaders)
+
+    def _ndcg(self, users: Users, allowed: ItemFilter, truth: sparse.csr_array) -> np.ndarray:
+        return list_ndcg(self.recommend(users, LIST_LENGTH, allowed).items, PairValues.of(truth))
 
     def _train(
         self, examples: list[Examples], checks: list[Examples] | None, context: Context

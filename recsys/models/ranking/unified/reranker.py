@@ -1,6 +1,6 @@
 """The part that is trained: how much each feature counts. It has no weight per user or item."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class Reranker(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.zeros(width))
         self.shift = nn.Parameter(torch.zeros(width))
-        self.hidden = nn.Sequential(
+        self.hidden: Any = nn.Sequential(
             nn.Linear(width, size),
             nn.ReLU(inplace=True),
             nn.Linear(size, size),
@@ -63,9 +63,28 @@ class Reranker(nn.Module):
 
     def forward(self, columns: Tensor) -> Tensor:
         """Scores (...) from `columns` (..., columns), without the trained groups' terms."""
-        inputs = (columns - self.mean).mul_(self.scale)  # addcmul takes four times as long
-        learned = inputs.clamp_(-OUTLIER, OUTLIER) @ self.shift + self.hidden(inputs) @ self.out
+        inputs = self._standardised(columns)
+        learned = inputs @ self.shift + self.hidden(inputs) @ self.out
         return columns @ self.prior - self.mean @ self.prior + learned
+
+    def lifts(self, columns: Tensor, parts: Sequence[slice]) -> Tensor:
+        """(parts, ...): what the scores lose when those columns take their mean; 0 if all are 0.
+
+        Their inputs are then 0, so the first layer only loses their share of its sums.
+        """
+        inputs, first, rest = self._standardised(columns), self.hidden[0], self.hidden[1:]
+        sums, lifts = first(inputs), []
+        whole = rest(sums.clone()) @ self.out
+        for part in parts:
+            own, standard = columns[..., part], inputs[..., part]
+            linear = (own - self.mean[part]) @ self.prior[part] + standard @ self.shift[part]
+            without = rest(sums - standard @ first.weight[:, part].T) @ self.out
+            lifts.append((linear + (whole - without)) * own.any(dim=-1))
+        return torch.stack(lifts)
+
+    def _standardised(self, columns: Tensor) -> Tensor:
+        inputs = (columns - self.mean).mul_(self.scale)  # addcmul takes four times as long
+        return inputs.clamp_(-OUTLIER, OUTLIER)
 
     def trained_terms(
         self, user_inputs: Mapping[str, Tensor], item_inputs: Mapping[str, Tensor]

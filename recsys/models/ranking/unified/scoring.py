@@ -64,7 +64,7 @@ class Scorer:
 
     @torch.no_grad()
     def _reranked(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
-        columns, scores = self.signals.columns(users, items), np.empty(items.shape, np.float32)
+        columns, scores = self.signals.by_group(users, items), np.empty(items.shape, np.float32)
         step = max(PAIRS_AT_ONCE // max(items.shape[1], 1), 1)
         for reranker, members in self._by_kind(users):
             terms = []
@@ -75,7 +75,7 @@ class Scorer:
                 terms.append((group.item_inputs, vectors.cpu().numpy()))
             for start in range(0, len(members), step):
                 rows = members[start : start + step]
-                scores[rows] = reranker(reranker.tensor(columns[rows])).cpu().numpy()
+                scores[rows] = reranker(reranker.tensor(columns.joined(rows))).cpu().numpy()
             for table, vectors in terms:
                 scores[members] += row_products(vectors, table, items[members])
         return scores
@@ -109,16 +109,12 @@ class Scorer:
     @torch.no_grad()
     def _lifts(self, users: UserFeatures, items: np.ndarray, names: list[str]) -> np.ndarray:
         """(groups, pairs). A group that knows nothing of a pair does not lift it."""
-        columns = self.signals.columns(users, items)
+        columns = self.signals.by_group(users, items)
         lifts = np.zeros((len(names), *items.shape), np.float32)
-        for reranker, rows in self._by_kind(users):
-            own = reranker.tensor(columns[rows])
-            whole = reranker(own)
-            for number, part in enumerate(self.signals.layout[name] for name in names):
-                saved = own[:, :, part].clone()
-                own[:, :, part] = reranker.mean[part]
-                lifts[number, rows] = ((whole - reranker(own)) * saved.any(dim=2)).cpu().numpy()
-                own[:, :, part] = saved
+        for reranker, rows in self._by_kind(users) if names else ():
+            parts = [self.signals.layout[name] for name in names]
+            own = reranker.tensor(columns.joined(rows))
+            lifts[:, rows] = reranker.lifts(own, parts).cpu().numpy()
         # Where a generator orders the list, only its namesake among the groups has a say.
         for leader, rows in self._led(users):
             is_own = np.array(names, str) == self._generator_of(leader)[0]

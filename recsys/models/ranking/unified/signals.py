@@ -20,6 +20,7 @@ from recsys.models.ranking.unified.components import (
     FeatureGroup,
     TrainedFeatureGroup,
 )
+from recsys.models.ranking.unified.group_columns import GroupColumns
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.saving import flatten, unflatten
 from recsys.models.ranking.unified.tables.text import ItemTopics
@@ -60,7 +61,7 @@ class Signals:
         }
         generators, groups = (
             {
-                name: context.fitted(kind)
+                name: kind
                 for name, kind in _members(package, table)
                 if name not in settings.without
                 and all(getattr(settings, each, True) for each in (name, *kind.switches))
@@ -73,13 +74,19 @@ class Signals:
     def refitted(self, context: Context) -> Self:
         """The same members, so the same columns, whatever that cut-off lacks."""
         generators, groups = (
-            {name: context.fitted(type(member)) for name, member in members.items()}
+            {name: type(member) for name, member in members.items()}
             for members in (self.generators, self.features)
         )
         return self._of(context, generators, groups)
 
     @classmethod
     def _of(cls, context: Context, generators: dict, groups: dict) -> Self:
+        """From the kinds of the members, by name."""
+        context.fit_side_by_side([*generators.values(), *groups.values()])
+        generators, groups = (
+            {name: context.fitted(kind) for name, kind in kinds.items()}
+            for kinds in (generators, groups)
+        )
         trends = context.fitted(ItemTrends)
         by_demand = np.argsort(-trends.demand, kind="stable").astype(np.int32)
         return cls(
@@ -154,10 +161,12 @@ class Signals:
 
     def columns(self, users: UserFeatures, items: np.ndarray) -> np.ndarray:
         """(users, n, columns) float32 for `items` (users, n), without NO_ITEM."""
-        found = np.empty((*items.shape, len(self.prior)), np.float32)
-        for name, group in self.features.items():
-            found[:, :, self.layout[name]] = group.compute(users, items)
-        return found
+        return self.by_group(users, items).joined()
+
+    def by_group(self, users: UserFeatures, items: np.ndarray) -> GroupColumns:
+        """The same, not yet side by side."""
+        parts = (group.compute(users, items) for group in self.features.values())
+        return GroupColumns(parts, self.layout.values(), items.shape)
 
     def state_dict(self) -> Arrays:
         arrays = flatten(self.encoder, "encoder") | flatten(self.trends) | flatten(self.topics)

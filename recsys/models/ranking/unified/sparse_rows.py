@@ -21,10 +21,19 @@ def summed(
     row: np.ndarray, column: np.ndarray, values: np.ndarray, shape: tuple[int, int]
 ) -> sparse.csr_array:
     """The positive `values` added up by cell. `row` is sorted."""
+    starts = row_starts(row, shape[0])
+    return summed_between(starts[:-1], starts[1:], column, values, shape[1])
+
+
+def summed_between(
+    first: np.ndarray, last: np.ndarray, column: np.ndarray, values: np.ndarray, n_columns: int
+) -> sparse.csr_array:
+    """The same, where row r has the entries first[r]:last[r]."""
     values, column = values.astype(np.float32, copy=False), column.astype(np.int32, copy=False)
-    sums, columns = np.zeros(len(values), np.float32), np.empty(len(values), np.int32)
+    shape, room = (len(first), n_columns), np.minimum(last - first, n_columns).sum()
+    sums, columns = np.zeros(room, np.float32), np.empty(room, np.int32)
     starts, place = np.zeros(shape[0] + 1, np.int64), np.full(shape[1], -1)
-    _sum_cells(row_starts(row, shape[0]), column, values, place, sums, columns, starts)
+    _sum_cells(first, last, column, values, place, sums, columns, starts)
     sums, columns = sums[: starts[-1]], columns[: starts[-1]]
     # SciPy would otherwise widen the columns to match the starts.
     narrow = np.int32 if len(sums) < 2**31 else np.int64
@@ -113,6 +122,7 @@ def _parts_of(matrix: sparse.csr_array) -> Parts:
 @kernel(nogil=True)
 def _sum_cells(
     starts: np.ndarray,
+    stops: np.ndarray,
     column: np.ndarray,
     values: np.ndarray,
     place: np.ndarray,
@@ -122,9 +132,9 @@ def _sum_cells(
 ) -> None:
     """Fills the last three, which are CSR parts. `place` has -1 for each column."""
     used = 0
-    for row in range(len(starts) - 1):
+    for row in range(len(starts)):
         first = used
-        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        for cell in range(np.uint64(starts[row]), np.uint64(stops[row])):
             own = np.uint32(column[cell])
             if values[cell] > 0 and own < len(place):
                 if place[own] < first:

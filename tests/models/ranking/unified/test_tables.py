@@ -261,7 +261,9 @@ def test_the_unit_of_the_weights_does_not_matter():
 @pytest.mark.parametrize(("n", "share"), [(5, 0.5), (60, 0.1), (200, 0.02), (200, 0.3)])
 def test_sampled_places_stand_for_all_the_hits_and_all_the_misses(n, share):
     values, is_hit = rng().random(n), np.tile(rng(1).random(n) < share, (2000, 1))
-    places, *weights = examples.sampled_places(is_hit, ~is_hit, rng())
+    places, *weights = examples.sampled_places(
+        is_hit, ~is_hit, examples.Lots.drawn(*is_hit.shape, rng())
+    )
     for weight, kept in zip(weights, (is_hit[0], ~is_hit[0]), strict=True):
         estimate = (weight * values[places]).sum(axis=1).mean()
         assert estimate == pytest.approx(values[kept].sum(), rel=0.01)

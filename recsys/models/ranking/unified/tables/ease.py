@@ -39,6 +39,10 @@ class EaseTable(Component):
     weights: np.ndarray
 
     @classmethod
+    def fits_apart(cls, context: Context) -> bool:
+        return True
+
+    @classmethod
     def fit(cls, context: Context) -> Self:
         group, users, n_items = context.group, context.sample, context.data.n_items
         adopted = group.sum(np.bincount(users.history.items, minlength=n_items))

@@ -54,6 +54,11 @@ class JaccardTable(ItemTable):
     """Spark's table. That has seen the future of a past cut-off, which gets one of its own."""
 
     @classmethod
+    def fits_apart(cls, context: Context) -> bool:
+        """Waiting for Spark is left to the thread that can be interrupted."""
+        return context.data.neighbours is None
+
+    @classmethod
     def fit(cls, context: Context) -> Self:
         data, shape = context.data, (context.data.n_items,) * 2
         if data.neighbours is not None:
@@ -61,7 +66,7 @@ class JaccardTable(ItemTable):
         else:
             events = _of_all_workers(context, data.users.events.standing())
             # Spark counts low ratings too, but not returns or the rows from before `history`.
-            counts = events.time >= context.first_time()
+            counts = events.time >= context.first_time
             users = np.arange(events.user.max(initial=0) + 2, dtype=np.int32)
             starts = np.searchsorted(events.user, users).astype(np.int32)
             parts = (counts, events.item.copy(), starts)
@@ -79,6 +84,10 @@ class FollowTable(ItemTable):
     """
 
     needs = frozenset({"time"})
+
+    @classmethod
+    def fits_apart(cls, context: Context) -> bool:
+        return True
 
     @classmethod
     def fit(cls, context: Context) -> Self:

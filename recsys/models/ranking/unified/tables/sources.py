@@ -6,7 +6,7 @@ import numpy as np
 
 from recsys.data.snapshot import TARGET
 from recsys.models.ranking.base import Reason, SourceActivity
-from recsys.models.ranking.unified.components import Component
+from recsys.models.ranking.unified.components import Component, remembered
 from recsys.models.ranking.unified.sparse_rows import filled_rows
 from recsys.models.ranking.unified.tables.text import ItemText, ItemTopics, SourceSpaces
 from recsys.models.ranking.unified.users import UserFeatures
@@ -57,12 +57,20 @@ class SourceReasons(Component):
 
         NONE unless it has half of the item, and well above an even share of the user's posts.
         """
-        of_items, posts = self.topics.shares[items], users.topics
+        of_items = self.topics.shares[items]
         if not (n_topics := of_items.shape[1]):
             return np.full(len(items), NONE)
-        counts = np.zeros((len(users), len(self.spaces.projections) + 1, n_topics), np.float32)
-        np.add.at(counts, (posts.user, posts.domain, posts.feature), posts.count)
+        counts = self._posts(users)
         main = of_items.argmax(axis=1)
         least = max(USER_TOPIC_SHARE, USER_TOPIC_LIFT / n_topics) * counts.sum(axis=2)
         is_users = counts[rows, domains, main] > least[rows, domains]
         return np.where(is_users & (of_items.max(axis=1) >= MAIN_TOPIC_SHARE), main, NONE)
+
+    @remembered
+    def _posts(self, users: UserFeatures) -> np.ndarray:
+        """(users, domains, topics)"""
+        shape = (len(users), len(self.spaces.projections) + 1, self.topics.shares.shape[1])
+        posts, counts = users.topics, np.zeros(shape, np.float32)
+        cells = np.ravel_multi_index((posts.user, posts.domain, posts.feature), shape)
+        np.add.at(counts.ravel(), cells, posts.count)  # many times as fast in one dimension
+        return counts

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from recsys.data.filters import NO_ITEM
-from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup, totals_by
+from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Users
 from recsys.kernels import kernel
 from recsys.models.ranking.popularity import after_launch_day
@@ -199,8 +199,10 @@ def cross_bridges(bridges: np.ndarray, sources: np.ndarray, fold: np.ndarray) ->
 
 def fold_of(users: Users) -> np.ndarray:
     """Set by the source side alone, so that it survives hiding who a user is."""
-    terms = users.terms
-    return totals_by(terms.user, terms.feature, len(users)).astype(np.int64) % FOLDS
+    runs, features = users.terms.view.runs, users.terms.view.stored.feature
+    totals = np.zeros(len(users), np.int64)
+    _add_runs(totals, runs.user, runs.start, runs.end, features)
+    return totals % FOLDS
 
 
 def _side_by_side(profiles: list[np.ndarray]) -> np.ndarray:
@@ -221,6 +223,17 @@ def _adoptions(context: Context, slots: np.ndarray, last: int) -> list[sparse.cs
     lately = users.interest * decay(users.age, LATELY_INTERVALS)
     lately *= after_launch_day(data, users.liked)
     return [_by_slot(users, weights, slots, last) for weights in (lately, users.interest)]
+
+
+@kernel(nogil=True)
+def _add_runs(
+    totals: np.ndarray, user: np.ndarray, start: np.ndarray, end: np.ndarray, values: np.ndarray
+) -> None:
+    for run in range(len(user)):
+        total = 0
+        for row in range(np.uint64(start[run]), np.uint64(end[run])):
+            total += values[row]
+        totals[user[run]] += total
 
 
 @kernel(nogil=True, fastmath=True)

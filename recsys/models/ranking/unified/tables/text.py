@@ -8,7 +8,7 @@ from scipy import sparse
 
 from recsys.data.snapshot import TARGET, Users
 from recsys.models.ranking.unified.components import Component, Context, remembered
-from recsys.models.ranking.unified.sparse_rows import rarity, summed, unit_rows
+from recsys.models.ranking.unified.sparse_rows import rarity, summed_between, unit_rows
 from recsys.models.ranking.unified.tables.projection import Projection
 from recsys.models.ranking.unified.users import UserFeatures
 
@@ -74,6 +74,7 @@ class SourceSpaces(Component):
 
 
 def _counts(users: Users, domain: int, n_terms: int) -> sparse.csr_array:
-    terms = users.terms
-    counts = terms.count * (terms.domain == domain)
-    return summed(terms.user, terms.feature, counts, (len(users), n_terms))
+    terms, (first, last) = users.terms.view, np.zeros((2, len(users)), np.int64)
+    own = terms.runs.where(terms.runs.domain == domain)
+    first[own.user], last[own.user] = own.start, own.end
+    return summed_between(first, last, terms.stored.feature, terms.stored.count, n_terms)

@@ -68,6 +68,10 @@ class ItemTrends(Component):
     values: np.ndarray
 
     @classmethod
+    def fits_apart(cls, context: Context) -> bool:
+        return True
+
+    @classmethod
     def fit(cls, context: Context) -> Self:
         data, group = context.data, context.group
         values = np.zeros((data.n_items, len(TRENDS)), np.float32)
@@ -76,7 +80,7 @@ class ItemTrends(Component):
         launch, unnoticed = data.catalogue.launch, np.float32(data.timeline.n_intervals)
         age = np.where(np.isfinite(launch), context.encoder.ages(launch), unnoticed)
         idle, first_seen = age.copy(), np.zeros_like(age)
-        events, since, activities = np.zeros(data.n_items), context.first_time(), []
+        events, since, activities = np.zeros(data.n_items), context.first_time, []
         for users in context.blocks():
             activities.append(np.log1p(totals_by(users.liked.user, users.interest, len(users))))
             weights = _weights(context, users, activities[-1])
