@@ -9,19 +9,24 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.mllib.common import callMLlibFunc
 from pyspark.mllib.linalg import Vectors
 from pyspark.mllib.linalg.distributed import RowMatrix
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from raters import read_ratings
 from watching import watching
 
-from recsys.data.neighbours import Cut
+from recsys.data.index import MIN_BUCKETS
+from recsys.data.neighbours import Cut, Rows
 from recsys.etl.neighbourhoods import top_neighbours
 from recsys.spark import start_spark
+from recsys.spark.tasks import Tables, columns_of
+from recsys.storage import remove_tree, write_from_task
 
 KEEP = 1000
+COLUMNS = ["item", "neighbour", "similarity"]
 
 
 def best_of(shared: DataFrame, pairs: DataFrame) -> DataFrame:
@@ -36,12 +41,12 @@ def best_of(shared: DataFrame, pairs: DataFrame) -> DataFrame:
     return sized.withColumns({"similarity": jaccard, "place": place}).where(F.col("place") <= KEEP)
 
 
-def self_join(pairs: DataFrame, shape: tuple[int, int], scratch: Path) -> DataFrame:
+def self_join(pairs: DataFrame, shape: tuple[int, int]) -> DataFrame:
     together = pairs.join(pairs.toDF("user", "neighbour"), "user").where("item < neighbour")
     return best_of(together.groupBy("item", "neighbour").agg(F.count("*").alias("shared")), pairs)
 
 
-def column_similarities(pairs: DataFrame, shape: tuple[int, int], scratch: Path) -> DataFrame:
+def column_similarities(pairs: DataFrame, shape: tuple[int, int]) -> DataFrame:
     """Exact cosines, from which the counts of shared users follow. They stay in the JVM."""
     spark = pairs.sparkSession
     histories = pairs.groupBy("user").agg(F.sort_array(F.collect_list("item")).alias("items"))
@@ -60,8 +65,13 @@ def column_similarities(pairs: DataFrame, shape: tuple[int, int], scratch: Path)
     return best_of(shared, pairs)
 
 
-def crossloop(pairs: DataFrame, shape: tuple[int, int], scratch: Path) -> DataFrame:
-    return top_neighbours(pairs, shape, [Cut(KEEP)], scratch / "scratch")
+def crossloop(spark: SparkSession, pairs: Path, shape: tuple[int, int], best: Path) -> None:
+    def save(block: int, rows: Rows) -> None:
+        write_from_task(pa.table(list(rows[:3]), COLUMNS), best / f"{block}.parquet")
+
+    rows = Tables.of_files(spark, pairs, pa.schema({"user": pa.int32(), "item": pa.int32()}))
+    by_user = rows.shuffle(lambda own: own["user"].to_numpy(), MIN_BUCKETS)
+    top_neighbours(by_user, columns_of, shape, [Cut(KEEP)], best.with_name("scratch"), save)
 
 
 def main() -> None:
@@ -72,13 +82,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         spark = start_spark(scratch / "spark.log")
-        ratings[["user", "item"]].to_parquet(scratch / "pairs")
-        pairs = spark.read.parquet(f"{scratch}/pairs")
+        for name, rows in {"few": ratings[ratings["user"] < 20], "all": ratings}.items():
+            write_from_task(pa.table(rows[["user", "item"]]), scratch / name / "pairs.parquet")
         for method in (crossloop, column_similarities, self_join):
-            for rows in (pairs.where("user < 20"), pairs):  # the first warms up
+            for pairs in (scratch / "few", scratch / "all"):  # the first warms up
+                remove_tree(scratch / "best")
                 with watching() as usage:
-                    best = method(rows, shape, scratch).select("item", "neighbour", "similarity")
-                    best.write.mode("overwrite").parquet(f"{scratch}/best")
+                    if method is crossloop:
+                        crossloop(spark, pairs, shape, scratch / "best")
+                    else:
+                        best = method(spark.read.parquet(str(pairs)), shape)
+                        best.select(COLUMNS).write.parquet(f"{scratch}/best")
             found.append(
                 (
                     usage,

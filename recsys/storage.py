@@ -330,6 +330,16 @@ def write_table(table: "pa.Table", file: Place) -> None:
         pq.write_table(table, stream)
 
 
+def write_from_task(table: "pa.Table", file: Place, **options: Any) -> None:
+    """As Parquet, and whole, since Spark may run two tries of a task at once."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    content = pa.BufferOutputStream()
+    pq.write_table(table, content, **options)
+    write_atomically(file, content.getvalue())
+
+
 def read_arrays(file: Place, mapped: bool = True) -> dict[str, np.ndarray]:
     """A safetensors file, as views of one buffer. The library would copy each array.
 

@@ -6,7 +6,7 @@ A user with n items costs n² steps, so nobody counts with more than MAX_ITEMS_P
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -82,11 +82,21 @@ def first_on_each_side(batches: Iterable[Rows], listable: np.ndarray, cut: Cut) 
         yield item[kept], neighbour[kept], similarity[kept], shared[kept]
 
 
-def within_cap(place: Any, n_items: Any) -> Any:
+def merged(rows: Rows, cuts: Sequence[Cut], listable: np.ndarray | None = None) -> Rows:
+    """Of several panels' rows, the earlier panel's first, those that pass any cut among all."""
+    # Positive floats are in the order of their bits.
+    order = np.argsort((rows[0].astype(np.int64) << 32) - rows[2].view(np.int32), kind="stable")
+    item, neighbour, shared = rows[0][order], rows[1][order], rows[3][order]
+    side = item if listable is None else 2 * item + listable[neighbour]
+    passing = (_passes(side, shared, *cut, np.zeros(side.max(initial=0) + 1, int)) for cut in cuts)
+    kept = order[np.any(list(passing), axis=0)]
+    return rows[0][kept], rows[1][kept], rows[2][kept], rows[3][kept]
+
+
+def within_cap(place: np.ndarray, n_items: np.ndarray | int) -> np.ndarray:
     """Whether a user's item counts: all do, or MAX_ITEMS_PER_USER that are evenly spaced.
 
-    `place` is the item's position, from 0 and by number, among the user's `n_items`. Both are
-    64-bit, as NumPy arrays or as Spark columns.
+    `place` is the item's position, from 0 and by number, among the user's `n_items`.
     """
     return place * MAX_ITEMS_PER_USER % n_items < MAX_ITEMS_PER_USER
 

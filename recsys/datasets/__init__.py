@@ -1,57 +1,61 @@
-"""Training sets: written by Spark and read back by workers, through Petastorm if it is installed.
+"""Training sets: written by Spark's tasks and read by workers, through Petastorm if installed.
 
 Without it the same rows are plain Parquet, read by pyarrow.
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
 from recsys.data.state import BUCKET
 from recsys.errors import CrossloopError
-from recsys.storage import Place, file_sizes, remove_tree, spark_url
+from recsys.storage import Place, file_sizes, remove_tree, write_from_task
 
 ENGINE = "petastorm" if find_spec("petastorm") else "pyarrow"
-_SPARK_TYPES = {"i4": "int", "f4": "float", "f8": "double", "?": "boolean"}
+ROW_GROUP_SIZE = 1 << 21
 
 
 class _NoRows(Exception):
     """Leaves Petastorm's context early, because it cannot describe a dataset without files."""
 
 
-def write_dataset(
-    rows: DataFrame,
-    folder: Place,
-    types: Mapping[str, str],
-    bucket: Column | None = None,
-    order: Sequence[str] = (),
-) -> int:
-    """Returns the row count. A partition writes one file per `bucket`, sorted by `order`."""
+@dataclass(frozen=True)
+class Writer:
+    """For the tasks that write one dataset."""
+
+    folder: Place
+    types: Mapping[str, str]
+
+    def write(self, name: str, rows: Mapping[str, np.ndarray], bucket: int | None = None) -> None:
+        """One file, unless there are no rows. Files are read in the order of their names."""
+        table = pa.table({key: np.asarray(rows[key], kind) for key, kind in self.types.items()})
+        folder = self.folder if bucket is None else self.folder / f"{BUCKET}={bucket}"
+        if len(table):
+            write_from_task(table, folder / f"part-{name}.parquet", row_group_size=ROW_GROUP_SIZE)
+
+
+@contextmanager
+def writing(spark: SparkSession, folder: Place, types: Mapping[str, str]) -> Iterator[Writer]:
+    """The files that are written inside this context are the dataset."""
     remove_tree(folder)
-    rows = rows.select(*(F.col(name).cast(_SPARK_TYPES[kind]) for name, kind in types.items()))
-    writer = rows.write
-    if bucket is not None:
-        in_order = rows.withColumn(BUCKET, bucket).sortWithinPartitions(BUCKET, *order)
-        writer = in_order.write.partitionBy(BUCKET)
     describing: AbstractContextManager[None] = nullcontext()
     if ENGINE == "petastorm":
         from recsys.datasets.petastorm_engine import materializing
 
-        describing = materializing(rows.sparkSession, folder, types)
+        describing = materializing(spark, folder, types)
     with suppress(_NoRows), describing:
-        writer.option("maxRecordsPerFile", 0).parquet(spark_url(folder))
-        counts = _drop_empty_files_and_count(folder)
-        if not counts:
+        yield Writer(folder, types)
+        if not (counts := _count(folder)):
             raise _NoRows
-    _row_counts(folder).write_text(json.dumps(counts))
-    return sum(counts.values())
+    if counts:
+        _row_counts(folder).write_text(json.dumps(counts))
 
 
 def count_rows(folder: Place, buckets: Collection[int] | None = None) -> int:
@@ -94,13 +98,6 @@ def dataset_batches(
     raise CrossloopError(f"The dataset {folder} is damaged: {problem}. Run again.")
 
 
-def open_dataset(spark: SparkSession, folder: Place, types: Mapping[str, str]) -> DataFrame:
-    schema = ", ".join(f"`{name}` {_SPARK_TYPES[kind]}" for name, kind in types.items())
-    if not folder.exists():
-        return spark.createDataFrame([], schema).limit(0)
-    return spark.read.schema(schema).parquet(spark_url(folder)).select(*types)
-
-
 def _row_counts(folder: Place) -> Place:
     return folder.with_suffix(".json")
 
@@ -126,11 +123,9 @@ def _parquet_batches(files: list[Place], columns: list[str]) -> Iterator[Mapping
                 yield {name: table[name].to_numpy() for name in columns}
 
 
-def _drop_empty_files_and_count(folder: Place) -> dict[str, int]:
+def _count(folder: Place) -> dict[str, int]:
     counts = {}
     for name in file_sizes(folder):
         with (folder / name).open("rb") as stream:
             counts[name] = pq.read_metadata(stream).num_rows
-        if not counts[name]:
-            (folder / name).unlink()
-    return {name: rows for name, rows in counts.items() if rows}
+    return counts

@@ -4,35 +4,29 @@ The index, the interval and the gate's counts all come from it. Each task reduce
 per id, with that id's days packed, so that the shuffle moves ids and not events.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from recsys.columns import ITEM, TIME, USER
 from recsys.data.snapshot import TARGET
 from recsys.etl.cutoff import IN_HISTORY, Visible
+from recsys.etl.hashing import hashes
 from recsys.etl.returns import stands
-from recsys.etl.user_batches import map_users
-from recsys.ingest.saved import DOMAIN
 
 ID, DAY, ROWS, HISTORY_ROWS = "id", "day", "rows", "history_rows"
 FIRST, FIRST_IN_HISTORY, LAST, SPREAD = "first", "first_in_history", "last", "spread"
 ACTIVE, NEW, TOP, TOP_ROWS = "active", "new", "top", "top_rows"
-ROWS_AT_ONCE = 2_000_000
 
 _KIND, _SIDES = "kind", (USER, ITEM)
 _TIMES: dict[str, np.ufunc] = {FIRST: np.fmin, FIRST_IN_HISTORY: np.fmin, LAST: np.fmax}
 _COUNTS = (ROWS, HISTORY_ROWS)
-# `map_users` groups by the column `user`, which here holds either side's id.
-_IDS = [(_KIND, pa.int32()), (USER, pa.string()), *((name, pa.float64()) for name in _TIMES)]
-# An id's days go as bytes, since Spark would convert an array's numbers one by one.
+_IDS = [(_KIND, pa.int32()), (ID, pa.string()), *((name, pa.float64()) for name in _TIMES)]
 _PACKED = pa.schema([*_IDS, (DAY, pa.binary())])
 _ONE_DAY = np.dtype([(name, "<i4") for name in (DAY, *_COUNTS)])
 _TOTALS = [*((name, pa.int64()) for name in _COUNTS), (SPREAD, pa.float64())]
@@ -53,14 +47,14 @@ class Activity:
         user's mean days between active days, or an item's mean age in days when it was chosen.
         """
         rows = self._of(side, domain, pc.field(DAY).is_null())
-        return pa.table({ID: rows[USER]} | {n: rows[n] for n in (*_TIMES, *_COUNTS, SPREAD)})
+        return pa.table({n: rows[n] for n in (ID, *_TIMES, *_COUNTS, SPREAD)})
 
     def days(self, side: str, domain: int = TARGET) -> pd.DataFrame:
         """By calendar DAY: rows, ACTIVE and NEW ids, and the TOP id with its TOP_ROWS."""
         rows = self._of(side, domain, pc.field(DAY).is_valid()).to_pandas()
-        top = rows.sort_values([TOP_ROWS, USER]).groupby(DAY)[[USER, TOP_ROWS]].last()
+        top = rows.sort_values([TOP_ROWS, ID]).groupby(DAY)[[ID, TOP_ROWS]].last()
         sums = rows.groupby(DAY)[[*_COUNTS, ACTIVE, NEW]].sum()
-        return sums.join(top.rename(columns={USER: TOP})).reset_index()
+        return sums.join(top.rename(columns={ID: TOP})).reset_index()
 
     def _of(self, side: str, domain: int, which: pc.Expression) -> pa.Table:
         return self._summed.filter((pc.field(_KIND) == 2 * domain + _SIDES.index(side)) & which)
@@ -68,79 +62,58 @@ class Activity:
 
 def activity_of(visible: Visible, sources: Sequence[str]) -> Activity:
     """Collects a row per id and domain, and a few per day; never one per event."""
-    shared = [USER, ITEM, TIME, IN_HISTORY]
-    rows = visible.interactions.select(
-        *shared, stands(visible.interactions).alias(LAST), F.lit(TARGET).alias(DOMAIN)
-    )
-    if sources:
-        posts = with_domain_numbers(visible.posts, sources)
-        rows = rows.union(posts.select(*shared, F.lit(True), DOMAIN))
-    packed = rows.mapInArrow(_packed, from_arrow_schema(_PACKED)).repartition(USER)
-    return Activity(map_users(packed, _summed, from_arrow_schema(_SUMMED)).toArrow())
+    found = [_SUMMED.empty_table()]
+    for domain, rows in enumerate(visible.domains(sources)):
+        packed = rows.map(partial(_packed, domain))
+        by_id = packed.shuffle(lambda ids: hashes(ids.select([ID])), len(rows.parts))
+        found += by_id.each(lambda _, ids: _summed(ids.to_pandas()))
+    return Activity(pa.concat_tables(found))
 
 
-def with_domain_numbers(posts: DataFrame, sources: Sequence[str]) -> DataFrame:
-    names = F.array(*map(F.lit, sources)).cast("array<string>")
-    return posts.withColumn(DOMAIN, F.array_position(names, F.col(DOMAIN)).cast("int"))
+def _packed(domain: int, rows: pa.Table) -> pa.Table:
+    found = []
+    for kind, side in enumerate(_SIDES, 2 * domain):
+        own = rows.filter(rows[side].is_valid()) if rows[side].null_count else rows
+        if not len(own):
+            continue
+        ids, time = own[side].combine_chunks().dictionary_encode(), own[TIME].to_numpy()
+        code, recent = ids.indices.to_numpy(), own[IN_HISTORY].to_numpy()
+        times = {FIRST: time, FIRST_IN_HISTORY: np.where(recent, time, np.nan)}
+        times[LAST] = np.where(stands(own), time, np.nan)
+        starts, days = _by_id_and_day(code, np.floor(time), [np.ones_like(recent), recent])
+        offsets = np.append(starts, len(days)).astype(np.int32) * days.itemsize
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(days.tobytes())]
+        columns = [
+            np.full(len(starts), kind, np.int32),
+            ids.dictionary,
+            *_extremes(code, len(starts), times).values(),
+            pa.Array.from_buffers(pa.binary(), len(starts), buffers),
+        ]
+        found.append(pa.record_batch(columns, schema=_PACKED))
+    return pa.Table.from_batches(found, _PACKED)
 
 
-def _packed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    waiting: list[pa.RecordBatch] = []
-    for batch in batches:
-        waiting.append(batch)
-        if sum(map(len, waiting)) >= ROWS_AT_ONCE or sum(b.nbytes for b in waiting) > 2**28:
-            yield from _packed_rows(pa.Table.from_batches(waiting))
-            waiting = []
-    yield from _packed_rows(pa.Table.from_batches(waiting)) if waiting else ()
-
-
-def _packed_rows(rows: pa.Table) -> Iterator[pa.RecordBatch]:
-    domains = pc.unique(rows[DOMAIN]).to_pylist()
-    for domain in domains:
-        of_domain = rows.filter(pc.field(DOMAIN) == domain) if len(domains) > 1 else rows
-        for kind, side in enumerate(_SIDES, 2 * domain):
-            own = (
-                of_domain.filter(pc.field(side).is_valid()) if rows[side].null_count else of_domain
-            )
-            if not len(own):
-                continue
-            ids, time = own[side].combine_chunks().dictionary_encode(), own[TIME].to_numpy()
-            code, recent = ids.indices.to_numpy(), own[IN_HISTORY].to_numpy()
-            times = {FIRST: time, FIRST_IN_HISTORY: np.where(recent, time, np.nan)}
-            times[LAST] = np.where(own[LAST].to_numpy(), time, np.nan)
-            starts, days = _by_id_and_day(code, np.floor(time), [np.ones_like(recent), recent])
-            offsets = np.append(starts, len(days)).astype(np.int32) * days.itemsize
-            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(days.tobytes())]
-            yield pa.record_batch(
-                [
-                    np.full(len(starts), kind, np.int32),
-                    ids.dictionary,
-                    *_extremes(code, len(starts), times).values(),
-                    pa.Array.from_buffers(pa.binary(), len(starts), buffers),
-                ],
-                schema=_PACKED,
-            )
-
-
-def _summed(packed: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat([_summed_kind(rows).assign(**{_KIND: k}) for k, rows in packed.groupby(_KIND)])
+def _summed(packed: pd.DataFrame) -> pa.Table:
+    kinds = (_summed_kind(rows).assign(**{_KIND: kind}) for kind, rows in packed.groupby(_KIND))
+    rows = pa.Table.from_pandas(pd.concat(kinds), _SUMMED, preserve_index=False, nthreads=1)
+    return rows.replace_schema_metadata()
 
 
 def _summed_kind(packed: pd.DataFrame) -> pd.DataFrame:
     """Rows for the ids, and rows for their days."""
-    code, ids = pd.factorize(packed[USER], sort=True)
+    code, ids = pd.factorize(packed[ID], sort=True)
     given = np.frombuffer(b"".join(packed[DAY]), _ONE_DAY)
     owners = code.repeat(packed[DAY].map(len) // given.itemsize)
     starts, days = _by_id_and_day(owners, given[DAY], [given[name] for name in _COUNTS])
     owner = np.repeat(np.arange(len(ids)), np.diff(starts, append=len(days[DAY])))
-    by_id = {USER: ids, **_extremes(code, len(ids), {n: packed[n].to_numpy() for n in _TIMES})}
+    by_id = {ID: ids, **_extremes(code, len(ids), {n: packed[n].to_numpy() for n in _TIMES})}
     by_id |= {name: np.add.reduceat(days[name], starts, dtype=np.int64) for name in _COUNTS}
     by_id[SPREAD] = _spread(_SIDES[packed[_KIND].iloc[0] % 2], days, starts, by_id)
 
     calendar, place = np.unique(days[DAY], return_inverse=True)
     most = np.zeros(len(calendar), np.int64)
     np.maximum.at(most, place, (days[ROWS].astype(np.int64) << 32) + owner)
-    by_day = {DAY: calendar, USER: ids[most % 2**32], TOP_ROWS: most >> 32}
+    by_day = {DAY: calendar, ID: ids[most % 2**32], TOP_ROWS: most >> 32}
     by_day |= {name: np.bincount(place, days[name]).astype(np.int64) for name in _COUNTS}
     by_day |= {ACTIVE: np.bincount(place), NEW: np.bincount(place[starts], None, len(calendar))}
     return pd.concat([pd.DataFrame(by_id), pd.DataFrame(by_day)], ignore_index=True)

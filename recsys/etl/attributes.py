@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column
-from pyspark.sql import functions as F
+import pyarrow.compute as pc
 from scipy import sparse
 
 from recsys.config.inputs import Items, Users
 from recsys.data.attribute_values import Cells, Segmentation, notations
 from recsys.data.index import Index, segments_column
 from recsys.data.snapshot import Attributes
-from recsys.ingest.saved import ATTRIBUTES
+from recsys.etl.cutoff import IS_OUT
+from recsys.etl.hashing import hashes
+from recsys.ingest.checking import ATTRIBUTE
 from recsys.storage import Place, read_arrays, remove_file, write_arrays
 
 MIN_ITEMS = 2
@@ -28,21 +29,23 @@ class Encoded(NamedTuple):
     numbers: np.ndarray | None
 
 
-def item_columns(items: Items | None, is_out: Column) -> list[Column]:
-    """A long value, such as a URL, is no number, and its hash is as good a label."""
+def item_columns(rows: pa.Table, items: Items | None) -> dict[str, pa.Array]:
+    """Of visible items. A long value, such as a URL, is no number, and its hash is as good."""
 
-    def short(value: Column) -> Column:
-        hashed = F.concat(F.lit("#"), F.hex(F.xxhash64(value)))
-        return F.when(F.length(value) > LONGEST_COLLECTED, hashed).otherwise(value)
+    def short(cells: pa.ListArray) -> pa.Array:
+        values = cells.values
+        is_long = pc.greater(pc.utf8_length(values), LONGEST_COLLECTED)
+        hashed = [f"#{each:X}" for each in hashes(pa.table([values.filter(is_long)], ["value"]))]
+        values = pc.replace_with_mask(values, is_long, pa.array(hashed, pa.string()))
+        is_out = rows[IS_OUT].to_numpy()
+        known = pa.array(np.arange(len(rows)), mask=~is_out)
+        return pa.ListArray.from_arrays(cells.offsets, values).take(known)
 
-    return [
-        F.when(is_out, F.transform(F.col(ATTRIBUTES)[name], short)).alias(_column(name))
-        for name in learned_names(items)
-    ]
+    return {_column(n): short(rows[ATTRIBUTE + n].combine_chunks()) for n in learned_names(items)}
 
 
-def user_columns(users: Users | None) -> list[Column]:
-    return [F.col(ATTRIBUTES)[name].alias(_column(name)) for name in learned_names(users)]
+def user_columns(rows: pa.Table, users: Users | None) -> dict[str, pa.ChunkedArray]:
+    return {_column(name): rows[ATTRIBUTE + name] for name in learned_names(users)}
 
 
 def encode_items(table: pa.Table, items: Items | None) -> tuple[pa.Table, dict[str, Encoded]]:

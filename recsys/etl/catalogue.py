@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, TITLE, USER
 from recsys.config.job import Config
 from recsys.config.period import day_number
+from recsys.data.clock import local_days
 from recsys.data.index import LAST_ACTIVE, LISTABLE, Index, attribute_column
 from recsys.errors import InputError
 from recsys.etl.spelling import Ids, absent, respelt
 from recsys.ingest.checking import ATTRIBUTE
 from recsys.memory import with_wide_offsets
-from recsys.serving.recommender import local_days
+from recsys.spark.tasks import with_columns
 
 FIRST_CHOSEN, LAST_CHOSEN = "first_chosen", "last_chosen"
 """The day of an item's first event, and the time of its last. Null without events."""
@@ -53,7 +54,7 @@ def with_availability(items: pa.Table, moment: date, time_of_day: float, timed: 
         LAST_ACTIVE: pa.array(np.fmax(last, stated), from_pandas=True),
         LISTABLE: is_available,
     }
-    return _with_columns(items, settled)
+    return with_columns(items, settled)
 
 
 def with_items(index: Index, rows: pa.Table | None, config: Config, moment: date) -> Updated:
@@ -74,7 +75,7 @@ def with_items(index: Index, rows: pa.Table | None, config: Config, moment: date
     described = _with_attributes(items, rows, row, config.ruled_item_attributes)
     timeline = index.timeline
     updated = with_availability(
-        _with_columns(described, found), moment, timeline.as_of % 1 * timeline.timed, timeline.timed
+        with_columns(described, found), moment, timeline.as_of % 1 * timeline.timed, timeline.timed
     )
     notes = _waiting(absent(rows[ITEM].filter(is_out), items[ITEM]), ITEM)
     left = pc.and_(items[HAS_ROW], row.is_null())
@@ -127,18 +128,14 @@ def check_same_ids(key: str, column: str, ids: Ids, active: Ids, must_meet: bool
 def _days(rows: pa.Table, column: str, timezone: str) -> np.ndarray:
     if column not in rows.column_names:
         return np.full(len(rows), np.nan)
-    return local_days(rows[column].cast(pa.int64()).combine_chunks(), timezone)
+    return local_days(rows[column], timezone)
 
 
 def _with_attributes(table: pa.Table, rows: pa.Table, row: Ids, names: list[str]) -> pa.Table:
     """An attribute that no rule reads any more goes."""
     old = [name for name in table.column_names if name.startswith(attribute_column(""))]
     new = {attribute_column(name): rows[ATTRIBUTE + name].take(row) for name in names}
-    return _with_columns(table.drop_columns(old), new)
-
-
-def _with_columns(table: pa.Table, columns: dict) -> pa.Table:
-    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
+    return with_columns(table.drop_columns(old), new)
 
 
 def _waiting(new: Ids, kind: str) -> list[str]:

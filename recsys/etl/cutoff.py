@@ -1,91 +1,114 @@
 """What a run may see: the inputs before its moment, with time in local days."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, RATING, TEXT, TIME, TITLE
 from recsys.config.job import Config
 from recsys.config.period import date_of, day_number
+from recsys.data.clock import local_days
 from recsys.etl.returns import CHANGED_AT, net_of_returns
 from recsys.ingest import Inputs
+from recsys.spark.tasks import Tables, with_columns
 
-MICROSECONDS_PER_DAY = 86_400_000_000
-IN_HISTORY = "in_history"
+IN_HISTORY, IS_OUT = "in_history", "is_out"
 
 
 @dataclass(frozen=True)
 class Visible:
     """Interactions and posts also have `in_history`: false if the `history` window excludes them.
 
-    An item that is not out yet keeps only its dates. A value that means unrated is no rating.
+    An item that is not out yet has no title or text. A value that means unrated is no rating.
     Interactions are as `net_of_returns` gives them, for the returns that were made by then.
     """
 
-    interactions: DataFrame
-    posts: DataFrame
-    items: DataFrame
-    users: DataFrame
+    interactions: Tables
+    sources: dict[str, Tables]
+    items: Tables
+    users: Tables
     time_of_day: float = 0.0
     """When the run's days begin, as a fraction of a day."""
 
+    def domains(self, sources: Sequence[str]) -> list[Tables]:
+        """The interactions, and then the posts of those sources."""
+        return [self.interactions, *(self.sources[name] for name in sources)]
 
-def local_days(column: Column | str, timezone: str) -> Column:
-    local = column if timezone == "UTC" else F.from_utc_timestamp(column, timezone)
-    return F.unix_micros(local) / MICROSECONDS_PER_DAY
+
+def newest_time(interactions: Tables, timezone: str) -> float:
+    return interactions.reduce(
+        lambda rows: float(local_days(rows[TIME], timezone).max(initial=-np.inf)), max
+    )
 
 
-def day_after_newest(interactions: DataFrame, config: Config) -> date:
+def day_after_newest(interactions: Tables, config: Config) -> date:
     """The default date of a run. Without time, it is today."""
     if not config.timed:
         return config.today
-    newest = interactions.agg(F.max(local_days(TIME, config.timezone))).collect()[0][0]
-    return date_of(newest) + timedelta(days=1)
+    return date_of(newest_time(interactions, config.timezone)) + timedelta(days=1)
 
 
 def visible_at(inputs: Inputs, config: Config, as_of: date) -> Visible:
-    today = day_number(as_of)
-    start = config.history.before(as_of) if config.history else date.min
-
-    def days(time: Column) -> Column:
-        return local_days(time, config.timezone)
-
-    def is_past(time: Column) -> Column:
-        if not isinstance(as_of, datetime):
-            return days(time) < today
-        # An hour that the clocks repeat is taken at its first passing.
-        instant = as_of.replace(tzinfo=ZoneInfo(config.timezone)).timestamp()
-        return (F.unix_micros(time) < round(instant * 1e6)) & (days(time) < today)
-
-    def earlier(rows: DataFrame) -> DataFrame:
-        if not config.timed:
-            return rows.withColumns({TIME: F.lit(0.0), IN_HISTORY: F.lit(True)})
-        dated = rows.where(is_past(F.col(TIME))).withColumn(TIME, days(F.col(TIME)))
-        return dated.withColumn(IN_HISTORY, F.col(TIME) >= day_number(start))
-
-    items = inputs.items.withColumns(
-        {name: local_days(name, config.timezone) for name in (AVAILABLE_FROM, AVAILABLE_UNTIL)}
-    )
-    is_out = F.coalesce(F.col(AVAILABLE_FROM) < today, F.lit(True))
-    items = items.withColumns({name: F.when(is_out, F.col(name)) for name in (TITLE, TEXT)})
-    interactions = earlier(_on_the_scale(inputs.interactions, config))
-    interactions = net_of_returns(interactions, is_past if config.timed else None)
-    if CHANGED_AT in interactions.columns:
-        in_days = F.transform(CHANGED_AT, lambda at: days(F.timestamp_micros(at)))
-        interactions = interactions.withColumn(CHANGED_AT, in_days)
+    earlier = partial(_earlier, config, as_of)
+    interactions = inputs.interactions.map(partial(_on_the_scale, config)).map(earlier)
     return Visible(
-        interactions, earlier(inputs.posts), items, inputs.users, today % 1 * config.timed
+        interactions.map(partial(_net, config, as_of)),
+        {name: posts.map(earlier) for name, posts in inputs.sources.items()},
+        inputs.items.map(partial(_as_known, config.timezone, day_number(as_of))),
+        inputs.users,
+        day_number(as_of) % 1 * config.timed,
     )
 
 
-def _on_the_scale(interactions: DataFrame, config: Config) -> DataFrame:
+def _is_past(timezone: str, as_of: date, times: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    is_past = local_days(times, timezone) < day_number(as_of)
+    if isinstance(as_of, datetime):
+        # An hour that the clocks repeat is taken at its first passing.
+        instant = as_of.replace(tzinfo=ZoneInfo(timezone)).timestamp()
+        is_past &= times.cast(pa.int64()).to_numpy() < round(instant * 1e6)
+    return is_past
+
+
+def _earlier(config: Config, as_of: date, rows: pa.Table) -> pa.Table:
+    if not config.timed:
+        return with_columns(rows, {TIME: np.zeros(len(rows)), IN_HISTORY: np.ones(len(rows), bool)})
+    is_past = _is_past(config.timezone, as_of, rows[TIME])
+    rows = rows if is_past.all() else rows.filter(is_past)
+    days = local_days(rows[TIME], config.timezone)
+    start = config.history.before(as_of) if config.history else date.min
+    return with_columns(rows, {TIME: days, IN_HISTORY: days >= day_number(start)})
+
+
+def _net(config: Config, as_of: date, rows: pa.Table) -> pa.Table:
+    if CHANGED_AT not in rows.column_names:
+        return rows
+    rows = net_of_returns(rows, partial(_is_past, config.timezone, as_of) if config.timed else None)
+    changes = rows[CHANGED_AT].combine_chunks()
+    in_days = local_days(changes.values, config.timezone)
+    return with_columns(rows, {CHANGED_AT: pa.ListArray.from_arrays(changes.offsets, in_days)})
+
+
+def _as_known(timezone: str, today: float, items: pa.Table) -> pa.Table:
+    days = {name: local_days(items[name], timezone) for name in (AVAILABLE_FROM, AVAILABLE_UNTIL)}
+    is_out = pa.array(~(days[AVAILABLE_FROM] >= today))
+    dates = {name: pa.array(each, from_pandas=True) for name, each in days.items()}
+    texts = {name: pc.if_else(is_out, items[name], None) for name in (TITLE, TEXT)}
+    return with_columns(items, dates | texts | {IS_OUT: is_out})
+
+
+def _on_the_scale(config: Config, rows: pa.Table) -> pa.Table:
     """Where rows outside a stated scale may not be skipped, `rating_scale` refuses them."""
-    rules, rating = config.feedback, F.col(RATING)
+    rules = config.feedback
     if rules.unrated:
-        interactions = interactions.withColumn(RATING, F.when(~rating.isin(rules.unrated), rating))
+        is_unrated = pa.array(np.isin(rows[RATING].to_numpy(), rules.unrated))
+        rows = with_columns(rows, {RATING: pc.if_else(is_unrated, None, rows[RATING])})
     if rules.scale and config.inputs.interactions.bad_rows == "skip":
-        interactions = interactions.where(rating.isNull() | rating.between(*rules.scale))
-    return interactions
+        rating = rows[RATING].to_numpy()
+        rows = rows.filter(~((rating < rules.scale[0]) | (rating > rules.scale[1])))
+    return rows

@@ -1,130 +1,131 @@
-"""What the target domain's rows mean: interest, goals, items had, and ratings."""
+"""What the target domain's rows mean: interest, goals, items had, and ratings.
+
+Functions on `Columns` take all rows of some users, numbered and as `meanings` gives them.
+"""
 
 import numpy as np
-import pandas as pd
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys.columns import EVENT, ITEM, RATING, TIME, USER, WEIGHT
 from recsys.config.inputs import Feedback
 from recsys.data.snapshot import Verdict
+from recsys.data.state import Columns
 from recsys.etl.cutoff import IN_HISTORY
 from recsys.etl.returns import AMOUNTS, CHANGED_AT, IS_RETURN, KEEPS_OUT, VOID
-from recsys.etl.user_batches import map_users
+from recsys.spark.tasks import with_columns
+
+GOAL, HAD = "goal", "had"
 
 
-def latest_ratings(interactions: DataFrame, partition_by: Column | str = USER) -> DataFrame:
-    """(user, item, rating, time): each pair's latest rating, or the mean where times tie.
+def meanings(rows: pa.Table, feedback: Feedback) -> pa.Table:
+    """(user, item, time, weight, goal, had, rating, in_history), and with returns also `void`.
 
-    `partition_by` may be anything that keeps a user's rows together.
+    The weight is the interest shown, unless a rating says otherwise. A row from before the history
+    window has neither that nor a rating, but is still had.
     """
-    rated = interactions.where(F.col(RATING).isNotNull() & F.col(IN_HISTORY))
-    rated = rated.select(USER, ITEM, RATING, TIME)
+    in_history, weight = rows[IN_HISTORY].to_numpy(), rows[WEIGHT].to_numpy()
+    for name, factor in feedback.weights.items():
+        weight = np.where(is_of(rows, [name]), weight * factor, weight)
+    weight, has_returns = np.where(in_history, weight, 0.0), VOID in rows.column_names
+    found = {
+        WEIGHT: weight,
+        GOAL: (weight > 0) & is_of(rows, feedback.predict),
+        HAD: is_of(rows, feedback.had) | (rows[KEEPS_OUT].to_numpy() if has_returns else False),
+        RATING: np.where(in_history, rows[RATING].to_numpy(), np.nan),
+    }
+    return with_columns(rows.select([USER, ITEM, TIME, IN_HISTORY, *[VOID] * has_returns]), found)
 
-    def latest(rows: pd.DataFrame) -> pd.DataFrame:
-        pairs = rows.groupby([USER, ITEM], as_index=False)
-        return pairs.max().assign(**{RATING: _latest_rating(rows, pairs.ngroup())})
 
-    return map_users(rated.repartition(partition_by), latest, rated.schema)
+def latest_ratings(rows: Columns) -> Columns:
+    """(user, item, rating, time) by pair: its latest rating, or the mean where times tie."""
+    rated = np.flatnonzero(~np.isnan(rows[RATING]))
+    order = rated[np.argsort(pair_keys(rows)[rated])]
+    rows = {name: rows[name][order] for name in (USER, ITEM, RATING, TIME)}
+    starts = np.flatnonzero(changes(pair_keys(rows)))
+    latest = {RATING: _latest_rating(rows, starts), TIME: np.maximum.reduceat(rows[TIME], starts)}
+    return {name: rows[name][starts] for name in (USER, ITEM)} | latest
 
 
-def daily_events(
-    interactions: DataFrame,
-    feedback: Feedback,
-    lowest: float | None,
-    partition_by: Column | str = USER,
-    time_of_day: float = 0.0,
-) -> DataFrame:
-    """(user, item, time, weight, goal, had), a row per pair and day. Days begin at `time_of_day`.
+def daily_events(rows: Columns, lowest: float | None, time_of_day: float = 0.0) -> Columns:
+    """(user, item, time, weight, goal, had), a row per pair and day, by user, time and item.
 
-    A pair whose latest rating is below `lowest`, or a row older than the history window, shows no
-    interest but is still had. With `lowest`, the columns of `RatedEvents` follow, and on a log
-    with returns also `void`.
+    Days begin at `time_of_day`. A pair whose latest rating is below `lowest` shows no interest but
+    is still had. With `lowest`, the columns of `RatedEvents` follow, and with returns also `void`.
     """
-    has_returns = VOID in interactions.columns
-    had = _is_of(feedback.had) | F.col(KEEPS_OUT) if has_returns else _is_of(feedback.had)
-    merges = {TIME: "max", WEIGHT: "sum", "goal": "max", "had": "max"}
-    if has_returns:
-        merges[VOID], lowest = "min", -np.inf if lowest is None else lowest
-    events = interactions.select(
-        USER,
-        ITEM,
-        TIME,
-        _interest(feedback).alias(WEIGHT),
-        is_goal(feedback).alias("goal"),
-        had.alias("had"),
-        *([VOID] if has_returns else []),
-        counted_rating().alias(RATING),
-    )
-
-    def by_day(rows: pd.DataFrame) -> pd.DataFrame:
-        day = np.floor(rows[TIME] - time_of_day)
-        days = rows.assign(day=day).groupby([USER, ITEM, "day"], as_index=False)
-        summed = days.agg(merges)
-        if lowest is not None:
-            summed = _judged(summed, _latest_rating(rows, days.ngroup()), lowest)
-        return summed.drop(columns="day").sort_values([USER, TIME, ITEM])
-
-    result = events.drop(RATING)
+    merges: dict[str, np.ufunc] = {TIME: np.maximum, WEIGHT: np.add}
+    merges |= dict.fromkeys((GOAL, HAD), np.logical_or)
+    if VOID in rows:
+        merges[VOID], lowest = np.logical_and, -np.inf if lowest is None else lowest
+    order = np.lexsort([rows[TIME], pair_keys(rows)])
+    rows = {name: rows[name][order] for name in (USER, ITEM, RATING, *merges)}
+    starts = np.flatnonzero(changes(pair_keys(rows)) | changes(np.floor(rows[TIME] - time_of_day)))
+    days = {name: rows[name][starts] for name in (USER, ITEM)}
+    days |= {name: merge.reduceat(rows[name], starts) for name, merge in merges.items()}
     if lowest is not None:
-        full = {"full_weight": F.col(WEIGHT), "full_goal": F.col("goal")}
-        result = result.withColumns(full | {"verdict": F.lit(0)})
-    return map_users(events.repartition(partition_by), by_day, result.schema)
+        days = _judged(days, _latest_rating(rows, starts), lowest)
+    order = np.lexsort([days[TIME], days[USER]])
+    return {name: column[order] for name, column in days.items()}
 
 
-def revisions(interactions: DataFrame, feedback: Feedback) -> DataFrame:
+def revisions(rows: pa.Table, feedback: Feedback) -> pa.Table:
     """(user, item, time) of a row, and the columns of `Revisions`: what it lost, and when."""
-    rows = interactions.select("*", F.posexplode(CHANGED_AT).alias("step", "at"))
-    before, after = (F.get(AMOUNTS, F.col("step") + n) for n in (0, 1))
-    lost = rows.withColumn(WEIGHT, F.when(F.col(IS_RETURN), 0.0).otherwise(before - after))
-    meaning = _interest(feedback).alias(WEIGHT), is_goal(feedback).alias("goal")
-    return lost.select(USER, ITEM, TIME, "at", *meaning, F.col(IS_RETURN).alias("had"))
+    times, amounts = (rows[name].combine_chunks() for name in (CHANGED_AT, AMOUNTS))
+    row = pc.list_parent_indices(times).to_numpy()
+    step = np.arange(len(row)) - np.searchsorted(row, row)
+    before, values = amounts.offsets.to_numpy()[row] + step, amounts.values.to_numpy()
+    changed = rows.take(row)
+    lost = np.where(changed[IS_RETURN].to_numpy(), 0.0, values[before] - values[before + 1])
+    found = meanings(with_columns(changed, {WEIGHT: lost}), feedback)
+    kept = found.select([USER, ITEM, TIME, WEIGHT, GOAL])
+    return with_columns(kept, {"at": times.flatten(), HAD: changed[IS_RETURN]})
 
 
-def is_goal(feedback: Feedback) -> Column:
-    """The row shows interest, unless a rating says otherwise, and is of a type to predict."""
-    return (_interest(feedback) > 0) & _is_of(feedback.predict)
+def is_disliked(rows: Columns, lowest: float) -> np.ndarray:
+    """Whether the latest rating of the row's pair is below `lowest`."""
+    latest, found = latest_ratings(rows), np.zeros(len(rows[USER]), bool)
+    if len(low := pair_keys(latest)[latest[RATING] < lowest]):
+        keys = pair_keys(rows)
+        found = low[np.minimum(np.searchsorted(low, keys), len(low) - 1)] == keys
+    return found
 
 
-def counted_rating() -> Column:
-    return F.when(F.col(IN_HISTORY), F.col(RATING))
+def pair_keys(rows: Columns) -> np.ndarray:
+    """int64, in the order of user and item."""
+    return rows[USER].astype(np.int64) << 32 | rows[ITEM]
 
 
-def is_disliked(rows: pd.DataFrame, lowest: float) -> np.ndarray:
-    """For all rows of some users: whether the latest rating of the row's pair is below `lowest`."""
-    pair = rows.groupby([USER, ITEM]).ngroup()
-    return _latest_rating(rows, pair)[pair] < lowest
+def changes(values: np.ndarray) -> np.ndarray:
+    """Whether each value differs from the one before it. The first does."""
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
 
 
-def _judged(days: pd.DataFrame, rating: np.ndarray, lowest: float) -> pd.DataFrame:
+def _judged(days: Columns, rating: np.ndarray, lowest: float) -> Columns:
     """`days` are in order of pair and day, and `rating` is the latest of each."""
-    pair, is_low = days.groupby([USER, ITEM], sort=False).ngroup().to_numpy(), rating < lowest
-    disliked = pd.Series(rating).groupby(pair).last().to_numpy()[pair] < lowest
+    is_first, is_low = changes(pair_keys(days)), rating < lowest
+    pair = np.cumsum(is_first) - 1
+    is_liked = ~(_latest_rating(days | {RATING: rating}, np.flatnonzero(is_first)) < lowest)[pair]
     is_settled = ((np.bincount(pair) == 1) | (np.bincount(pair, is_low) == 0))[pair]
     verdict = np.select(
         [is_settled, np.isnan(rating), is_low],
         [Verdict.SETTLED, Verdict.UNRATED, Verdict.DISLIKED],
         Verdict.LIKED,
     )
-    kept = days.assign(full_weight=days[WEIGHT], full_goal=days["goal"], verdict=verdict)
-    kept.loc[disliked, [WEIGHT, "goal"]] = 0.0, False
-    return kept
+    full = {"full_weight": days[WEIGHT], "full_goal": days[GOAL], "verdict": verdict}
+    return days | {WEIGHT: np.where(is_liked, days[WEIGHT], 0), GOAL: days[GOAL] & is_liked} | full
 
 
-def _latest_rating(rows: pd.DataFrame, group: pd.Series) -> np.ndarray:
-    """For each group, its latest rating, or the mean where times tie; NaN if it has none."""
-    rated_at = rows[TIME].where(rows[RATING].notna())
-    newest = rows[RATING].where(rated_at == rated_at.groupby(group).transform("max"))
-    return newest.groupby(group).mean().to_numpy()
+def _latest_rating(rows: Columns, starts: np.ndarray) -> np.ndarray:
+    """For each run of rows, its latest rating, or the mean where times tie; NaN if it has none."""
+    rated_at = np.where(np.isnan(rows[RATING]), np.nan, rows[TIME])
+    sizes = np.diff(starts, append=len(rated_at))
+    is_latest = rated_at == np.fmax.reduceat(rated_at, starts).repeat(sizes)
+    total = np.add.reduceat(np.where(is_latest, rows[RATING], 0), starts)
+    with np.errstate(invalid="ignore"):
+        return total / np.add.reduceat(is_latest, starts, dtype=np.int64)
 
 
-def _interest(feedback: Feedback) -> Column:
-    type_weight = F.coalesce(
-        *(F.when(F.col(EVENT) == name, weight) for name, weight in feedback.weights.items()),
-        F.lit(1.0),
-    )
-    return F.when(F.col(IN_HISTORY), F.col(WEIGHT) * type_weight).otherwise(0.0)
-
-
-def _is_of(types: list[str] | None) -> Column:
-    return F.lit(True) if types is None else F.coalesce(F.col(EVENT).isin(types), F.lit(False))
+def is_of(rows: pa.Table, types: list[str] | None) -> np.ndarray:
+    if types is None:
+        return np.ones(len(rows), bool)
+    return pc.is_in(rows[EVENT], value_set=pa.array(types, pa.string())).to_numpy()

@@ -1,12 +1,11 @@
 """Number the users, items and domains that a run can see."""
 
+from collections.abc import Sequence
 from datetime import date
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
 
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, TIME, TITLE, USER
 from recsys.config.job import Config
@@ -33,9 +32,10 @@ from recsys.etl.catalogue import (
 )
 from recsys.etl.cutoff import Visible
 from recsys.etl.listing import with_rules
-from recsys.ingest.saved import ATTRIBUTES
+from recsys.ingest.checking import ATTRIBUTE
 from recsys.memory import with_wide_offsets
-from recsys.storage import Place, spark_url
+from recsys.spark.tasks import Tables, with_columns
+from recsys.storage import Place, read_table
 
 MAX_ROWS_PER_USER = 5_000_000
 LISTED = -1
@@ -47,16 +47,16 @@ def build_index(
     activity: Activity,
     config: Config,
     as_of: date,
-    hides_users: bool = False,
+    hidden: Sequence[str] = (),
     strict: bool = False,
 ) -> tuple[Index, dict[str, attributes.Encoded]]:
     """The index, and the item attributes to learn from, which a model's index need not carry.
 
-    With `hides_users`, an evaluation has taken some listed users' events away.
+    An evaluation has taken the events of the `hidden` users away, who then count as listed.
     `strict` is as for `with_rules`.
     """
     users, items = (
-        _population(visible, activity, config),
+        _population(visible, activity, config, hidden),
         _catalogue(visible, activity, config, as_of),
     )
     interval = config.interval
@@ -76,7 +76,7 @@ def build_index(
     if config.timed and interval:
         timeline = intervals.timeline_back_from(as_of, interval, np.nanmin(users[TIME].to_numpy()))
     check_item_ids(items[ITEM].filter(items[HAS_ROW]), items)
-    _check_user_ids(users, config, hides_users)
+    _check_user_ids(users, config, bool(hidden))
     users = _number(users.drop_columns([TIME, "rows", "inputs"]), USER)
     items = _number(items, ITEM)
     users, segmentations = attributes.encode_users(users, config.inputs.users)
@@ -94,32 +94,43 @@ def build_index(
         learned_repeats=list(map(Repeats, config.learned_repeats)),
         unliked_are_repeats=config.feedback.had == [] and all(config.feedback.weights.values()),
     )
-    ruled = with_rules(index, lambda: visible.items.sparkSession, config, as_of, strict)
+    ruled = with_rules(index, lambda: visible.items.spark, config, as_of, strict)
     return ruled, item_attributes
 
 
-def with_numbers(rows: DataFrame, index_folder: Place, *columns: str) -> DataFrame:
+def with_numbers(rows: Tables, index_folder: Place, *columns: str) -> Tables:
     """Replace the ids in the `user` or `item` columns by numbers; unknown ids lose their rows."""
-    for column in columns:
-        file = index_folder / {USER: USERS_FILE, ITEM: ITEMS_FILE}[column]
-        numbers = rows.sparkSession.read.schema(f"{column} string, {NUMBER} int")
-        joined = rows.join(numbers.parquet(spark_url(file)), column, "inner")
-        rows = joined.drop(column).withColumnRenamed(NUMBER, column)
-    return rows
+
+    def numbered(table: pa.Table) -> pa.Table:
+        for column in columns:
+            file = index_folder / {USER: USERS_FILE, ITEM: ITEMS_FILE}[column]
+            numbers = pc.index_in(table[column], value_set=read_table(file, [column])[column])
+            table = with_columns(table, {column: numbers})
+            table = table.filter(numbers.is_valid()) if numbers.null_count else table
+        return table
+
+    return rows.map(numbered)
 
 
-def _population(visible: Visible, activity: Activity, config: Config) -> pa.Table:
+def _population(
+    visible: Visible, activity: Activity, config: Config, hidden: Sequence[str]
+) -> pa.Table:
     """Each user's first time in the history, their rows, and the `inputs` that have them."""
-    learned = attributes.user_columns(config.inputs.users)
-    listed = _collected(visible.users, USER, *_attributes(config.ruled_user_attributes), *learned)
+
+    def described(rows: pa.Table) -> pa.Table:
+        learned = attributes.user_columns(rows, config.inputs.users)
+        return pa.table({USER: rows[USER]} | _ruled(rows, config.ruled_user_attributes) | learned)
+
+    listed = with_wide_offsets(visible.users.map(described).collect())
+    signed_up = _union(listed[USER], pa.chunked_array([hidden], pa.string()))
     domains = [activity.ids(USER, domain) for domain in range(len(config.inputs.sources) + 1)]
-    ids = _union(listed[USER], *(each[ID] for each in domains))
+    ids = _union(pa.chunked_array([signed_up]), *(each[ID] for each in domains))
     first, rows, inputs = (
         np.full(len(ids), np.nan),
         np.zeros(len(ids), int),
         np.zeros(len(ids), int),
     )
-    inputs[: len(listed)] = 1
+    inputs[: len(signed_up)] = 1
     for domain, own in enumerate(domains):
         at = pc.index_in(own[ID], value_set=ids).to_numpy()
         first[at] = np.fmin(first[at], own[FIRST_IN_HISTORY].to_numpy())
@@ -130,13 +141,14 @@ def _population(visible: Visible, activity: Activity, config: Config) -> pa.Tabl
 
 
 def _catalogue(visible: Visible, activity: Activity, config: Config, as_of: date) -> pa.Table:
-    is_out = F.coalesce(F.col(AVAILABLE_FROM) < day_number(as_of), F.lit(True))
-    described = [
-        *_attributes(config.ruled_item_attributes),
-        *attributes.item_columns(config.inputs.items, is_out),
-    ]
     stated = [TITLE, AVAILABLE_FROM, AVAILABLE_UNTIL]
-    listed, chosen = _collected(visible.items, ITEM, *stated, *described), activity.ids(ITEM)
+
+    def described(rows: pa.Table) -> pa.Table:
+        learned = attributes.item_columns(rows, config.inputs.items)
+        ruled = _ruled(rows, config.ruled_item_attributes)
+        return with_columns(rows.select([ITEM, *stated]), ruled | learned)
+
+    listed, chosen = with_wide_offsets(visible.items.map(described).collect()), activity.ids(ITEM)
     ids = _union(listed[ITEM], chosen[ID])
     at, time_of_day = pc.index_in(ids, value_set=chosen[ID]), visible.time_of_day
     first = chosen[FIRST].take(at)
@@ -152,10 +164,6 @@ def _catalogue(visible: Visible, activity: Activity, config: Config, as_of: date
     is_known = pc.field(FIRST_CHOSEN).is_valid() | pc.field(AVAILABLE_FROM).is_null()
     items = items.filter(is_known | (pc.field(AVAILABLE_FROM) < day_number(as_of)))
     return with_availability(items, as_of, time_of_day, config.timed)
-
-
-def _collected(rows: DataFrame, *columns: str | Column) -> pa.Table:
-    return with_wide_offsets(rows.select(*columns).toArrow())
 
 
 def _union(*ids: pa.ChunkedArray) -> pa.Array:
@@ -188,8 +196,8 @@ def _check_user_ids(users: pa.Table, config: Config, hides_users: bool) -> None:
         check_same_ids(f"inputs.sources.{name}", USER, posting, choosing, must_meet=False)
 
 
-def _attributes(names: list[str]) -> list[Column]:
-    return [F.col(ATTRIBUTES)[name].alias(attribute_column(name)) for name in names]
+def _ruled(rows: pa.Table, names: list[str]) -> dict[str, pa.ChunkedArray]:
+    return {attribute_column(name): rows[ATTRIBUTE + name] for name in names}
 
 
 def _number(table: pa.Table, column: str) -> pa.Table:

@@ -1,23 +1,18 @@
-"""Derive the interval from the log, count intervals back from the run, and bucket daily counts."""
+"""Derive the interval from the log, and count intervals back from the run."""
 
 from datetime import date
 from itertools import takewhile
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from recsys.columns import ITEM, USER
 from recsys.config.period import Period, day_number, split_moment
 from recsys.data.snapshot import Timeline
 from recsys.etl.activity import DAY, HISTORY_ROWS, SPREAD, Activity, activity_of
 from recsys.etl.cutoff import Visible
-from recsys.serving.text_model import COUNT_UNIT
 
 MAX_INTERVALS = 10_000
-COUNT_KEYS = [USER, "network", "interval", "feature"]
 LADDER_DAYS = np.array([1, 2, 4, 7, 14, 28, 56])
 STRAY_OLD_SHARE = 0.05
 
@@ -60,18 +55,3 @@ def timeline_back_from(as_of: date, interval: Period, first_time: float) -> Time
     start, time_of_day = split_moment(as_of)[0], day_number(as_of) % 1
     days = (day_number(interval.before(start, n)) + time_of_day for n in range(MAX_INTERVALS))
     return Timeline(np.fromiter(takewhile(lambda day: day > first_time, days), np.float64))
-
-
-def interval_counts(daily: DataFrame, timeline: Timeline) -> DataFrame:
-    """From (user, network, day, feature, units) to (user, network, interval, feature, count)."""
-    days = np.arange(timeline.cutoffs[-1] // 1, timeline.as_of // 1 + 1, dtype=np.int32)
-    intervals = timeline.interval_of(days + timeline.as_of % 1)
-    calendar = daily.sparkSession.createDataFrame(
-        pd.DataFrame({"day": days, "interval": intervals}), "day int, interval int"
-    )
-    return (
-        daily.join(F.broadcast(calendar), "day", "left")
-        .fillna(timeline.n_intervals - 1, "interval")
-        .groupBy(COUNT_KEYS)
-        .agg((F.sum("units") * COUNT_UNIT).alias("count"))
-    )

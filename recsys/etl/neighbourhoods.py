@@ -1,4 +1,4 @@
-"""Exact top-M Jaccard neighbourhoods, as one Spark task per block of items and panel.
+"""Exact top-M Jaccard neighbourhoods, as one Spark task per block of items, which meets each panel.
 
 A panel is a range of items with all their users, small enough for one executor. Cutting by user
 would not be exact.
@@ -7,24 +7,26 @@ would not be exact.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import pairwise
-from operator import or_
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
-from pyspark.sql import DataFrame, SparkSession, Window, WindowSpec
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 from scipy import sparse
 
 from recsys.columns import ITEM, SIMILARITY, USER
 from recsys.config.job import Config
-from recsys.data import neighbours
 from recsys.data.filters import pairs_matrix
-from recsys.data.index import LISTABLE
-from recsys.data.neighbours import RANKING_CUT, Cut, Rows, jaccard_batches, within_cap
-from recsys.storage import Place, parquet_dataset, spark_url
+from recsys.data.neighbours import RANKING_CUT, Cut, Rows, jaccard_batches, merged, within_cap
+from recsys.data.state import Columns
+from recsys.etl.feedback import changes, pair_keys
+from recsys.spark.tasks import Partitions, Tables, run_tasks
+from recsys.storage import Place, parquet_dataset, remove_tree, write_from_task
 
 PANEL_PAIRS = 20_000_000
+BLOCK_ROWS = 5_000_000
+"""The most neighbours that one task may find."""
+ROW_GROUP_SIZE = 1 << 16
 NEIGHBOUR_TYPES = {ITEM: "i4", "neighbour": "i4", SIMILARITY: "f4", "shared": "i4"}
 MOST_FOR_SIMILAR_ITEMS = 1000
 MOST_FOR_RATINGS, FEWEST_FOR_RATINGS = 1000, 20
@@ -57,50 +59,55 @@ def stored_cuts(
 
 
 def top_neighbours(
-    pairs: DataFrame,
+    by_user: Partitions,
+    pairs_in: Callable[[pa.Table], Columns],
     shape: tuple[int, int],
     cuts: Sequence[Cut],
     scratch: Place,
+    save: Callable[[int, Rows], None],
     panel_pairs: int = PANEL_PAIRS,
-) -> DataFrame:
-    """(item, neighbour, similarity, shared) that pass any cut, an item's together and best first.
+) -> None:
+    """Tasks give `save` a block's number, and its neighbours that pass any cut.
 
-    `pairs` has numbered (user, item) rows, which may repeat, and `shape` is (users, items). The
-    result reads from `scratch`, so write it before deleting that.
+    `pairs_in` gives a partition's numbered (user, item) rows, which may repeat. `shape` is (users,
+    items).
     """
-    n_users, n_items = shape
-    rows = write_by_item(_counted_pairs(pairs.select(USER, ITEM), n_items), scratch)
-    (users_of,) = item_totals(rows, scratch, n_items, [], panel_pairs)
+    (n_users, n_items), spark = shape, by_user.spark
+    write_by_item(by_user, lambda rows: counted_pairs(pairs_in(rows)), scratch)
+    (users_of,) = item_totals(spark, scratch, n_items, [])
 
     def compare(block: Range, panel: Range) -> Iterator[Rows]:
         item_users = _user_items(scratch, n_users, block).T.tocsr()
         user_panel = _user_items(scratch, n_users, panel)
         return jaccard_batches(np.arange(*block), item_users, user_panel, cuts, panel[0])
 
-    return compare_ranges(pairs.sparkSession, users_of, compare, cuts, panel_pairs)
+    compare_ranges(spark, users_of, compare, cuts, save, panel_pairs)
 
 
-def write_by_item(rows: DataFrame, folder: Place) -> DataFrame:
-    """So that a range of items is read without the rest. Returns the rows as written."""
-    rows.sortWithinPartitions(ITEM).write.mode("overwrite").parquet(spark_url(folder))
-    return rows.sparkSession.read.schema(rows.schema).parquet(spark_url(folder))
+def write_by_item(
+    partitions: Partitions, transform: Callable[[pa.Table], Columns], folder: Place
+) -> None:
+    """So that a range of items is read without the rest."""
+
+    def write(number: int, rows: pa.Table) -> None:
+        columns = transform(rows)
+        if len(order := np.argsort(columns[ITEM])):
+            options = {"row_group_size": ROW_GROUP_SIZE, "use_dictionary": False}
+            write_from_task(pa.table(columns).take(order), folder / f"{number}.parquet", **options)
+
+    remove_tree(folder)
+    partitions.each(write)
 
 
-def item_totals(
-    rows: DataFrame, folder: Place, n_items: int, columns: list[str], panel_pairs: int
-) -> np.ndarray:
-    """(1 + columns, items): each item's number of the `rows` in `folder`, and its columns' sums."""
-    files, totals = parquet_dataset(folder), np.zeros((1 + len(columns), n_items))
-    if files.count_rows() <= panel_pairs:  # one pass, a batch at a time, is quicker than a job
-        batches = files.to_batches([ITEM, *columns])
-    else:
-        sums = (F.sum(name).alias(name) for name in columns)
-        batches = rows.groupBy(ITEM).agg(F.count("*").alias("rows"), *sums).toArrow().to_batches()
-    for batch in batches:
-        for total, name in zip(totals, ["rows", *columns], strict=True):
-            values = batch[name].to_numpy() if name in batch.schema.names else None
-            total += np.bincount(batch[ITEM].to_numpy(), values, n_items)
-    return totals
+def item_totals(spark: SparkSession, folder: Place, n_items: int, columns: list[str]) -> np.ndarray:
+    """(1 + columns, items): each item's number of the rows in `folder`, and its columns' sums."""
+
+    def totals(rows: pa.Table) -> np.ndarray:
+        item, values = rows[ITEM].to_numpy(), [None, *(rows[name].to_numpy() for name in columns)]
+        return np.array([np.bincount(item, each, n_items) for each in values], float)
+
+    schema = pa.schema({ITEM: pa.int32()} | dict.fromkeys(columns, pa.float64()))
+    return Tables.of_files(spark, folder, schema).reduce(totals, np.add)
 
 
 def rows_of_items(folder: Place, items: Range, columns: list[str]) -> dict[str, np.ndarray]:
@@ -116,54 +123,44 @@ def compare_ranges(
     pairs_of: np.ndarray,
     compare: Callable[[Range, Range], Iterable[Rows]],
     cuts: Sequence[Cut],
+    save: Callable[[int, Rows], None],
     panel_pairs: int,
     listable: np.ndarray | None = None,
-) -> DataFrame:
-    """Runs `compare` on every block and panel, and keeps the rows that pass a cut across panels.
+) -> None:
+    """Runs `compare` on every block and panel, and saves the rows that pass a cut across panels.
 
     `pairs_of` (items,) is each item's number of rows. `listable` is as in `jaccard_batches`.
     """
-    panels = _ranges(np.cumsum(pairs_of) // (panel_pairs + 1))
-    n_blocks = spark.sparkContext.defaultParallelism
-    blocks = _ranges(np.cumsum(pairs_of) // min(pairs_of.sum() // n_blocks + 1, panel_pairs))
-    tasks = [(block, panel) for block in blocks for panel in panels]
-    has_sides = listable is not None and len(panels) > 1
-    names = [*NEIGHBOUR_TYPES, *[LISTABLE] * has_sides]
+    if not pairs_of.any():
+        return
+    panels, cores = (
+        _ranges(np.cumsum(pairs_of) // (panel_pairs + 1)),
+        spark.sparkContext.defaultParallelism,
+    )
+    longest = min(sum(cut.keep for cut in cuts) * (1 + (listable is not None)), len(pairs_of))
+    by_pairs = np.cumsum(pairs_of) // min(pairs_of.sum() // cores + 1, panel_pairs)
+    blocks = _ranges(by_pairs + np.cumsum(pairs_of > 0) * longest // BLOCK_ROWS)
 
-    def compute(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            for number in batch["id"].to_pylist():
-                for rows in compare(*tasks[number]):
-                    sides = [listable[rows[1]]] if has_sides and listable is not None else []
-                    yield pa.RecordBatch.from_arrays([*rows, *sides], names)
+    def of_block(number: int) -> None:
+        found = (_joined(compare(blocks[number], panel)) for panel in panels)
+        save(number, reduce(lambda *both: merged(_joined(both), cuts, listable), found))
 
-    schema = f"{ITEM} int, neighbour int, {SIMILARITY} float, shared int"
-    schema += f", {LISTABLE} boolean" * has_sides
-    found = spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(compute, schema)
-    return found if len(panels) == 1 else _passing_any(found, cuts)
+    run_tasks(spark, of_block, range(len(blocks)))
 
 
-def _counted_pairs(pairs: DataFrame, n_items: int) -> DataFrame:
+def _joined(batches: Iterable[Rows]) -> Rows:
+    item, neighbour, similarity, shared = map(np.concatenate, zip(*batches, strict=True))
+    return item, neighbour, similarity, shared
+
+
+def counted_pairs(rows: Columns) -> Columns:
     """Each pair once, and no more of a user's than the cap allows."""
-    if n_items <= neighbours.MAX_ITEMS_PER_USER:
-        return pairs.repartition(ITEM).distinct()
-    own = Window.partitionBy(USER).orderBy(ITEM)
-    whole = own.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
-    counts = within_cap(F.row_number().over(own).cast("long") - 1, F.count("*").over(whole))
-    marked = pairs.repartition(USER).distinct().withColumn("counts", counts)
-    return marked.where("counts").select(USER, ITEM)
-
-
-def _passing_any(rows: DataFrame, cuts: Sequence[Cut]) -> DataFrame:
-    so_far = _best_first().rowsBetween(Window.unboundedPreceding, Window.currentRow)
-    sides = [F.col(LISTABLE), ~F.col(LISTABLE)] if LISTABLE in rows.columns else [F.lit(True)]
-    entered = [(on & (F.col("shared") >= cut.min_shared), cut) for cut in cuts for on in sides]
-    passes = (enters & (F.count_if(enters).over(so_far) <= cut.keep) for enters, cut in entered)
-    return rows.withColumn("passes", reduce(or_, passes)).where("passes").select(*NEIGHBOUR_TYPES)
-
-
-def _best_first() -> WindowSpec:
-    return Window.partitionBy(ITEM).orderBy(F.desc(SIMILARITY), "neighbour")
+    keys = np.unique(pair_keys(rows))
+    user, item = (keys >> 32).astype(np.int32), keys.astype(np.int32)
+    starts = np.flatnonzero(changes(user))
+    sizes = np.diff(starts, append=len(user))
+    counts = within_cap(np.arange(len(user)) - starts.repeat(sizes), sizes.repeat(sizes))
+    return {USER: user[counts], ITEM: item[counts]}
 
 
 def _ranges(group_of_item: np.ndarray) -> list[Range]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys.columns import ITEM, RATING, TIME, USER
 from recsys.config.inputs import Feedback
@@ -16,6 +16,7 @@ from recsys.etl.cutoff import IN_HISTORY, visible_at
 from recsys.etl.stray_ratings import find_strays, zero_may_mean_unrated
 from recsys.ingest import Inputs
 from recsys.ingest.chunks import shown
+from recsys.spark.tasks import Tables
 
 # Ratings within 0.07% of each other are counted together, which bounds what is collected.
 BINS_PER_DOUBLING = 1024
@@ -54,7 +55,7 @@ def rating_scale(inputs: Inputs, config: Config, as_of: date) -> RatingScale | N
     rules = config.feedback
     as_written = config.model_copy(update={"feedback": Feedback()})
     rows = visible_at(inputs, as_written, as_of).interactions
-    rows = rows.where(F.col(IN_HISTORY) & F.col(RATING).isNotNull())
+    rows = rows.map(_rated)
     values, highest, counts = _histogram(rows, rules)
     unrated = np.isin(values, rules.unrated)
     outside = np.zeros(len(values), bool)
@@ -74,19 +75,33 @@ def rating_scale(inputs: Inputs, config: Config, as_of: date) -> RatingScale | N
     return RatingScale(low, high, lowest_like, *(int(counts[each].sum()) for each in groups))
 
 
-def _histogram(rows: DataFrame, rules: Feedback) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _rated(rows: pa.Table) -> pa.Table:
+    is_rated = pc.and_(rows[IN_HISTORY], rows[RATING].is_valid())
+    return rows.select([TIME, USER, ITEM, RATING]).filter(is_rated)
+
+
+def _histogram(rows: Tables, rules: Feedback) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each bin's lowest and highest rating and its rows. No bin spans a value that is stated."""
-    rating = F.col(RATING)
-    size = F.floor(F.log2(F.abs(rating)) * BINS_PER_DOUBLING)
     edges = {0.0, *rules.unrated, *(rules.scale or ()), rules.min_rating or 0.0}
-    bins = rows.groupBy(size.alias("size"), *(F.signum(rating - edge) for edge in edges))
-    found = bins.agg(F.min(rating), F.max(rating), F.count("*")).collect()
-    lowest, highest, counts = np.array(sorted(row[-3:] for row in found)).reshape(-1, 3).T
+
+    def binned(bins: np.ndarray) -> np.ndarray:
+        lowest, highest, counts = bins[:, np.argsort(bins[0])]
+        size = np.floor(np.log2(np.abs(lowest) + (lowest == 0)) * BINS_PER_DOUBLING)
+        keys = np.array([size, *(np.sign(lowest - edge) for edge in edges)])
+        starts = np.flatnonzero(np.diff(keys, prepend=np.inf).any(axis=0))
+        merged = np.maximum.reduceat(highest, starts), np.add.reduceat(counts, starts)
+        return np.array([lowest[starts], *merged])
+
+    def of_rows(own: pa.Table) -> np.ndarray:
+        values, counts = pc.value_counts(own[RATING]).flatten()
+        return binned(np.array([values, values, counts], float))
+
+    lowest, highest, counts = rows.reduce(of_rows, lambda *both: binned(np.hstack(both)))
     return lowest, highest, counts
 
 
 def _refuse_if_in_doubt(
-    rows: DataFrame, config: Config, values: np.ndarray, counts: np.ndarray
+    rows: Tables, config: Config, values: np.ndarray, counts: np.ndarray
 ) -> None:
     stray, unrated = find_strays(values, counts), config.feedback.unrated
     if stray.any():
@@ -107,7 +122,7 @@ def _refuse_if_in_doubt(
         )
 
 
-def _outside_the_stated_scale(rows: DataFrame, config: Config, values: np.ndarray) -> str:
+def _outside_the_stated_scale(rows: Tables, config: Config, values: np.ndarray) -> str:
     rules = config.feedback
     fix = "No rating is on that scale."
     if config.inputs.interactions.bad_rows == "refuse":
@@ -119,11 +134,16 @@ def _outside_the_stated_scale(rows: DataFrame, config: Config, values: np.ndarra
     return f"{_a_row_with(rows, config, values)} is outside `feedback.scale: {stated}`. {fix}"
 
 
-def _a_row_with(rows: DataFrame, config: Config, values: np.ndarray) -> str:
+def _a_row_with(rows: Tables, config: Config, values: np.ndarray) -> str:
     """Clean rows keep no line number, so the row is named by its cells."""
     value, given = float(values[np.abs(values).argmax()]), config.inputs.interactions
-    first = rows.where(F.col(RATING) == value).agg(F.min(F.struct(TIME, USER, ITEM)))
-    time, user, item = first.collect()[0][0]
+
+    def first(own: pa.Table) -> list[tuple]:
+        having = own.filter(pc.field(RATING) == value).drop_columns(RATING)
+        found = having.sort_by([(name, "ascending") for name in having.column_names])[:1]
+        return [tuple(row.values()) for row in found.to_pylist()]
+
+    ((time, user, item),) = rows.reduce(first, lambda one, other: sorted(one + other)[:1])
     when = f", on {date_of(time)}" if config.timed else ""
     return (
         f"{given.path or f'table {given.table}'}: the rating {_number(value)} "

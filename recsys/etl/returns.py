@@ -11,9 +11,12 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import Column, DataFrame, Window
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, DoubleType, LongType, StructType
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
 
 from recsys.columns import BASKET, EVENT, ITEM, TIME, USER, WEIGHT
 from recsys.config.inputs import Feedback
@@ -22,8 +25,9 @@ from recsys.config.section import digest, unknown_name
 from recsys.errors import ConfigError
 from recsys.etl.user_batches import map_users
 from recsys.ingest import Inputs
-from recsys.ingest.saved import INTERACTIONS, read_rows, write_rows
+from recsys.ingest.saved import DEFAULT_WEIGHT, INTERACTIONS, read_rows, write_rows
 from recsys.kernels import kernel
+from recsys.spark.tasks import Tables, with_columns
 from recsys.storage import Place, remove_tree
 
 IS_RETURN, AMOUNTS, CHANGED_AT = "is_return", "amounts", "changed_at"
@@ -40,8 +44,8 @@ _RETURN = re.compile(
 _PURCHASE = re.compile(r"purchas|buy|bought|order|sale|sold|paid|transaction|book(ed|ing)")
 _BROWSING = re.compile(r"(?<!re)view|click|cart|basket|wish|search|impression")
 _LOAN = re.compile(r"(book|item)?(borrow|loan|lend|lent|rent|hire)(s|d|ed|al|ing)?")
-_HISTORY = StructType().add(AMOUNTS, ArrayType(DoubleType())).add(CHANGED_AT, ArrayType(LongType()))
-_MATCHED = StructType([*INTERACTIONS, *_HISTORY]).add(IS_RETURN, "boolean")
+_HISTORY = pa.schema({AMOUNTS: pa.list_(pa.float64()), CHANGED_AT: pa.list_(pa.int64())})
+_MATCHED = pa.schema([*INTERACTIONS, *_HISTORY, (IS_RETURN, pa.bool_())])
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,25 @@ class EventTypes:
     """Rows with a negative weight."""
 
     @classmethod
-    def of(cls, interactions: DataFrame, feedback: Feedback) -> "EventTypes":
+    def of(cls, interactions: Tables, feedback: Feedback) -> "EventTypes":
         """A misspelt type would silently weigh or predict the wrong thing, so it is refused."""
-        counts = F.count("*").alias("rows"), F.count_if(F.col(WEIGHT) < 0).alias("negative")
-        is_stated = F.col(EVENT).isin(feedback.event_types)
-        order = is_stated.desc(), F.desc("negative"), F.desc("rows"), EVENT
-        found = interactions.groupBy(EVENT).agg(*counts).orderBy(*order).take(MAX_TYPES)
-        types = cls({row[0]: row[1] for row in found}, {row[0]: row[2] for row in found})
+
+        def first(counts: pa.Table) -> pa.Table:
+            sums = [("rows", "sum"), ("negative", "sum")]
+            found = counts.group_by(EVENT, use_threads=False).aggregate(sums)
+            found = with_columns(found.select([EVENT]), {n: found[f"{n}_sum"] for n, _ in sums})
+            is_stated = pc.is_in(found[EVENT], pa.array(feedback.event_types, pa.string()))
+            order = [(name, "descending") for name in ("stated", "negative", "rows", EVENT)]
+            places = pc.sort_indices(with_columns(found, {"stated": is_stated}), order)
+            return found.take(places[:MAX_TYPES])
+
+        def counted(rows: pa.Table) -> pa.Table:
+            counts = {"rows": np.ones(len(rows), int), "negative": rows[WEIGHT].to_numpy() < 0}
+            return first(pa.table({EVENT: rows[EVENT]} | {n: 1 * c for n, c in counts.items()}))
+
+        found = interactions.reduce(counted, lambda *both: first(pa.concat_tables(both)))
+        names, *counts = found.to_pydict().values()
+        types = cls(*(dict(zip(names, each, strict=True)) for each in counts))
         present = sorted([name for name in types.rows if name][:30])
         missing = sorted(feedback.event_types - set(types.rows))
         if lines := [f"feedback: {unknown_name('event type', each, present)}" for each in missing]:
@@ -98,16 +114,19 @@ def match_returns(inputs: Inputs, config: Config, folder: Place) -> tuple[Inputs
     mapped, rules = config.inputs.interactions.columns, config.feedback
     if mapped.event is None and mapped.weight is None:
         return inputs, []
-    rows, saved = inputs.interactions, _place(folder, config)
-    types = EventTypes.of(rows, rules)
+    types, saved = EventTypes.of(inputs.interactions, rules), _place(folder, config)
     has_bare_lines = None not in (mapped.event, mapped.basket) and None in types.rows
+    names = types.returns(rules)
+    has_returns = names or any(types.negative.values())
+    remove_tree(saved)
+    if not (has_returns or has_bare_lines):
+        return inputs, []
+    rows = read_rows(inputs.interactions.spark, folder / "interactions", INTERACTIONS)
+    rows = rows.fillna(DEFAULT_WEIGHT, WEIGHT)
     if has_bare_lines:
         rows = _with_types_of_orders(rows)
-    names = types.returns(rules)
-    remove_tree(saved)
-    if not (names or any(types.negative.values())):
-        if has_bare_lines:
-            write_rows(rows, saved / "typed")
+    if not has_returns:
+        write_rows(rows, saved / "typed")
         return open_matched(inputs, config, folder), []
     is_return = F.coalesce(F.col(EVENT).isin(names), F.lit(False)) | (F.col(WEIGHT) < 0)
     rows = rows.withColumn(IS_RETURN, is_return)
@@ -119,45 +138,50 @@ def match_returns(inputs: Inputs, config: Config, folder: Place) -> tuple[Inputs
 
 
 def open_matched(inputs: Inputs, config: Config, folder: Place) -> Inputs:
-    spark, saved = inputs.interactions.sparkSession, _place(folder, config)
+    spark, saved = inputs.interactions.spark, _place(folder, config)
     for name, schema in [("matched", _MATCHED), ("typed", INTERACTIONS)]:
         if (saved / name).exists():
-            return replace(inputs, interactions=read_rows(spark, saved / name, schema))
+            return replace(inputs, interactions=Tables.of_files(spark, saved / name, schema))
     return inputs
 
 
-def net_of_returns(rows: DataFrame, is_past: Callable[[Column], Column] | None = None) -> DataFrame:
+def net_of_returns(
+    rows: pa.Table, is_past: Callable[[pa.Array], np.ndarray] | None = None
+) -> pa.Table:
     """The weights after the changes whose time `is_past`, which are the only ones that are kept.
 
     Adds VOID, for a return or a row that is wholly taken back, and KEEPS_OUT. The rows of a log
     without returns stay as they are.
     """
-    if IS_RETURN not in rows.columns:
+    if IS_RETURN not in rows.column_names:
         return rows
-    changes, is_return = F.col(CHANGED_AT), F.col(IS_RETURN)
+    changes, amounts = (rows[name].combine_chunks() for name in (CHANGED_AT, AMOUNTS))
+    row, times = pc.list_parent_indices(changes).to_numpy(), changes.flatten()
     if is_past:
-        changes = F.filter(changes, lambda at: is_past(F.timestamp_micros(at)))
-    rows = rows.withColumn(CHANGED_AT, changes)
-    n_changes = F.coalesce(F.array_size(CHANGED_AT), F.lit(0))
-    amount = F.coalesce(F.get(AMOUNTS, n_changes), F.col(WEIGHT))
-    return rows.withColumns(
-        {
-            WEIGHT: F.when(is_return, 0.0).otherwise(amount),
-            VOID: is_return | ((n_changes > 0) & (amount == 0)),
-            KEEPS_OUT: is_return & (amount > 0),
-        }
-    )
+        row, times = row[is_past(times)], times.filter(is_past(times))
+    n_changes, is_return = np.bincount(row, minlength=len(rows)), rows[IS_RETURN].to_numpy()
+    amount, matched = rows[WEIGHT].to_numpy().copy(), np.asarray(amounts.is_valid())
+    amount[matched] = amounts.values.to_numpy()[
+        (amounts.offsets.to_numpy()[:-1] + n_changes)[matched]
+    ]
+    found = {
+        CHANGED_AT: pa.ListArray.from_arrays(np.append(0, n_changes.cumsum()), times),
+        WEIGHT: np.where(is_return, 0.0, amount),
+        VOID: is_return | ((n_changes > 0) & (amount == 0)),
+        KEEPS_OUT: is_return & (amount > 0),
+    }
+    return with_columns(rows, found)
 
 
 def with_every_return(inputs: Inputs) -> Inputs:
     """To judge lists by, never to learn from: returns count however late they came."""
-    rows = net_of_returns(inputs.interactions)
-    return replace(inputs, interactions=rows.select(INTERACTIONS.names))
+    rows = inputs.interactions.map(lambda own: net_of_returns(own).select(INTERACTIONS.names))
+    return replace(inputs, interactions=rows)
 
 
-def stands(rows: DataFrame) -> Column:
+def stands(rows: pa.Table) -> np.ndarray:
     """Whether a row of `net_of_returns` is neither a return nor wholly taken back."""
-    return ~F.col(VOID) if VOID in rows.columns else F.lit(True)
+    return ~rows[VOID].to_numpy() if VOID in rows.column_names else np.ones(len(rows), bool)
 
 
 def _place(folder: Place, config: Config) -> Place:
@@ -198,7 +222,7 @@ def _matched(rows: DataFrame, standings: dict[str, int], names: list[str]) -> Da
     pairs = rows.where(IS_RETURN).select(pair).distinct().withColumn("affected", F.lit(True))
     rows = rows.join(pairs, pair, "left")
     affected = rows.where("affected").drop("affected").withColumn(TIME, F.unix_micros(TIME))
-    in_micros = StructType([*affected.schema, *_HISTORY])
+    in_micros = StructType([*affected.schema, *from_arrow_schema(_HISTORY)])
     match = partial(match_rows, standings=standings, return_types=names)
     matched = map_users(affected.fillna(0, TIME).repartition(USER), match, in_micros)
     matched = matched.withColumn(TIME, F.timestamp_micros(TIME))

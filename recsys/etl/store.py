@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
@@ -10,13 +11,11 @@ from operator import itemgetter
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql import SparkSession
 from scipy import sparse
 
 from recsys.columns import AVAILABLE_FROM, AVAILABLE_UNTIL, ITEM, TIME, USER
-from recsys.data.index import ITEMS_FILE, Index
+from recsys.data.index import Index
 from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours, Rows
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import (
@@ -43,42 +42,30 @@ from recsys.data.state import (
     join_parts,
     rows_of,
 )
-from recsys.datasets import count_rows, dataset_batches, open_dataset, read_dataset, write_dataset
-from recsys.etl import attributes, topics
-from recsys.etl.intervals import COUNT_KEYS
+from recsys.datasets import Writer, count_rows, dataset_batches, read_dataset, writing
+from recsys.etl import attributes
+from recsys.etl.feedback import pair_keys
 from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES
 from recsys.memory import release_own_memory
 from recsys.models.rating.base import RatingData
 from recsys.serving.text_model import TextModel
-from recsys.storage import (
-    Place,
-    file_sizes,
-    spark_url,
-)
+from recsys.spark.tasks import run_tasks
+from recsys.storage import Place, file_sizes
 
 SAMPLED_USERS, SAMPLED_ROWS = 200_000, 2_000_000
 ITEM_TEXT = "item_text"
 NEIGHBOURS = "neighbours"
 REVISIONS = "revisions"
 RATING_CUT_FILE = "rating-cut.json"
-DAILY_COUNTS = "daily_counts"
-DAY_DIGESTS = "day_digests"
-_DAILY_SCHEMAS = {DAILY_COUNTS: topics.DAILY_COUNTS, DAY_DIGESTS: topics.DIGESTS}
+ITEM_TEXT_TYPES = {ITEM: "i4", "is_topic": "?", "feature": "i4", "count": "f4"}
 _TYPES = {
     **COLUMN_TYPES,
-    ITEM_TEXT: {ITEM: "i4", "is_topic": "?", "feature": "i4", "count": "f4"},
+    ITEM_TEXT: ITEM_TEXT_TYPES,
     NEIGHBOURS: NEIGHBOUR_TYPES,
     REVISIONS: COLUMN_TYPES[EVENTS] | {"at": "f8"},
 }
 # Only training looks back at past cut-offs, so a model's state is read without these.
 _FOR_LOOKING_BACK = {"full_weight": "f4", "full_goal": "?", "verdict": "i4", "void": "?"}
-_USER_ORDER = {
-    EVENTS: [USER, TIME, ITEM],
-    REVISIONS: [USER, TIME, ITEM, "at", "weight"],
-    RATINGS: [USER, ITEM],
-    TOPIC_COUNTS: COUNT_KEYS,
-    TERM_COUNTS: COUNT_KEYS,
-}
 
 
 @dataclass(frozen=True)
@@ -103,39 +90,38 @@ class FeatureStore:
         """What the tables for product pages are picked from."""
         return self.folder / "product-pages"
 
-    @property
-    def bucket(self) -> Column:
-        return F.col(USER) % self.index.n_buckets
-
     def write_index(self, index: Index, item_attributes: dict[str, attributes.Encoded]) -> None:
         index.save(self.folder)
         attributes.save_item_attributes(item_attributes, self.folder)
 
-    def write(self, name: str, rows: DataFrame, in_buckets: bool = False) -> None:
-        """`in_buckets`: the rows are partitioned by `bucket` already, which spares a shuffle."""
-        bucket = self.bucket if name in _USER_ORDER else None
-        if bucket is not None and not in_buckets:
-            rows = rows.repartition(bucket)
-        types = _types(name, rows.columns)
-        write_dataset(rows, self.dataset(name), types, bucket, _USER_ORDER.get(name, ()))
+    def writing(
+        self, spark: SparkSession, name: str, present: Collection[str] = ()
+    ) -> AbstractContextManager[Writer]:
+        """`present` are the rows' columns, if they may have more than a model's state does."""
+        return writing(spark, self.dataset(name), _types(name, present))
 
-    def write_neighbours(self, rows: DataFrame, rating_cut: Cut) -> None:
+    def finish_neighbours(self, rating_cut: Cut) -> None:
         """`rating_cut` says which of the rows are the rater's. Its file marks the table whole."""
-        self.write(NEIGHBOURS, rows)
         (self.folder / RATING_CUT_FILE).write_text(json.dumps(rating_cut))
 
-    def frame(self, spark: SparkSession, name: str) -> DataFrame:
-        return open_dataset(spark, self.dataset(name), _TYPES[name])
+    def term_users(self, spark: SparkSession) -> tuple[np.ndarray, np.ndarray]:
+        """(terms,) each: how many people used it on any source, and how many items' texts."""
+        folder, n_terms = self.dataset(TERM_COUNTS), len(self.text_model.terms)
 
-    def write_daily(self, name: str, rows: DataFrame) -> None:
-        rows.write.mode("overwrite").parquet(spark_url(self.folder / name))
+        def users(buckets: range) -> np.ndarray:
+            total = np.zeros(n_terms, int)
+            for bucket in buckets:
+                rows = read_dataset(folder, {USER: "i4", "feature": "i4"}, [bucket])
+                pairs = pd.unique(rows["feature"].astype(np.int64) << 32 | rows[USER])
+                total += np.bincount(pairs >> 32, minlength=n_terms)
+            return total
 
-    def daily(self, spark: SparkSession, name: str) -> DataFrame:
-        return spark.read.schema(_DAILY_SCHEMAS[name]).parquet(spark_url(self.folder / name))
+        buckets, cores = range(self.index.n_buckets), spark.sparkContext.defaultParallelism
+        found = run_tasks(spark, users, [buckets[task::cores] for task in range(cores)])
+        return np.sum(found, axis=0), np.bincount(self.catalogue().terms.indices, minlength=n_terms)
 
-    def items(self, spark: SparkSession) -> DataFrame:
-        schema = from_arrow_schema(self.index.items.schema)  # inferring it would take a Spark job
-        return spark.read.schema(schema).parquet(spark_url(self.folder / ITEMS_FILE))
+    def item_text(self) -> Iterator[Mapping[str, np.ndarray]]:
+        return dataset_batches(self.dataset(ITEM_TEXT), list(ITEM_TEXT_TYPES))
 
     def snapshot(
         self, group: ProcessGroup = SINGLE_PROCESS, samples_sources: bool = False
@@ -186,11 +172,11 @@ class FeatureStore:
     def catalogue(self) -> Catalogue:
         items, model = self.index.items, self.text_model
         topics, words = np.zeros((len(items), model.n_topics), np.float32), []
-        for batch in dataset_batches(self.dataset(ITEM_TEXT), list(_TYPES[ITEM_TEXT])):
+        for batch in self.item_text():
             is_topic = batch["is_topic"]
             topics[batch[ITEM][is_topic], batch["feature"][is_topic]] = batch["count"][is_topic]
             words.append({name: column[~is_topic] for name, column in batch.items()})
-        terms = join_parts(words, _TYPES[ITEM_TEXT])
+        terms = join_parts(words, ITEM_TEXT_TYPES)
         cells = (terms["count"], (terms[ITEM], terms["feature"]))
         return Catalogue(
             available_from=items[AVAILABLE_FROM].to_numpy(),
@@ -231,7 +217,7 @@ class FeatureStore:
         return _by_user(kind, read_dataset(self.dataset(name), _TYPES[name], buckets))
 
 
-def _types(name: str, present: list[str]) -> dict[str, str]:
+def _types(name: str, present: Collection[str]) -> dict[str, str]:
     return _TYPES[name] | {key: kind for key, kind in _FOR_LOOKING_BACK.items() if key in present}
 
 
@@ -240,14 +226,11 @@ def _with_revisions(events: Columns, changes: Columns, timeline: Timeline) -> Ne
     later = timeline.day_of(changes["at"]) > timeline.day_of(changes[TIME])
     changes = {name: column[later] for name, column in changes.items()}
 
-    def pairs(rows: Columns) -> np.ndarray:
-        return rows[USER].astype(np.int64) << 32 | rows[ITEM]
-
-    revised = np.flatnonzero(np.isin(pairs(events), pairs(changes)))
+    revised = np.flatnonzero(np.isin(pair_keys(events), pair_keys(changes)))
     days = pd.MultiIndex.from_arrays(
-        [pairs(events)[revised], timeline.day_of(events[TIME][revised])]
+        [pair_keys(events)[revised], timeline.day_of(events[TIME][revised])]
     )
-    wanted = pd.MultiIndex.from_arrays([pairs(changes), timeline.day_of(changes[TIME])])
+    wanted = pd.MultiIndex.from_arrays([pair_keys(changes), timeline.day_of(changes[TIME])])
     number = np.full(len(events[USER]), -1, np.int32)
     number[revised] = np.arange(len(revised))
     what = (changes[name] for name in ("at", "weight", "goal", "had"))

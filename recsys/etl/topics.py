@@ -1,161 +1,176 @@
-"""Fit topics on a bounded sample, then count topics and terms over all text on the executors.
+"""Fit topics on a bounded sample, then count topics and terms over all text on the executors."""
 
-Between refits only new text is inferred. A user's day in one domain is known by a hash of its
-content, so a late, corrected or deleted post makes that day new.
-"""
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise, repeat
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pyarrow.compute as pc
 from scipy import sparse
 
 from recsys.columns import ITEM, TEXT, TIME, USER
 from recsys.config.job import Config
-from recsys.data.snapshot import TARGET
+from recsys.data.snapshot import Timeline
+from recsys.data.state import Columns, join_parts
+from recsys.etl.feedback import changes
+from recsys.etl.hashing import hashes
 from recsys.memory import with_wide_offsets
 from recsys.models.base import Runtime
-from recsys.serving.text_model import MIN_AUTHORS, MIN_ITEM_TEXTS, TextModel, catalogue_term
+from recsys.serving.text_model import (
+    COUNT_UNIT,
+    MIN_AUTHORS,
+    MIN_ITEM_TEXTS,
+    TextModel,
+    catalogue_term,
+)
+from recsys.spark.tasks import Tables, counts_of, with_columns
 
 MAX_SAMPLED_CHARACTERS = 2000
 MIN_ITEM_USERS = 2
 """For another catalogue's items. Unlike words they are public, and never shown."""
-DAILY_COUNTS = "user int, network int, day int, is_topic boolean, feature int, units bigint"
-DAY = [USER, "network", "day"]
-DIGESTS = "user int, network int, day int, digest decimal(38,0)"
+CELLS_AT_ONCE = 1 << 17
+"""Posts × topics that stay in the processor's cache."""
+_COUNTS = {USER: "i4", "interval": "i4", "feature": "i4", "count": "f4"}
+
+Documents = Mapping[int, Tables]
+"""By domain: (user, time, and text or item), with numbered users.
+
+An item's text is a post in the target domain, with the item as its only author.
+"""
 
 
-def documents(posts: DataFrame, items: DataFrame, time_of_day: float) -> DataFrame:
-    """(user, network, day, text, item) from numbered posts and items. Days begin at `time_of_day`.
-
-    An item's text is a post in the target domain, with the item as its only author.
-    """
-    item_texts = items.where(F.col(TEXT).isNotNull()).select(
-        F.col(ITEM).alias(USER),
-        F.lit(TARGET).alias("network"),
-        F.lit(0).alias("day"),
-        TEXT,
-        F.lit(None).cast("string").alias(ITEM),
-    )
-    day = F.floor(F.col(TIME) - time_of_day).cast("int").alias("day")
-    return posts.select(USER, "network", day, TEXT, ITEM).unionByName(item_texts)
-
-
-def fit_text_model(documents: DataFrame, config: Config, runtime: Runtime) -> TextModel:
-    inputs = config.inputs
-    domains = dict(enumerate(inputs.sources.values(), start=1))
-    samples = [
-        _sample(documents.where(F.col("network") == domain), config)
-        for domain, given in {TARGET: inputs.items, **domains}.items()
-        if given and given.columns.text is not None
-    ]
+def fit_text_model(documents: Documents, config: Config, runtime: Runtime) -> TextModel:
+    samples, catalogue_terms = [], []
+    for domain, posts in documents.items():
+        if TEXT in posts.empty().column_names:
+            sample = _sample(posts, config.topics.sample, config.seed)
+            samples.append(with_columns(sample, {"network": np.full(len(sample), domain)}))
+        else:
+            items = _common_items(posts, config.topics.vocabulary)
+            catalogue_terms += [catalogue_term(domain, item) for item in items]
     model = TextModel([], None)
     if samples:
-        model = TextModel.fit(
-            pa.concat_tables(samples, promote_options="permissive"),
-            len(domains) + 1,
-            config.topics,
-            runtime,
-        )
-    catalogue_terms = [
-        catalogue_term(domain, item)
-        for domain, source in domains.items()
-        if source.columns.text is None
-        for item in _common_items(documents.where(F.col("network") == domain), config)
-    ]
+        sample = pa.concat_tables(samples, promote_options="permissive")
+        model = TextModel.fit(sample, len(config.inputs.sources) + 1, config.topics, runtime)
     return replace(model, terms=model.terms + catalogue_terms)
 
 
-def daily_counts(documents: DataFrame, model: TextModel) -> DataFrame:
-    """DAILY_COUNTS rows. A key repeats where a user's day spans batches; its units add up."""
-    context = documents.sparkSession.sparkContext
-    shared = context.broadcast(model)
+def count_text(
+    posts: Tables,
+    domain: int,
+    model: TextModel,
+    timeline: Timeline,
+    n_partitions: int,
+    save: Callable[[int, Columns, Columns], None],
+) -> None:
+    """Tasks give `save` a partition of users, and their `interval_counts` of topics and terms."""
+    shared = posts.spark.sparkContext.broadcast(model)
 
-    def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            domains = batch["network"].to_numpy()
-            for domain in np.unique(domains):
-                posts = batch.filter(pa.array(domains == domain))
-                yield from _count_posts(posts, int(domain), shared.value)
+    def with_terms(rows: pa.Table) -> pa.Table:
+        terms, day = _terms(rows, domain, shared.value), timeline.day_of(rows[TIME].to_numpy())
+        found = {USER: rows[USER], "interval": timeline.interval_of(day).astype(np.int32)}
+        for name, values in {"term": terms.indices, "times": terms.data}.items():
+            found[name] = pa.ListArray.from_arrays(terms.indptr, values.astype(np.int32))
+        return pa.table(found)
 
-    # Keeping a user's day together shrinks the output, and spreads one big file over all cores.
-    spread = documents.repartition(context.defaultParallelism * 2, USER)
-    return spread.sortWithinPartitions(USER, "day").mapInArrow(count, DAILY_COUNTS)
+    def count(partition: int, rows: pa.Table) -> None:
+        term, times = rows["term"].combine_chunks(), rows["times"].combine_chunks()
+        parts = map(np.array, (times.values, term.values, term.offsets))
+        terms = sparse.csr_array(tuple(parts), (len(rows), len(shared.value.terms)))
+        keys = rows[USER].to_numpy(), rows["interval"].to_numpy()
+        save(partition, *interval_counts(*keys, terms, domain, shared.value))
 
-
-def day_digests(documents: DataFrame) -> DataFrame:
-    content = F.xxhash64(TEXT, ITEM).cast("decimal(38,0)")
-    return documents.groupBy(DAY).agg(F.sum(content).alias("digest"))
-
-
-def split_by_novelty(
-    documents: DataFrame, digests: DataFrame, earlier_digests: DataFrame, earlier_counts: DataFrame
-) -> tuple[DataFrame, DataFrame]:
-    """The documents of new days, and the daily counts of all others under today's numbers."""
-    content = ["network", "day", "digest"]
-    # Equal content has equal counts, so it does not matter whose they were.
-    known = earlier_digests.groupBy(content).agg(F.min(USER).alias("earlier"))
-    new_days = digests.join(known, content, "anti")
-    same_days = digests.join(known, content, "inner").drop("digest")
-    counts = earlier_counts.withColumnRenamed(USER, "earlier")
-    kept = counts.join(same_days, ["earlier", "network", "day"], "inner")
-    return documents.join(new_days, DAY, "semi"), kept.select(earlier_counts.columns)
+    try:
+        posts.map(with_terms).shuffle(lambda rows: rows[USER].to_numpy(), n_partitions).each(count)
+    finally:
+        shared.destroy()
 
 
-def without_rare_terms(model: TextModel, counts: DataFrame) -> TextModel:
-    """For a kept vocabulary: users leave and posts are deleted, so a term can become private."""
-    of_item = F.col("network") == TARGET
-    users = counts.where("NOT is_topic").groupBy("feature", of_item.alias("of_item"))
-    is_word = F.col("feature") < (len(model.topics.topic_words) if model.topics else 0)
-    enough = (
-        F.when(~is_word, MIN_ITEM_USERS)
-        .when(F.col("of_item"), MIN_ITEM_TEXTS)
-        .otherwise(MIN_AUTHORS)
+def interval_counts(
+    user: np.ndarray, interval: np.ndarray, terms: sparse.csr_array, domain: int, model: TextModel
+) -> tuple[Columns, Columns]:
+    """Of topics and of terms: (user, interval, feature, count) in that order, from posts' terms."""
+    keys = user.astype(np.int64) << 32 | interval
+    order = np.argsort(keys)
+    keys, terms = keys[order], terms[order].sorted_indices()
+    starts = np.append(np.flatnonzero(changes(keys)), len(keys))
+    step = CELLS_AT_ONCE // max(model.n_topics, 1)
+    topics = [
+        model.topic_units(terms[first:end], domain)
+        for first, end in pairwise([*range(0, len(keys), step), len(keys)])
+    ]
+    adding = sparse.csr_array((np.ones(len(keys), np.int64), np.arange(len(keys)), starts))
+
+    def summed(units: sparse.csr_array) -> Columns:
+        cells = (adding @ units).sorted_indices().tocoo()
+        own = keys[starts[cells.row]]
+        columns = own >> 32, own & 0xFFFFFFFF, cells.col, cells.data * COUNT_UNIT
+        return join_parts([dict(zip(_COUNTS, columns, strict=True))], _COUNTS)
+
+    return summed(sparse.vstack(topics, format="csr")), summed(model.term_units(terms))
+
+
+def without_rare_terms(model: TextModel, users: np.ndarray, items: np.ndarray) -> TextModel:
+    """For a kept vocabulary: users leave and posts are deleted, so a term can become private.
+
+    `users` and `items` (terms,) count those who used each, and those whose text has it.
+    """
+    is_word = np.arange(len(users)) < (len(model.topics.topic_words) if model.topics else 0)
+    is_common = (users >= np.where(is_word, MIN_AUTHORS, MIN_ITEM_USERS)) | (
+        items >= MIN_ITEM_TEXTS
     )
-    common = users.agg(F.count_distinct(USER).alias("users")).where(F.col("users") >= enough)
-    kept = common.select("feature").toArrow()["feature"].to_numpy()
-    return model.without(np.setdiff1d(np.arange(len(model.terms)), kept).tolist())
+    return model.without(np.flatnonzero(~is_common).tolist())
 
 
-def _count_posts(posts: pa.RecordBatch, domain: int, model: TextModel) -> Iterator[pa.RecordBatch]:
-    keys = np.stack([posts[USER].to_numpy(), posts["day"].to_numpy()], axis=1)
-    user_days, group = np.unique(keys, axis=0, return_inverse=True)
-    adding = sparse.csr_array((np.ones(len(keys), np.int64), (group.ravel(), np.arange(len(keys)))))
-    topics, terms = model.encode(domain, posts[TEXT].to_pylist(), posts[ITEM].to_pylist())
-    for counts in (topics, terms):
-        summed = (adding @ counts).tocoo()
-        yield pa.RecordBatch.from_pydict(
-            {
-                USER: user_days[summed.row, 0],
-                "network": np.full(summed.nnz, domain, np.int32),
-                "day": user_days[summed.row, 1],
-                "is_topic": np.full(summed.nnz, counts is topics),
-                "feature": summed.col.astype(np.int32),
-                "units": summed.data,
-            }
+def item_texts(items: pa.Table) -> pa.Table:
+    """Numbered items as `Documents`."""
+    rows = items.select([ITEM, TEXT]).filter(items[TEXT].is_valid()).rename_columns([USER, TEXT])
+    return with_columns(rows, {TIME: np.zeros(len(rows))})
+
+
+def _terms(posts: pa.Table, domain: int, model: TextModel) -> sparse.csr_array:
+    """(posts, terms). Most pieces between spaces repeat, so each is read once."""
+    has_text = TEXT in posts.column_names
+    values = posts[TEXT if has_text else ITEM].fill_null("").combine_chunks()
+    starts = np.arange(len(values) + 1)
+    if has_text:
+        lists = pc.ascii_split_whitespace(values)
+        values, starts = lists.values, lists.offsets.to_numpy()
+    pieces = values.dictionary_encode()
+    distinct, none = pieces.dictionary.to_pylist(), repeat(None, len(pieces.dictionary))
+    of_pieces = model.count_terms(domain, *((distinct, none) if has_text else (none, distinct)))
+    cells = np.ones(len(values), np.int32), np.array(pieces.indices), np.array(starts)
+    return sparse.csr_array(cells, (len(posts), len(distinct))) @ of_pieces
+
+
+def _sample(posts: Tables, size: int, seed: int) -> pa.Table:
+    """(draw, author, text), chosen and ordered by a hash, so the partitioning changes nothing."""
+
+    def first(rows: pa.Table) -> pa.Table:
+        return with_wide_offsets(rows).take(np.argsort(rows["draw"].to_numpy())[:size])
+
+    def drawn(rows: pa.Table) -> pa.Table:
+        rows = rows.filter(rows[TEXT].is_valid()) if rows[TEXT].null_count else rows
+        rows = first(with_columns(rows, {"draw": hashes(rows, seed)}))
+        start = pc.utf8_slice_codeunits(rows[TEXT], 0, MAX_SAMPLED_CHARACTERS)
+        return pa.table({"draw": rows["draw"], "author": rows[USER], TEXT: start})
+
+    join = partial(pa.concat_tables, promote_options="permissive")
+    return posts.reduce(drawn, lambda *both: first(join(both)))
+
+
+def _common_items(events: Tables, most: int) -> list[str]:
+    def distinct(rows: pa.Table) -> pa.Table:
+        return rows.group_by([USER, ITEM], use_threads=False).aggregate([])
+
+    def first(rows: pa.Table) -> pa.Table:
+        common = rows.filter((pc.field("count") >= MIN_ITEM_USERS) & pc.field(ITEM).is_valid())
+        return common.sort_by([("count", "descending"), (ITEM, "ascending")]).take(
+            np.arange(min(most, len(common)))
         )
 
-
-def _sample(documents: DataFrame, config: Config) -> pa.Table:
-    """Chosen and ordered by a hash of the content, so the partitioning changes nothing."""
-    draw = F.xxhash64(USER, "day", TEXT, F.lit(config.seed))
-    with_text = documents.where(F.col(TEXT).isNotNull()).withColumn("draw", draw)
-    drawn = with_text.select("draw").orderBy("draw").limit(config.topics.sample)
-    last_draw = drawn.agg(F.max("draw")).collect()[0][0]
-    start = F.substring(TEXT, 1, MAX_SAMPLED_CHARACTERS).alias(TEXT)
-    chosen = with_text.where(F.col("draw") <= F.lit(last_draw).cast("bigint"))
-    sample = chosen.select("draw", "network", F.col(USER).alias("author"), start).toArrow()
-    return with_wide_offsets(sample).sort_by("draw").slice(0, config.topics.sample)
-
-
-def _common_items(events: DataFrame, config: Config) -> list[str]:
-    users = events.groupBy(ITEM).agg(F.count_distinct(USER).alias("users"))
-    best = (
-        users.where(F.col("users") >= MIN_ITEM_USERS)
-        .orderBy(F.desc("users"), ITEM)
-        .limit(config.topics.vocabulary)
-    )
-    return [row[ITEM] for row in best.collect()]
+    by_item = events.map(distinct).shuffle(lambda r: hashes(r.select([ITEM])), len(events.parts))
+    found = by_item.each(lambda _, rows: first(counts_of(distinct(rows), ITEM)))
+    return first(pa.concat_tables(found))[ITEM].to_pylist() if found else []

@@ -1,32 +1,31 @@
 """One split made ready: the nightly job's features without the test rows, and those rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
-from recsys.columns import ITEM, RATING, TIME, USER
+from recsys.columns import ITEM, TIME, USER
 from recsys.config.job import Config
 from recsys.config.period import PAPERS_INTERVAL, day_number
-from recsys.data.index import NUMBER
 from recsys.data.process_group import SINGLE_PROCESS, ProcessGroup
 from recsys.data.snapshot import Counts, Snapshot, Users
 from recsys.data.state import COLUMN_TYPES, TERM_COUNTS, TOPIC_COUNTS, by_user, join_parts
 from recsys.datasets import dataset_batches
 from recsys.etl import feedback
 from recsys.etl.cutoff import visible_at
+from recsys.etl.hashing import draws, hashes
 from recsys.etl.ids import with_numbers
 from recsys.etl.intervals import timeline_back_from
 from recsys.etl.returns import with_every_return
-from recsys.etl.store import DAILY_COUNTS, FeatureStore
+from recsys.etl.store import FeatureStore
 from recsys.evaluation.model_specs import ModelSpec
-from recsys.evaluation.splits import Split, Window, draw
+from recsys.evaluation.splits import Split, Window, is_of_users, rows_per_user
 from recsys.ingest import Inputs
 from recsys.ingest.saved import SOURCE
 from recsys.models.base import Model, Runtime
@@ -34,11 +33,12 @@ from recsys.models.ranking.base import Ranker
 from recsys.models.rating.base import RatingData
 from recsys.pipeline import Monitor
 from recsys.pipeline.feature_stages import FeatureStages
-from recsys.storage import Place, parquet_dataset, remove_tree, spark_url
+from recsys.spark.tasks import Tables, columns_of, with_columns
+from recsys.storage import Place, parquet_dataset, remove_tree, write_from_task
 from recsys.training.sizing import ON_THE_DRIVER, Size, Workers, choose_workers
 from recsys.workspace.run import INTERACTIONS
 
-CHOICES, NEW_ITEMS, TEST_RATINGS = "choices", "new_items", "test_ratings"
+CHOICES, TEST_RATINGS, TESTED = "choices", "test_ratings", "tested"
 MAX_RATING_USERS = 100_000
 
 
@@ -110,11 +110,10 @@ class FoldData:
     @cached_property
     def candidates(self) -> np.ndarray:
         """(items,) what may be listed; with `new_items`, only items whose events are hidden."""
-        available = self.store.index.listable
+        index = self.store.index
         if not self.config.evaluation.new_items:
-            return available
-        new = parquet_dataset(self.folder / NEW_ITEMS).to_table()[NUMBER].to_numpy()
-        return available & np.isin(np.arange(len(available)), new)
+            return index.listable
+        return index.listable & _is_new_item(self.config, index.items)
 
     @cached_property
     def test_ratings(self) -> pd.DataFrame:
@@ -175,8 +174,7 @@ class Fold:
             self._build("index", "ratings", "neighbourhoods", TEST_RATINGS)
             return
         table = ["neighbourhoods"] if kind.uses_neighbours else []
-        new_items = [NEW_ITEMS] if self.config.evaluation.new_items else []
-        self._build("index", "topics", "intervals", *table, CHOICES, *new_items)
+        self._build("index", "topics", "intervals", *table, CHOICES)
 
     def workers_for(self, spec: ModelSpec) -> int:
         return self.workers.count if spec.kind.trains_distributed else 1
@@ -200,79 +198,110 @@ class Fold:
 
     @property
     def spark(self) -> SparkSession:
-        return self.inputs.interactions.sparkSession
+        return self.inputs.interactions.spark
 
     @cached_property
     def _stages(self) -> FeatureStages:
-        learned = self.inputs.interactions.where(~self._is_new_item).join(
-            self._hidden, USER, "anti"
-        )
-        if not isinstance(self.split, Window):
-            learned = learned.where(self.split.is_learned(self.config.seed))
-        # A hidden user who has no posts still exists, and gets what anyone unknown would get.
-        earlier = visible_at(self.inputs, self.config, self.split.as_of).interactions
-        signed_up = self._hidden.join(earlier, USER, "semi")
-        users = self.inputs.users.unionByName(signed_up, allowMissingColumns=True)
-        inputs = replace(self.inputs, interactions=learned, users=users)
-        runtime = Runtime(self.config.seed, progress=self.monitor.progress)
-        config, store, hides = self.config, self.data.store, bool(self.hidden)
-        return FeatureStages(config, inputs, self.split.as_of, store, runtime, config.rated, hides)
+        config, split, is_withheld = self.config, self.split, self._is_withheld
+        learned, signed_up = self.inputs.interactions.filter(lambda rows: ~is_withheld(rows)), []
+        if not isinstance(split, Window):
+            learned = learned.filter(partial(split.is_learned, config.seed))
+        if self.hidden:
+            # A hidden user who has no posts still exists, and gets what anyone unknown would get.
+            earlier = rows_per_user(visible_at(self.inputs, config, split.as_of).interactions)
+            signed_up = earlier[USER].filter(is_of_users(self._hidden, earlier)).to_pylist()
+        inputs, store = replace(self.inputs, interactions=learned), self.data.store
+        runtime = Runtime(config.seed, progress=self.monitor.progress)
+        return FeatureStages(config, inputs, split.as_of, store, runtime, config.rated, signed_up)
 
     def _build(self, *stages: str) -> None:
         """Each is one of the nightly job's, or a table of test rows."""
-        tests = {CHOICES: self._choices, NEW_ITEMS: self._new_items, TEST_RATINGS: self._ratings}
+        tests = {CHOICES: self._write_choices, TEST_RATINGS: self._write_ratings}
         for stage in stages:
             if _marker(self.folder, stage).exists():
                 continue
             if stage in tests:
-                tests[stage]().write.mode("overwrite").parquet(spark_url(self.folder / stage))
+                remove_tree(self.folder / stage)
+                tests[stage](self.folder / stage)
             else:
                 with self.monitor.stage(f"{self.split}: {stage}"):
                     getattr(self._stages, stage)()
             _marker(self.folder, stage).touch()
-            if stage == "intervals":
-                remove_tree(self.data.store.folder / DAILY_COUNTS)
 
-    def _choices(self) -> DataFrame:
-        rows, rules = self._marked(), self.config.feedback
-        tested = rows.where("tested")
-        chosen = feedback.daily_events(tested, rules, self._stages.lowest_like).where("goal")
-        earlier = rows.where("NOT tested")
-        unseen = earlier.join(self._hidden, USER, "semi").unionByName(
-            earlier.where(self._is_new_item)
-        )
-        had = feedback.daily_events(unseen, rules, None).where("had")
-        both = chosen.select(USER, ITEM, F.lit(True).alias("chosen")).union(
-            had.select(USER, ITEM, F.lit(False))
-        )
-        return with_numbers(both, self.data.store.folder, USER, ITEM)
+    def _write_choices(self, folder: Place) -> None:
+        rules, lowest = self.config.feedback, self._stages.lowest_like
+        is_withheld = self._is_withheld
+        rows = self._marked().filter(lambda own: own[TESTED].to_numpy() | is_withheld(own))
 
-    def _new_items(self) -> DataFrame:
-        return self.data.store.items(self.spark).where(self._is_new_item).select(NUMBER)
+        def meanings(own: pa.Table) -> pa.Table:
+            return with_columns(feedback.meanings(own, rules), {TESTED: own[TESTED]})
 
-    def _ratings(self) -> DataFrame:
+        def choices(own: pa.Table) -> pa.Table:
+            events = columns_of(own)
+            counts = events[feedback.HAD] & ~events[TESTED]
+            tested = columns_of(own.filter(own[TESTED]))
+            is_liked = True if lowest is None else ~feedback.is_disliked(tested, lowest)
+            counts[events[TESTED]] = tested[feedback.GOAL] & is_liked
+            return (
+                own.select([USER, ITEM, TESTED])
+                .rename_columns([USER, ITEM, "chosen"])
+                .filter(counts)
+            )
+
+        numbered = with_numbers(rows, self.data.store.folder, USER, ITEM)
+        _write_by_user(numbered.map(meanings), choices, folder)
+
+    def _write_ratings(self, folder: Place) -> None:
+        rules, seed = self.config.feedback, self.config.seed
         share = MAX_RATING_USERS / len(self.data.store.index.users)
-        tested = self._marked().where("tested").where(draw(self.config.seed + 2, USER) < share)
-        return feedback.latest_ratings(tested).select(USER, ITEM, RATING, TIME)
+        rows = self._marked().filter(
+            lambda own: own[TESTED].to_numpy() & (draws(own, seed + 2, USER) < share)
+        )
 
-    def _marked(self) -> DataFrame:
-        """All interactions up to the end of the test, with `tested`."""
-        split = self.split
+        def latest(own: pa.Table) -> pa.Table:
+            """Under their ids, since the fold may not know them."""
+            ids = {name: own[name].combine_chunks().dictionary_encode() for name in (USER, ITEM)}
+            numbered = with_columns(own, {name: each.indices for name, each in ids.items()})
+            found = feedback.latest_ratings(columns_of(numbered))
+            return pa.table(found | {n: each.dictionary.take(found[n]) for n, each in ids.items()})
+
+        _write_by_user(rows.map(partial(feedback.meanings, feedback=rules)), latest, folder)
+
+    def _marked(self) -> Tables:
+        """All interactions up to the end of the test, with TESTED."""
+        split, seed = self.split, self.config.seed
         end = split.end if isinstance(split, Window) else split.as_of
         whole_history = self.config.model_copy(update={"history": None})
         rows = visible_at(with_every_return(self.inputs), whole_history, end).interactions
-        if isinstance(split, Window):
-            return rows.withColumn("tested", F.col(TIME) >= day_number(split.as_of))
-        return rows.withColumn("tested", split.is_tested(self.config.seed))
+
+        def is_tested(own: pa.Table) -> np.ndarray:
+            if isinstance(split, Window):
+                return own[TIME].to_numpy() >= day_number(split.as_of)
+            return split.is_tested(seed, own)
+
+        return rows.map(lambda own: with_columns(own, {TESTED: is_tested(own)}))
 
     @property
-    def _is_new_item(self) -> Column:
-        return draw(self.config.seed + 3, ITEM) < self.config.evaluation.new_items
+    def _is_withheld(self) -> Callable[[pa.Table], np.ndarray]:
+        """Whether each row is of a hidden user or a new item."""
+        hidden, config = self._hidden, self.config
+        return lambda rows: is_of_users(hidden, rows) | _is_new_item(config, rows)
 
     @cached_property
-    def _hidden(self) -> DataFrame:
-        ids = pa.table({USER: pa.array(self.hidden, pa.string())})
-        return self.spark.createDataFrame(ids)
+    def _hidden(self) -> pa.Array:
+        return pa.array(self.hidden, pa.string())
+
+
+def _is_new_item(config: Config, rows: pa.Table) -> np.ndarray:
+    share = config.evaluation.new_items
+    return draws(rows, config.seed + 3, ITEM) < share if share else np.zeros(len(rows), bool)
+
+
+def _write_by_user(rows: Tables, transform: Callable[[pa.Table], pa.Table], folder: Place) -> None:
+    """`transform` gets all rows of some users. There is always a file, if only for its columns."""
+    by_user = rows.shuffle(lambda own: hashes(own.select([USER])), len(rows.parts))
+    write_from_task(transform(rows.empty()), folder / "none.parquet")
+    by_user.each(lambda number, own: write_from_task(transform(own), folder / f"{number}.parquet"))
 
 
 def _marker(folder: Place, stage: str) -> Place:

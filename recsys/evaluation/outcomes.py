@@ -5,26 +5,28 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import functions as F
 
 from recsys import columns as c
 from recsys.config.job import Config
+from recsys.data.clock import local_days
 from recsys.data.policy import GROUPS
 from recsys.errors import BusyError, ConfigError, CrossloopError, InputError
-from recsys.etl.cutoff import IN_HISTORY, local_days
-from recsys.etl.feedback import is_goal
+from recsys.etl.cutoff import IN_HISTORY, newest_time
+from recsys.etl.feedback import GOAL, meanings
 from recsys.etl.returns import match_returns, with_every_return
 from recsys.ingest import read_inputs
 from recsys.metrics.lift import MIN_ACTIVE_USERS, Tally, difference, lift
-from recsys.publish.list_log import ListLog, Span
+from recsys.publish.list_log import ListLog, Span, parts_of
 from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
-from recsys.storage import parquet_dataset, remove_tree, spark_url
+from recsys.spark.tasks import with_columns
+from recsys.storage import read_table, remove_tree, write_from_task
 from recsys.workspace.folder import Workspace
 from recsys.workspace.layout import CHECKED_INPUTS
 
@@ -112,28 +114,32 @@ def _goal_events(
     scratch = workspace.folder / CHECKED_INPUTS
 
     def goals_of(part: int) -> pd.DataFrame:
-        folder = scratch / "goals" / f"part={part}"
-        return (parquet_dataset(folder).to_table() if folder.exists() else empty).to_pandas()
+        file = scratch / "goals" / f"{part}.parquet"
+        return (read_table(file) if file.exists() else _GOALS.empty_table()).to_pandas()
 
-    empty = _GOALS.empty_table()
+    n_parts = _n_parts(spans)
     only = config.inputs.model_copy(update={"items": None, "users": None, "sources": {}})
     with workspace.locked("check"):
         try:
             with explaining_failures(workspace.spark_log):
+                remove_tree(scratch)
                 spark = start_spark(workspace.spark_log, config.spark_settings)
                 inputs = read_inputs(spark, only, config.timezone, scratch)
                 events = with_every_return(match_returns(inputs, config, scratch)[0]).interactions
-                days = local_days(c.TIME, config.timezone)
-                events = events.withColumns({c.TIME: days, IN_HISTORY: F.lit(True)})
-                newest = events.agg(F.max(c.TIME)).collect()[0][0]
-                later = F.col(c.TIME) >= spans[0].entry.since
-                part = F.crc32(F.col(c.USER).cast("binary")) % _n_parts(spans)
-                goals = events.where(later & is_goal(config.feedback))
-                parted = goals.select(*_GOALS.names, part.alias("part")).repartition("part")
-                parted.write.partitionBy("part").parquet(spark_url(scratch / "goals"), "overwrite")
+                newest = newest_time(events, config.timezone)
+                goals = events.map(partial(_goals, config, spans[0].entry.since))
+                goals.shuffle(lambda rows: parts_of(rows[c.USER], n_parts), n_parts).each(
+                    lambda part, rows: write_from_task(rows, scratch / "goals" / f"{part}.parquet")
+                )
             yield newest, goals_of
         finally:
             remove_tree(scratch)
+
+
+def _goals(config: Config, since: float, rows: pa.Table) -> pa.Table:
+    days = local_days(rows[c.TIME], config.timezone)
+    dated = with_columns(rows, {c.TIME: days, IN_HISTORY: days >= since})
+    return dated.select(_GOALS.names).filter(meanings(dated, config.feedback)[GOAL])
 
 
 def _n_parts(spans: list[Span]) -> int:

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
+from operator import add
 
 import numpy as np
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys.columns import ITEM, TIME, USER
 from recsys.config.evaluation import NewUsers
@@ -13,10 +16,13 @@ from recsys.config.inputs import UserColumns, Users
 from recsys.config.job import Config
 from recsys.config.period import Period, date_of, day_number
 from recsys.errors import ConfigError, InputError
+from recsys.etl.activity import FIRST, ID, LAST, activity_of
 from recsys.etl.cutoff import day_after_newest, visible_at
+from recsys.etl.hashing import draws
 from recsys.etl.intervals import interval_of_log, timeline_back_from
 from recsys.ingest import Inputs
 from recsys.ingest.reading import distinct_ids
+from recsys.spark.tasks import Tables, counts_of
 from recsys.training.setup import fixed_interval
 
 VALIDATION_SHARE = 0.1
@@ -51,19 +57,33 @@ class RandomPart:
     def __str__(self) -> str:
         return f"random {self.low:.0%} to {self.high:.0%}"
 
-    def is_tested(self, seed: int) -> Column:
-        return (draw(seed, USER, ITEM) >= self.low) & (draw(seed, USER, ITEM) < self.high)
+    def is_tested(self, seed: int, rows: pa.Table) -> np.ndarray:
+        drawn = draws(rows, seed, USER, ITEM)
+        return (drawn >= self.low) & (drawn < self.high)
 
-    def is_learned(self, seed: int) -> Column:
-        return ~self.is_tested(seed) & (draw(seed, USER, ITEM) >= self.unused_below)
+    def is_learned(self, seed: int, rows: pa.Table) -> np.ndarray:
+        drawn = draws(rows, seed, USER, ITEM)
+        return ((drawn < self.low) | (drawn >= self.high)) & (drawn >= self.unused_below)
 
 
 Split = Window | RandomPart
 
 
-def draw(seed: int, *columns: str) -> Column:
-    """Uniform in [0, 1), and the same for the same values however the rows are partitioned."""
-    return F.pmod(F.xxhash64(F.lit(seed), *columns), F.lit(2**32)) / 2**32
+def is_of_users(ids: pa.Array | pa.ChunkedArray, rows: pa.Table) -> np.ndarray:
+    return pc.is_in(rows[USER], value_set=ids).to_numpy()
+
+
+def rows_per_user(*inputs: Tables) -> pa.Table:
+    """(user, count), sorted by user."""
+
+    def summed(*parts: pa.Table) -> pa.Table:
+        found = pa.concat_tables(parts).group_by(USER, use_threads=False)
+        counts = found.aggregate([("count", "sum")])
+        return pa.table({USER: counts[USER], "count": counts["count_sum"]})
+
+    return summed(*(each.reduce(lambda r: counts_of(r, USER), summed) for each in inputs)).sort_by(
+        USER
+    )
 
 
 def testing_splits(inputs: Inputs, config: Config) -> list[Split]:
@@ -102,13 +122,22 @@ def active_enough(inputs: Inputs, config: Config, as_of: date) -> Inputs:
     if not least:
         return inputs
     visible = visible_at(inputs, config, as_of)
-    kept = _counts(visible.interactions).where(F.col("count") >= least)
-    if config.inputs.sources:
-        kept = kept.join(_counts(visible.posts).where(F.col("count") >= least), USER, "semi")
-    if kept.isEmpty():
+
+    def with_enough(*domains: Tables) -> pa.Table:
+        return rows_per_user(*domains).filter(pc.field("count") >= least)
+
+    kept = with_enough(visible.interactions)
+    if visible.sources:
+        kept = kept.filter(is_of_users(with_enough(*visible.sources.values())[USER], kept))
+    if not len(kept):
         raise InputError(f"evaluation.min_interactions: no user has {least} before {as_of}.")
-    tables = ("interactions", "posts", "users")
-    return replace(inputs, **{t: getattr(inputs, t).join(kept, USER, "semi") for t in tables})
+    is_kept = partial(is_of_users, kept[USER])
+    return replace(
+        inputs,
+        interactions=inputs.interactions.filter(is_kept),
+        users=inputs.users.filter(is_kept),
+        sources={name: posts.filter(is_kept) for name, posts in inputs.sources.items()},
+    )
 
 
 def hidden_users(inputs: Inputs, config: Config, as_of: date) -> list[str]:
@@ -116,14 +145,16 @@ def hidden_users(inputs: Inputs, config: Config, as_of: date) -> list[str]:
     if choice.path:
         return _listed(inputs, choice, config)
     if choice.less_active_half:
-        counts = _counts(visible_at(inputs, config, as_of).interactions).toArrow().to_pandas()
+        counts = rows_per_user(visible_at(inputs, config, as_of).interactions).to_pandas()
         return sorted(counts.sort_values(["count", USER])[USER][: len(counts) // 2])
     users = config.inputs.users
     has_side_information = config.inputs.sources or (users and users.columns.learned)
     default = DEFAULT_NEW_SHARE if has_side_information else 0.0
     share = default if choice.share is None else choice.share
-    chosen = inputs.interactions.where(draw(config.seed + 1, USER) < share)
-    return _ids(chosen)
+    if not share:
+        return []
+    active = rows_per_user(inputs.interactions)
+    return active[USER].filter(draws(active, config.seed + 1, USER) < share).to_pylist()
 
 
 def _window_length(as_of: date, inputs: Inputs, config: Config) -> Period:
@@ -146,23 +177,31 @@ def _windows_before(end: date, count: int, inputs: Inputs, config: Config) -> li
 
 def _wide_enough(end: date, step: Period, n_windows: int, inputs: Inputs, config: Config) -> date:
     """The latest start that leaves enough users active in the window and known before it."""
-    visible = visible_at(inputs, config, end)
-    events = visible.interactions.select(USER, TIME, F.col(TIME).alias("event"))
-    rows = events.union(visible.posts.select(USER, TIME, F.lit(None)))
-    spans = rows.groupBy(USER).agg(F.min(TIME).alias("first"), F.max("event").alias("last"))
-    users = spans.dropna().select("first", "last").toArrow().to_pandas()
+    visible, sources = visible_at(inputs, config, end), list(config.inputs.sources)
+    activity = activity_of(visible, sources)
+    spans = pd.concat(
+        activity.ids(USER, domain).select([ID, FIRST, *[LAST] * (not domain)]).to_pandas()
+        for domain in range(len(sources) + 1)
+    )
+    users = spans.groupby(ID).agg({FIRST: "min", LAST: "max"}).dropna()
     starts = np.zeros(0)
     if len(users):
-        starts = timeline_back_from(end, step, users["first"].min()).cutoffs[1:]
+        starts = timeline_back_from(end, step, users[FIRST].min()).cutoffs[1:]
     if not len(starts):
         raise InputError(
             f"There is not a whole interval of {step} to test before {end}. Lower "
             "evaluation.windows or tuning.windows, or shorten the interval."
         )
-    earliest = events.agg(F.percentile(TIME, 1 - MAX_TESTED_SHARE / n_windows)).collect()[0][0]
-    starts = starts[: max(1, (starts >= earliest).sum())]
-    known = np.searchsorted(np.sort(users["first"]), starts)
-    returning = known - np.searchsorted(np.sort(users["last"]), starts)
+    ends = np.append(starts, np.inf)
+
+    def rows_until(rows: pa.Table) -> np.ndarray:
+        return np.searchsorted(np.sort(rows[TIME].to_numpy()), ends, side="right")
+
+    *so_far, total = visible.interactions.reduce(rows_until, add)
+    is_late_enough = np.array(so_far) > (1 - MAX_TESTED_SHARE / n_windows) * total
+    starts = starts[: max(1, is_late_enough.sum())]
+    known = np.searchsorted(np.sort(users[FIRST]), starts)
+    returning = known - np.searchsorted(np.sort(users[LAST]), starts)
     enough = min(config.evaluation.min_users, NEARLY_ALL * returning.max())
     return date_of(starts[np.argmax(returning >= enough)])
 
@@ -170,17 +209,8 @@ def _wide_enough(end: date, step: Period, n_windows: int, inputs: Inputs, config
 def _listed(inputs: Inputs, choice: NewUsers, config: Config) -> list[str]:
     columns, formulas = UserColumns(user=choice.column), config.inputs.interactions.formulas
     spec = Users(path=choice.path, columns=columns, where=choice.where, formulas=formulas)
-    spark = inputs.interactions.sparkSession
-    ids, _ = distinct_ids(lambda: spark, spec, USER, config.timezone)
-    listed = spark.createDataFrame([(each,) for each in ids.to_pylist()], f"{USER} string")
-    if not (found := _ids(listed.join(inputs.interactions, USER, "semi"))):
+    ids, _ = distinct_ids(lambda: inputs.interactions.spark, spec, USER, config.timezone)
+    active = rows_per_user(inputs.interactions)
+    if not (found := active[USER].filter(is_of_users(ids, active)).to_pylist()):
         raise InputError(f"{choice.path}: none of its users has an interaction.")
     return found
-
-
-def _ids(rows: DataFrame) -> list[str]:
-    return sorted(rows.select(USER).distinct().toArrow()[USER].to_pylist())
-
-
-def _counts(rows: DataFrame) -> DataFrame:
-    return rows.groupBy(USER).count()

@@ -37,7 +37,7 @@ _EARLIEST, _LATEST = (microseconds(datetime(year, 1, 1, tzinfo=UTC)) for year in
 Times = Mapping[str, TimeParser]
 
 
-def _type_of(key: str) -> pa.DataType:
+def type_of(key: str) -> pa.DataType:
     if key.startswith(ATTRIBUTE):
         return pa.list_(pa.string())
     return INSTANT if key in TIME_KEYS else pa.float64() if key in NUMBER_KEYS else pa.string()
@@ -67,7 +67,7 @@ class RowChecker:
     def kept(self, with_places: bool = False) -> pa.Schema:
         """What is saved of a good row."""
         places = [(ORIGIN, pa.string()), (NUMBER, pa.int64())] if with_places else []
-        return pa.schema([(key, _type_of(key)) for key in self.keys] + places)
+        return pa.schema([(key, type_of(key)) for key in self.keys] + places)
 
     def check(
         self, files: Iterable[tuple[Iterable[Chunk], Iterable[Chunk]]]
@@ -135,7 +135,7 @@ class RowChecker:
                     ) from None
                 for row, sentence in _sentences(key, label, cells[key], parsed.problems):
                     problems[row].append(sentence)
-                filled[key] = parsed.values.cast(_type_of(key))
+                filled[key] = parsed.values.cast(type_of(key))
         mapped = {key: cells[key] for key in self.keys if key in cells}
         return self._batch(filled | _described(mapped, problems, len(chunk.numbers)), chunk.origin)
 

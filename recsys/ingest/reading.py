@@ -7,7 +7,6 @@ from itertools import count
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
@@ -29,6 +28,7 @@ from recsys.storage import (
     remove_tree,
     spark_url,
     write_atomically,
+    write_from_task,
 )
 
 SOURCE_USER, USER_MAP = "source_user", ".user_map"
@@ -132,10 +132,9 @@ def _write(
     tally, rows, skipped, numbers = Tally(spec), list[pa.Table](), bytearray(), count()
 
     def flush() -> None:
-        name, content = f"rows-{task:05}-{next(numbers):05}", pa.BufferOutputStream()
+        name = f"rows-{task:05}-{next(numbers):05}"
         if rows:
-            pq.write_table(pa.concat_tables(rows), content)
-            write_atomically(good / f"{name}.parquet", content.getvalue())
+            write_from_task(pa.concat_tables(rows), good / f"{name}.parquet")
         if skipped and spec.bad_rows == "skip":
             write_atomically(bad / f"{name}.json", bytes(skipped))
         rows.clear()

@@ -3,47 +3,25 @@
 import json
 import re
 from dataclasses import asdict, dataclass
-from functools import reduce
-from itertools import chain
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import (
-    ArrayType,
-    DataType,
-    DoubleType,
-    MapType,
-    StringType,
-    StructField,
-    StructType,
-    TimestampType,
-)
 
 from recsys import columns
 from recsys.errors import InputError
-from recsys.ingest.checking import ATTRIBUTE
-from recsys.ingest.where import quoted
+from recsys.ingest.checking import ATTRIBUTE, type_of
+from recsys.spark.tasks import Tables, with_columns
 from recsys.storage import Place, parquet_dataset, spark_url
 
-DOMAIN = "network"
-ATTRIBUTES = "attributes"
 SOURCE = "sources."
+DEFAULT_WEIGHT = 1.0
 COUNTS_FILE = "counts.json"
 BAD_ROWS_FOLDER = "bad_rows"
 
-_TYPES: dict[str, DataType] = {
-    columns.TIME: TimestampType(),
-    columns.AVAILABLE_FROM: TimestampType(),
-    columns.AVAILABLE_UNTIL: TimestampType(),
-    columns.RATING: DoubleType(),
-    columns.WEIGHT: DoubleType(),
-    ATTRIBUTES: MapType(StringType(), ArrayType(StringType())),
-}
 
-
-def _schema(*names: str) -> StructType:
-    return StructType([StructField(name, _TYPES.get(name, StringType())) for name in names])
+def _schema(*names: str) -> pa.Schema:
+    return pa.schema([(name, type_of(name)) for name in names])
 
 
 INTERACTIONS = _schema(
@@ -61,10 +39,9 @@ ITEMS = _schema(
     columns.TEXT,
     columns.AVAILABLE_FROM,
     columns.AVAILABLE_UNTIL,
-    ATTRIBUTES,
 )
-USERS = _schema(columns.USER, ATTRIBUTES)
-POSTS = _schema(DOMAIN, columns.USER, columns.TIME, columns.TEXT, columns.ITEM)
+USERS = _schema(columns.USER)
+POSTS = _schema(columns.USER, columns.TIME, columns.TEXT, columns.ITEM)
 
 
 @dataclass(frozen=True)
@@ -80,12 +57,15 @@ class InputCounts:
 
 @dataclass(frozen=True)
 class Inputs:
-    """Clean rows. A column that is not mapped is null, and an input that is absent has no rows."""
+    """Clean rows. A column that is not mapped is null, and an input that is absent has no rows.
 
-    interactions: DataFrame
-    items: DataFrame
-    users: DataFrame
-    posts: DataFrame
+    Items and users also have a column for each attribute, such as `attributes.brand`.
+    """
+
+    interactions: Tables
+    items: Tables
+    users: Tables
+    sources: dict[str, Tables]
     counts: dict[str, InputCounts]
 
 
@@ -95,11 +75,11 @@ def write_rows(rows: DataFrame, folder: Place) -> None:
     writer.mode("overwrite").parquet(spark_url(folder))
 
 
-def read_rows(spark: SparkSession, folder: Place, schema: StructType | None = None) -> DataFrame:
-    """By default as it was saved, with a column for each mapped key."""
-    schema = schema or from_arrow_schema(parquet_dataset(folder).schema)  # Spark would take a job
+def read_rows(spark: SparkSession, folder: Place, schema: pa.Schema | None = None) -> DataFrame:
+    """For Spark SQL. By default as it was saved, with a column for each mapped key."""
+    known = from_arrow_schema(schema or parquet_dataset(folder).schema)  # Spark would take a job
     # Spark takes every path that it reads for a glob.
-    return spark.read.schema(schema).parquet(re.sub(r"[][{}*?\\]", r"\\\g<0>", spark_url(folder)))
+    return spark.read.schema(known).parquet(re.sub(r"[][{}*?\\]", r"\\\g<0>", spark_url(folder)))
 
 
 def write_counts(counts: dict[str, InputCounts], folder: Place) -> None:
@@ -114,27 +94,22 @@ def open_inputs(spark: SparkSession, folder: Place) -> Inputs:
         raise InputError(f"{folder} holds no saved inputs. Read the inputs first.")
     saved = json.loads((folder / COUNTS_FILE).read_text("utf-8"))
 
-    def table(schema: StructType, *names: str) -> DataFrame:
-        found = [(read_rows(spark, folder / name), name) for name in names if name in saved]
-        parts = [_as_schema(*each, schema) for each in found or [(spark.range(0), "")]]
-        return reduce(lambda one, other: one.union(other), parts)
+    def table(schema: pa.Schema, name: str) -> Tables:
+        if name not in saved:
+            return Tables.of_files(spark, None, schema)
+        keys = parquet_dataset(folder / name).schema.names
+        attributes = _schema(*(key for key in keys if key.startswith(ATTRIBUTE)))
+        return Tables.of_files(spark, folder / name, pa.schema([*schema, *attributes]))
 
     sources = [name for name in saved if name.startswith(SOURCE) and name.count(".") == 1]
     return Inputs(
-        interactions=table(INTERACTIONS, "interactions"),
+        interactions=table(INTERACTIONS, "interactions").map(with_weights),
         items=table(ITEMS, "items"),
         users=table(USERS, "users"),
-        posts=table(POSTS, *sources),
+        sources={name.removeprefix(SOURCE): table(POSTS, name) for name in sources},
         counts={name: InputCounts(**each) for name, each in saved.items()},
     )
 
 
-def _as_schema(rows: DataFrame, name: str, schema: StructType) -> DataFrame:
-    cells = {DOMAIN: F.lit(name.removeprefix(SOURCE)), columns.WEIGHT: F.lit(1.0)}
-    cells |= {key: F.col(quoted(key)) for key in rows.columns}
-    attributes = [key for key in rows.columns if key.startswith(ATTRIBUTE)]
-    if pairs := [(F.lit(key.removeprefix(ATTRIBUTE)), cells[key]) for key in attributes]:
-        cells[ATTRIBUTES] = F.create_map(*chain.from_iterable(pairs))
-    return rows.select(
-        [cells.get(f.name, F.lit(None)).cast(f.dataType).alias(f.name) for f in schema]
-    )
+def with_weights(rows: pa.Table) -> pa.Table:
+    return with_columns(rows, {columns.WEIGHT: rows[columns.WEIGHT].fill_null(DEFAULT_WEIGHT)})

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from math import ceil
 from typing import TypeVar
 
@@ -35,6 +35,7 @@ from recsys.ingest.where import (
     quoted,
     refusing_doubts,
 )
+from recsys.spark.tasks import run_tasks
 
 # Below these sizes, starting tasks takes longer than reading on the driver.
 DRIVER_BYTES, DRIVER_BYTES_FOR_SQL = 32 * 2**20, 2**20
@@ -63,19 +64,14 @@ class Scan(ABC):
 
     def each_task(self, consume: Callable[[int, Batches], T]) -> list[T]:
         """What `consume` makes of each task's number and rows."""
-        schema = from_arrow_schema(self.checker.schema)
         with explaining_where(self.spec, self.names):
             if (batches := self._on_driver()) is not None:
                 if self.steps:
                     table = pa.Table.from_batches(batches, self.checker.schema)
-                    rows = self.spark().createDataFrame(table if len(table) else [], schema)
+                    rows = self.spark().createDataFrame(table if len(table) else [], self._schema)
                     batches = self._stepped(rows).toArrow().to_batches()
                 return [consume(0, batches)]
-            source, read = self._source()
-            if self.steps:
-                return _collected(self._stepped(source.mapInArrow(read, schema)), consume)
-            # The rows never enter the JVM, which would take longer than all the rest.
-            return _collected(source, lambda task, batches: consume(task, read(batches)))
+            return self._on_executors(consume)
 
     def filtered_at_source(self) -> int:
         """The rows that `where` removed before they reached a task."""
@@ -89,9 +85,23 @@ class Scan(ABC):
     def _on_driver(self) -> Batches | None:
         return None
 
+    @property
+    def _schema(self) -> StructType:
+        return from_arrow_schema(self.checker.schema)
+
     @abstractmethod
-    def _source(self) -> tuple[DataFrame, Callable[[Batches], Batches]]:
-        """A frame, and what turns the batches of one of its tasks into checked rows."""
+    def _on_executors(self, consume: Callable[[int, Batches], T]) -> list[T]: ...
+
+    def _through_sql(
+        self,
+        source: DataFrame,
+        read: Callable[[Batches], Batches],
+        consume: Callable[[int, Batches], T],
+    ) -> list[T]:
+        """`read` turns the batches of one of the source's tasks into checked rows."""
+        if self.steps:
+            return _collected(self._stepped(source.mapInArrow(read, self._schema)), consume)
+        return _collected(source, lambda task, batches: consume(task, read(batches)))
 
 
 def scan(spark: Spark, spec: Input, timezone: str) -> Scan:
@@ -119,15 +129,25 @@ class FileScan(Scan):
             read_pieces(self.checker, [(file, None) for file in self.files]) if is_small else None
         )
 
-    def _source(self) -> tuple[DataFrame, Callable[[Batches], Batches]]:
+    def _on_executors(self, consume: Callable[[int, Batches], T]) -> list[T]:
         spark, checker = self.spark(), self.checker
         cores = spark.sparkContext.defaultParallelism
         total = sum(file.size for file in self.files)
         count = cores * max(1, ceil(total / (cores * MAX_PART_BYTES)))
         pieces = _pieces(spark, self.files, self.spec, max(MIN_PART_BYTES, ceil(total / count)))
         pieces.sort(key=lambda each: each[1].start - each[1].end if each[1] else -each[0].size)
-        source, own = _shared_out(spark, pieces, count)
-        return source, lambda batches: read_pieces(checker, own(batches))
+        tasks = range(min(count, len(pieces)))
+
+        def of_task(task: int) -> Batches:
+            return read_pieces(checker, pieces[task :: len(tasks)])
+
+        def read(batches: Batches) -> Batches:
+            numbers = (number for batch in batches for number in batch["id"].to_pylist())
+            return chain.from_iterable(map(of_task, numbers))
+
+        if self.steps:
+            return self._through_sql(spark.range(0, len(tasks), 1, len(tasks)), read, consume)
+        return run_tasks(spark, lambda task: consume(task, of_task(task)), tasks)
 
 
 def _pieces(spark: SparkSession, files: list[File], spec: Input, size: int) -> list[Piece]:
@@ -143,11 +163,9 @@ def _pieces(spark: SparkSession, files: list[File], spec: Input, size: int) -> l
             elif found.is_plain and found.format in ("csv", "json") and _has_plain_ends(spec):
                 texts += [(file, part) for part in own]
     counts: dict[File, dict[Part, int | None]] = {file: {} for file, _ in texts}
-    if texts:
-        source, own_parts = _shared_out(spark, texts, len(texts))
-        for task in _collected(source, partial(_counted, spec, own_parts)):
-            for file, part, count in task:
-                counts[file][part] = count
+    found_lines = run_tasks(spark, partial(_counted, spec), texts)
+    for (file, part), count in zip(texts, found_lines, strict=True):
+        counts[file][part] = count
     for file, lines in counts.items():
         if None not in lines.values():
             before = accumulate((lines[part] or 0 for part in sorted(lines)), initial=0)
@@ -160,26 +178,10 @@ def _has_plain_ends(spec: Input) -> bool:
     return "a\n".encode(spec.encoding).endswith(b"a\n")
 
 
-def _counted(spec: Input, own: Callable, task: int, batches: Batches) -> list[tuple]:
-    def count(file: File, part: Part) -> int | None:
-        with suppress(InputError):  # reading the file whole will name the line
-            return count_lines(file, spec, part)
-        return None
-
-    return [(file, part, count(file, part)) for file, part in own(batches)]
-
-
-def _shared_out(
-    spark: SparkSession, jobs: list[T], tasks: int
-) -> tuple[DataFrame, Callable[[Batches], list[T]]]:
-    """A frame with that many tasks, and what tells a task its jobs."""
-    tasks = min(tasks, len(jobs))
-
-    def own(batches: Batches) -> list[T]:
-        numbers = [number for batch in batches for number in batch["id"].to_pylist()]
-        return [job for number in numbers for job in jobs[number::tasks]]
-
-    return spark.range(0, tasks, 1, tasks), own
+def _counted(spec: Input, text: tuple[File, Part]) -> int | None:
+    with suppress(InputError):  # reading the file whole will name the line
+        return count_lines(text[0], spec, text[1])
+    return None
 
 
 def _collected(rows: DataFrame, work: Callable[[int, Batches], T]) -> list[T]:
@@ -228,7 +230,7 @@ class _TableScan(Scan):
     def filtered_at_source(self) -> int:
         return self._table.count() - self._passing.count() if self.spec.where else 0
 
-    def _source(self) -> tuple[DataFrame, Callable[[Batches], Batches]]:
+    def _on_executors(self, consume: Callable[[int, Batches], T]) -> list[T]:
         checker, origin, paths = self.checker, self._origin, self._paths
 
         def read(batches: Batches) -> Batches:
@@ -237,7 +239,7 @@ class _TableScan(Scan):
             chunks = (unnested(origin, *each, paths, checker.spec.columns) for each in rows)
             return checker.check([(chunks, [])])
 
-        return self._passing.select(self._cells), read
+        return self._through_sql(self._passing.select(self._cells), read, consume)
 
 
 def _leaves(struct: StructType, path: Path = (), steps: int = 0) -> Iterator[tuple[Path, int]]:

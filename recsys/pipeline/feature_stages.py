@@ -1,54 +1,56 @@
 """The Spark stages between clean inputs and training. Nightly runs and backtests share them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
+from math import ceil
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import SparkSession
 
-from recsys.columns import ITEM, USER
+from recsys.columns import BASKET, ITEM, TEXT, TIME, USER, WEIGHT
 from recsys.config.job import Config
 from recsys.config.period import Period
-from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours, first_on_each_side
+from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours, Rows, first_on_each_side
 from recsys.data.snapshot import TARGET
-from recsys.data.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS
+from recsys.data.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS, Columns
 from recsys.etl import baskets, feedback, ids, returns, topics
-from recsys.etl.activity import Activity, activity_of, with_domain_numbers
+from recsys.etl.activity import Activity, activity_of
 from recsys.etl.cutoff import IN_HISTORY, Visible, visible_at
-from recsys.etl.intervals import interval_counts
-from recsys.etl.neighbourhoods import rating_cut, stored_cuts, top_neighbours
+from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES, rating_cut, stored_cuts, top_neighbours
 from recsys.etl.rating_scale import RatingScale, rating_scale
-from recsys.etl.store import DAILY_COUNTS, DAY_DIGESTS, ITEM_TEXT, REVISIONS, FeatureStore
+from recsys.etl.store import ITEM_TEXT, NEIGHBOURS, REVISIONS, FeatureStore
+from recsys.etl.topics import Documents
 from recsys.ingest import Inputs
+from recsys.ingest.saved import SOURCE
 from recsys.models.base import Runtime
 from recsys.scoring import product_pages
-from recsys.serving.text_model import COUNT_UNIT, TextModel
+from recsys.serving.text_model import TextModel
+from recsys.spark.tasks import Partitions, Tables, columns_of, with_columns
 from recsys.storage import remove_tree
+
+EVENTS_PER_TASK, TEXTS_PER_TASK = 2_000_000, 250_000
+"""A bucket of users that has more is cut into several files."""
 
 
 @dataclass(frozen=True)
 class FeatureStages:
+    """`hidden` are the users whose events an evaluation has taken away."""
+
     config: Config
     inputs: Inputs
     as_of: date
     store: FeatureStore
     runtime: Runtime
     for_ratings: bool
-    hides_users: bool = False
+    hidden: Sequence[str] = ()
 
     @cached_property
     def visible(self) -> Visible:
         return visible_at(self.inputs, self.config, self.as_of)
-
-    @property
-    def documents(self) -> DataFrame:
-        posts = self._numbered(self.visible.posts.where(IN_HISTORY), USER)
-        return topics.documents(
-            with_domain_numbers(posts, self.store.index.sources),
-            self._numbered(self.visible.items, ITEM),
-            self.visible.time_of_day,
-        )
 
     @cached_property
     def scale(self) -> RatingScale | None:
@@ -63,49 +65,35 @@ class FeatureStages:
         config = self.config.with_interval(interval)
         _ = self.scale  # a stray rating stops the run here, before anything is fitted
         activity = activity_of(self.visible, list(config.inputs.sources))
-        built = ids.build_index(self.visible, activity, config, self.as_of, self.hides_users)
+        built = ids.build_index(self.visible, activity, config, self.as_of, self.hidden)
         self.store.write_index(*built)
         return activity
 
     def topics(self, earlier: FeatureStore | None = None) -> None:
-        """Fit the vocabulary and topics, or keep an `earlier` run's; count per user and day."""
-        spark, store = self.inputs.interactions.sparkSession, self.store
-        earlier = earlier if earlier and earlier.text_model.terms else None
-        model = (
-            earlier.text_model
-            if earlier
-            else topics.fit_text_model(self.documents, self.config, self.runtime)
-        )
+        """Fit the vocabulary and topics, or keep an `earlier` run's; count them per interval."""
+        kept, folder = earlier.text_model if earlier else TextModel([], None), self.store.folder
+        documents = self._documents()
+        model = kept if kept.terms else topics.fit_text_model(documents, self.config, self.runtime)
+        model.save(folder)
         if model.terms:
-            self._count_text(model, earlier)
-        if earlier:
-            model = topics.without_rare_terms(model, store.daily(spark, DAILY_COUNTS))
-        model.save(store.folder)
+            self._count_text(documents, model)
+        if kept.terms:
+            # A store of its own, since ours would go on to remember the whole vocabulary.
+            users = replace(self.store).term_users(self._spark)
+            topics.without_rare_terms(model, *users).save(folder)
 
     def ratings(self) -> None:
-        ratings = feedback.latest_ratings(self._interactions, self.store.bucket)
-        self.store.write(RATINGS, ratings, in_buckets=True)
+        self._write(RATINGS, self._by_user, feedback.latest_ratings)
 
     def intervals(self) -> None:
-        """Write the events per day, and the counts per interval."""
-        rules, bucket = self.config.feedback, self.store.bucket
-        events = feedback.daily_events(
-            self._interactions, rules, self.lowest_like, bucket, self.visible.time_of_day
-        )
-        self.store.write(EVENTS, events, in_buckets=True)
-        if returns.VOID in events.columns:
-            self.store.write(REVISIONS, feedback.revisions(self._interactions, rules))
-        if not self.store.text_model.terms:
-            return
-        spark, timeline = self.inputs.interactions.sparkSession, self.store.index.timeline
-        daily = self.store.daily(spark, DAILY_COUNTS)
-        of_items, count = F.col("network") == TARGET, F.col("units") * COUNT_UNIT
-        item_text = daily.where(of_items).withColumns({ITEM: F.col(USER), "count": count})
-        self.store.write(ITEM_TEXT, item_text)
-        if self.store.index.sources:
-            for name, is_topic in [(TOPIC_COUNTS, True), (TERM_COUNTS, False)]:
-                of_sources = daily.where(~of_items & (F.col("is_topic") == is_topic))
-                self.store.write(name, interval_counts(of_sources, timeline))
+        """Write the events per day, and what returns changed of them."""
+        rules, time_of_day = self.config.feedback, self.visible.time_of_day
+        by_day = partial(feedback.daily_events, lowest=self.lowest_like, time_of_day=time_of_day)
+        present = by_day(columns_of(self._meanings.empty()))
+        self._write(EVENTS, self._by_user, by_day, list(present))
+        if returns.VOID in present:
+            changes = self._interactions.map(partial(feedback.revisions, feedback=rules))
+            self._write(REVISIONS, changes.shuffle(_user, self.store.index.n_buckets), _in_order)
 
     def neighbourhoods(self, listable_share: float = 1) -> None:
         """One table, of which the ranker, the rater and the similar items each read part.
@@ -113,42 +101,124 @@ class FeatureStages:
         `listable_share` is of the items. Only the similar items need it.
         """
         index, scratch = self.store.index, self.store.folder / "pairs"
-        n_users, n_items = len(index.users), len(index.items)
-        cuts = stored_cuts(self.config, n_items, self.for_ratings, listable_share)
-        pairs = self._interactions.where(F.col(IN_HISTORY) & returns.stands(self._interactions))
-        rows = top_neighbours(pairs, (n_users, n_items), cuts, scratch)
-        self.store.write_neighbours(rows, rating_cut(self.config, n_items))
+        shape = len(index.users), len(index.items)
+        cuts = stored_cuts(self.config, shape[1], self.for_ratings, listable_share)
+        with self.store.writing(self._spark, NEIGHBOURS) as table:
+
+            def save(block: int, rows: Rows) -> None:
+                table.write(f"{block:06}", dict(zip(NEIGHBOUR_TYPES, rows, strict=True)))
+
+            top_neighbours(self._by_user, _standing_pairs, shape, cuts, scratch, save)
+        self.store.finish_neighbours(rating_cut(self.config, shape[1]))
         remove_tree(scratch)
 
     def product_pages(self) -> None:
         """Count the baskets, and store all that product pages are picked from. Backtests do not."""
         store, index, settings = self.store, self.store.index, self.config.neighbourhoods
         keep = max(RANKING_CUT.keep, self.config.top_n, settings.keep or 0)
-        scratch, as_of = store.folder / "baskets", index.timeline.as_of
-        lines = baskets.basket_lines(self._interactions, self.config, self.lowest_like, as_of)
-        partners, demand = baskets.best_partners(lines, index, keep, scratch)
+        scratch = store.folder / "baskets"
+        lines = partial(baskets.basket_lines, self.lowest_like, index.timeline.as_of)
         remove_tree(scratch)
-        cut = Cut(keep, settings.min_shared_users)
+        found = baskets.best_partners(self._by_user, lines, index, keep, scratch)
+        remove_tree(scratch)
+        cut, (partners, demand) = Cut(keep, settings.min_shared_users), found
         rows = first_on_each_side(store.neighbour_rows(), index.listable, cut)
         jaccard = Neighbours.from_batches(len(index.items), rows, Cut(2 * keep))
         product_pages.save(store.product_pages, jaccard, partners, store.catalogue(), demand)
 
-    def _count_text(self, model: TextModel, earlier: FeatureStore | None) -> None:
-        spark, store, documents = self.inputs.interactions.sparkSession, self.store, self.documents
-        store.write_daily(DAY_DIGESTS, topics.day_digests(documents))
-        if earlier:
-            documents, kept = topics.split_by_novelty(
-                documents,
-                store.daily(spark, DAY_DIGESTS),
-                earlier.daily(spark, DAY_DIGESTS),
-                earlier.daily(spark, DAILY_COUNTS),
+    def _documents(self) -> Documents:
+        inputs, folder, found = self.config.inputs, self.store.folder, {}
+        if inputs.items and inputs.items.columns.text is not None:
+            items = ids.with_numbers(self.visible.items, folder, ITEM)
+            found[TARGET] = items.map(topics.item_texts)
+        for domain, (name, given) in enumerate(inputs.sources.items(), start=1):
+            content = ITEM if given.columns.text is None else TEXT
+            posts = self.visible.sources[name].map(partial(_in_history, [USER, TIME, content]))
+            found[domain] = ids.with_numbers(posts, folder, USER)
+        return found
+
+    def _count_text(self, documents: Documents, model: TextModel) -> None:
+        index, n_buckets = self.store.index, self.store.index.n_buckets
+        with ExitStack() as stack:
+            of_items, of_topics, of_terms = (
+                stack.enter_context(self.store.writing(self._spark, name))
+                for name in (ITEM_TEXT, TOPIC_COUNTS, TERM_COUNTS)
             )
-        counts = topics.daily_counts(documents, model)
-        store.write_daily(DAILY_COUNTS, counts.unionByName(kept) if earlier else counts)
+
+            def save(domain: int, part: int, *counts: Columns) -> None:
+                for table, rows in zip((of_topics, of_terms), counts, strict=True):
+                    same = partial(np.full, len(rows[USER]))
+                    if domain == TARGET:
+                        own = {ITEM: rows[USER], "is_topic": same(table is of_topics)}
+                        of_items.write(f"{part:06}-{table.folder.name}", rows | own)
+                    else:
+                        own = {"network": same(domain)}
+                        table.write(f"{domain:03}-{part:06}", rows | own, part % n_buckets)
+
+            for domain, posts in documents.items():
+                count = ceil(len(index.items) / TEXTS_PER_TASK) * len(posts.parts)
+                if domain != TARGET:
+                    count = self._n_partitions(SOURCE + index.sources[domain - 1], TEXTS_PER_TASK)
+                own = partial(save, domain)
+                topics.count_text(posts, domain, model, index.timeline, count, own)
+
+    def _write(
+        self,
+        name: str,
+        by_user: Partitions,
+        transform: Callable[[Columns], Columns],
+        present: Sequence[str] = (),
+    ) -> None:
+        n_buckets = self.store.index.n_buckets
+        with self.store.writing(self._spark, name, present) as table:
+            by_user.each(
+                lambda part, rows: table.write(
+                    f"{part:06}", transform(columns_of(rows)), part % n_buckets
+                )
+            )
+
+    def _n_partitions(self, name: str, rows_per_task: int) -> int:
+        """A whole number for each bucket."""
+        n_buckets = self.store.index.n_buckets
+        return n_buckets * ceil(self.inputs.counts[name].kept / rows_per_task / n_buckets)
 
     @cached_property
-    def _interactions(self) -> DataFrame:
-        return self._numbered(self.visible.interactions, USER, ITEM)
+    def _by_user(self) -> Partitions:
+        """The one shuffle, for events, ratings, neighbourhoods and baskets."""
+        return self._meanings.shuffle(_user, self._n_partitions("interactions", EVENTS_PER_TASK))
 
-    def _numbered(self, rows: DataFrame, *columns: str) -> DataFrame:
-        return ids.with_numbers(rows, self.store.folder, *columns)
+    @property
+    def _meanings(self) -> Tables:
+        rules, basket = self.config.feedback, self.config.inputs.interactions.columns.basket
+
+        def meanings(rows: pa.Table) -> pa.Table:
+            baskets_of = {} if basket is None else {BASKET: baskets.basket_numbers(rows)}
+            return with_columns(feedback.meanings(rows, rules), baskets_of)
+
+        return self._interactions.map(meanings)
+
+    @property
+    def _interactions(self) -> Tables:
+        return ids.with_numbers(self.visible.interactions, self.store.folder, USER, ITEM)
+
+    @property
+    def _spark(self) -> SparkSession:
+        return self.inputs.interactions.spark
+
+
+def _user(rows: pa.Table) -> np.ndarray:
+    return rows[USER].to_numpy()
+
+
+def _in_history(columns: list[str], rows: pa.Table) -> pa.Table:
+    return rows.select(columns).filter(rows[IN_HISTORY])
+
+
+def _standing_pairs(rows: pa.Table) -> Columns:
+    counts = rows[IN_HISTORY].to_numpy() & returns.stands(rows)
+    return {name: rows[name].to_numpy()[counts] for name in (USER, ITEM)}
+
+
+def _in_order(changes: Columns) -> Columns:
+    order = np.lexsort([changes[name] for name in (WEIGHT, "at", ITEM, TIME, USER)])
+    return {name: column[order] for name, column in changes.items()}

@@ -1,26 +1,27 @@
 """Measure a run's inputs and lists, for the gate and the report."""
 
-from functools import reduce
+from functools import partial, reduce
 from math import ceil
 from operator import or_
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
 
 from recsys import columns as c
+from recsys.config.inputs import Feedback
 from recsys.config.job import Config
 from recsys.data.index import Index
 from recsys.data.snapshot import TARGET
 from recsys.etl.activity import DAY, ID, Activity
 from recsys.etl.cutoff import Visible
+from recsys.etl.feedback import is_of
+from recsys.etl.hashing import Distinct
 from recsys.ingest import Inputs
 from recsys.ingest.checking import ATTRIBUTE
-from recsys.ingest.saved import ATTRIBUTES
 from recsys.models.ranking.lists import BLOCK_USERS
 from recsys.publish.totals import (
     PLACES,
@@ -41,28 +42,55 @@ ROWS_AT_ONCE = 1 << 20
 _DAILY = ("daily_rows", "daily_distinct", "daily_useful")
 
 
+class _Days(NamedTuple):
+    """A domain's rows by age. 0 is the last calendar day begun, and the last has all old ones."""
+
+    rows: np.ndarray
+    useful: np.ndarray
+    distinct: Distinct
+    newest: float
+
+    @classmethod
+    def of(cls, last_day: int, feedback: Feedback, rows: pa.Table) -> "_Days":
+        time = rows[c.TIME].to_numpy()
+        age = np.minimum(last_day - np.floor(time), DAYS_KEPT).astype(int)
+        if c.WEIGHT in rows.column_names:
+            useful = (rows[c.WEIGHT].to_numpy() > 0) & is_of(rows, feedback.predict)
+        else:
+            useful = pc.or_(rows[c.TEXT].is_valid(), rows[c.ITEM].is_valid()).to_numpy()
+        content = rows.select(
+            [each.name for each in rows.schema if not pa.types.is_list(each.type)]
+        )
+        counts = (np.bincount(each, minlength=DAYS_KEPT + 1) for each in (age, age[useful]))
+        return cls(next(counts), next(counts), Distinct.of(content, age), time.max(initial=-np.inf))
+
+    def merged(self, other: "_Days") -> "_Days":
+        sums = self.rows + other.rows, self.useful + other.useful, self.distinct + other.distinct
+        return _Days(*sums, max(self.newest, other.newest))
+
+
 def domain_health(
     visible: Visible, activity: Activity, index: Index, config: Config
 ) -> dict[str, DomainHealth]:
     """The interactions first, and then the sources in their order."""
     names = [INTERACTIONS, *(f"sources.{name}" for name in index.sources)]
     last_day, timed = ceil(index.timeline.as_of) - 1, index.timeline.timed
-    counts = [F.count("*"), F.approx_count_distinct("content"), F.count_if("useful")]
-    named = (count.alias(name) for count, name in zip(counts, _DAILY, strict=True))
-    by_age = _rows_by_age(visible, last_day, config).groupBy("network", "age")
-    days, health = by_age.agg(*named, F.max(c.TIME).alias(c.TIME)).toArrow().to_pandas(), {}
-    for domain, name in enumerate(names):
-        own = days[days["network"] == name]
+    health = {}
+    for domain, rows in enumerate(visible.domains(index.sources)):
+        days = rows.reduce(partial(_Days.of, last_day, config.feedback), _Days.merged)
+        daily = days.rows, days.distinct.counts(DAYS_KEPT + 1), days.useful
         sides = {side: activity.days(side, domain) for side in (c.ITEM, c.USER)}
-        health[name] = DomainHealth(
-            rows=int(own[_DAILY[0]].sum()),
-            **{column: _series(own, column, DAYS_KEPT * timed) for column in _DAILY},
+        health[names[domain]] = DomainHealth(
+            rows=int(days.rows.sum()),
+            **{
+                n: each[: DAYS_KEPT * timed].tolist() for n, each in zip(_DAILY, daily, strict=True)
+            },
             ids={
                 side: _id_health(each.assign(age=last_day - each[DAY]), DAYS_OF_IDS * timed)
                 for side, each in sides.items()
                 if len(each)
             },
-            newest=own[c.TIME].max() if timed and len(own) else None,
+            newest=days.newest if timed and days.rows.any() else None,
             overlap=_overlap(activity, domain) if domain else None,
         )
     return health
@@ -77,22 +105,15 @@ def filled_shares(inputs: Inputs, config: Config) -> dict[str, float]:
             sorted({key for key, _ in mapped.columns.mapped()} - {c.USER, c.ITEM}) if mapped else []
         )
         if keys:
-            means = (F.avg(_has_value(key).cast("int")) for key in keys)
-            row = getattr(inputs, name).agg(*means).collect()[0]
-            shares |= {f"{name}.{key}": share for key, share in zip(keys, row, strict=True)}
+            *counts, total = getattr(inputs, name).reduce(partial(_filled, keys), np.add).tolist()
+            shares |= {f"{name}.{key}": n / total for key, n in zip(keys, counts, strict=True)}
     return shares
 
 
 def filled_in(rows: pa.Table, key: str) -> dict[str, float]:
     """As `filled_shares`, for the rows of one input on the driver."""
-
-    def has_value(name: str) -> pa.ChunkedArray:
-        is_attribute = name.startswith(ATTRIBUTE)
-        return (
-            pc.list_value_length(rows[name]).cast("bool") if is_attribute else rows[name].is_valid()
-        )
-
-    return {name: pc.mean(has_value(name)).as_py() for name in rows.column_names if name != key}
+    keys = [name for name in rows.column_names if name != key]
+    return dict(zip(keys, (_filled(keys, rows)[:-1] / len(rows)).tolist(), strict=True))
 
 
 def list_health(run: Run, recommender: Recommender) -> dict[str, ListHealth]:
@@ -145,22 +166,6 @@ def _totals(table: ds.Dataset) -> pd.DataFrame:
     return reduce(add_up, batches, table.head(0, columns)).to_pandas()
 
 
-def _rows_by_age(visible: Visible, last_day: int, config: Config) -> DataFrame:
-    """(network, time, age, content, useful). Age 0 is the last calendar day begun."""
-    age = F.least(last_day - F.floor(c.TIME), F.lit(DAYS_KEPT)).alias("age")
-
-    def described(rows: DataFrame, domain: Column, useful: Column) -> DataFrame:
-        content = F.xxhash64(*rows.columns).alias("content")
-        return rows.select(domain.alias("network"), c.TIME, age, content, useful.alias("useful"))
-
-    predict = config.feedback.predict
-    is_goal = (F.col(c.WEIGHT) > 0) & (F.col(c.EVENT).isin(predict) if predict else F.lit(True))
-    has_content = F.coalesce(c.TEXT, c.ITEM).isNotNull()
-    return described(visible.interactions, F.lit(INTERACTIONS), is_goal).union(
-        described(visible.posts, F.concat(F.lit("sources."), "network"), has_content)
-    )
-
-
 def _id_health(days: pd.DataFrame, length: int) -> IdHealth:
     counts = {name: _series(days, name, length) for name in ("active", "new", "top_rows")}
     return IdHealth(total=int(days["new"].sum()), top=_series(days, "top", length, ""), **counts)
@@ -170,10 +175,15 @@ def _series(days: pd.DataFrame, column: str, length: int, empty: int | str = 0) 
     return days.set_index("age")[column].reindex(range(length), fill_value=empty).tolist()
 
 
-def _has_value(key: str) -> Column:
-    if key.startswith(ATTRIBUTE):
-        return F.size(F.col(ATTRIBUTES)[key.removeprefix(ATTRIBUTE)]) > 0
-    return F.col(key).isNotNull()
+def _filled(keys: list[str], rows: pa.Table) -> np.ndarray:
+    """How many rows have a value for each key, and then how many there are."""
+
+    def count(name: str) -> int:
+        if name.startswith(ATTRIBUTE):
+            return np.count_nonzero(pc.list_value_length(rows[name]).fill_null(0))
+        return len(rows) - rows[name].null_count
+
+    return np.array([*map(count, keys), len(rows)])
 
 
 def _overlap(activity: Activity, domain: int) -> float | None:

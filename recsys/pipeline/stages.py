@@ -9,9 +9,7 @@ from datetime import date, time
 from functools import partial
 from typing import Any
 
-from pyspark import StorageLevel
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
 from recsys import columns as c
 from recsys import scoring
@@ -36,7 +34,6 @@ from recsys.publish.rotation import write_rested
 from recsys.scoring import product_pages
 from recsys.serving.recommender import Recommender
 from recsys.spark import release_memory, runs_locally
-from recsys.storage import spark_url
 from recsys.training.setup import fixed_interval, nightly_types, unused_attributes
 from recsys.training.sizing import Size, Workers, choose_workers
 from recsys.training.task import Task, train_and_save
@@ -176,7 +173,7 @@ def size_training(
 
 
 def topics(features: FeatureStages, start: Run | None) -> Origin:
-    """Texts ─► the vocabulary and topics, or those of `start`, and counts per user and day."""
+    """Texts ─► the vocabulary and topics, or those of `start`, and their counts per interval."""
     features.topics(FeatureStore(start.features) if start else None)
     if start:
         return Origin(lineage(features.config), start.id, start.record.refitted)
@@ -184,7 +181,7 @@ def topics(features: FeatureStages, start: Run | None) -> Origin:
 
 
 def intervals(features: FeatureStages) -> None:
-    """Interactions and daily counts ─► the training sets: events, ratings and interval counts."""
+    """Interactions ─► the training sets of events and ratings."""
     if features.for_ratings:
         features.ratings()
     features.intervals()
@@ -230,7 +227,7 @@ def train(
 def score(spark: SparkSession, run: Run, store: FeatureStore) -> Scored:
     """The trained model ─► every user's lists, the popular ones, and every item's topics."""
     if store.text_model.n_topics:
-        _write(run, c.ITEM_TOPICS, scoring.item_topics(spark, store))
+        scoring.write_item_topics(store, run.table(c.ITEM_TOPICS), run.id, run.record.as_of)
     n_lists = len(store.index.users) * len(store.index.policies)
     return lists(None if runs_locally(spark) and n_lists <= FEW_LISTS else spark, run)
 
@@ -241,19 +238,6 @@ def lists(spark: SparkSession | None, run: Run) -> Scored:
     if not recommender.artifact.has("ranker"):
         return Scored(None, {}, health.not_finite(run))
     scoring.write_part(recommender.popular(), run.table(c.POPULAR), *stamp)
-    if spark is None:
-        scoring.write_lists(recommender, run.table, *stamp)
-    else:
-        rows = scoring.all_lists(spark, recommender.artifact).persist(StorageLevel.DISK_ONLY)
-        try:
-            for table, (names, columns) in scoring.list_tables(recommender.artifact).items():
-                _write(run, table, rows.where(F.col(c.LIST).isin(names)).select(columns))
-        finally:
-            rows.unpersist()
+    scoring.write_lists(spark, recommender, run.table, *stamp)
     found = health.list_health(run, recommender)
     return Scored(found.pop(c.RECOMMENDATIONS), found, health.not_finite(run))
-
-
-def _write(run: Run, table: str, rows: DataFrame) -> None:
-    rows = rows.withColumns({c.RUN_ID: F.lit(run.id), c.AS_OF: F.lit(run.record.as_of)})
-    rows.write.mode("overwrite").parquet(spark_url(run.table(table)))

@@ -92,7 +92,7 @@ class Span(NamedTuple):
 
 
 def parts_of(users: pa.Array | pa.ChunkedArray, n_parts: int) -> np.ndarray:
-    """(users,) CRC-32 of each id modulo `n_parts`, which Spark's `crc32` gives too."""
+    """(users,) CRC-32 of each id modulo `n_parts`."""
 
     def of_distinct(ids: pa.Array) -> np.ndarray:
         return np.fromiter(map(zlib.crc32, ids.cast(pa.binary()).to_pylist()), np.int64) % n_parts

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
 from recsys import columns
 from recsys.config.lists import MAX_TOP_N
 from recsys.config.section import unknown_name
+from recsys.data.clock import local_days
 from recsys.data.filters import NO_ITEM, pairs_matrix
 from recsys.data.policy import ListPolicy, Repeats
 from recsys.data.snapshot import STRANGER, Users
@@ -52,7 +51,6 @@ _POPULAR = [
     columns.SHELF_RANK,
 ]
 _RATING_BASES = pa.array(["history", "unknown_user", "unknown_item", "unknown_both"])
-_FURTHEST_TIME = 9 * 10**15  # microseconds from 1970 that pandas can hold
 
 
 class Recommender:
@@ -246,11 +244,3 @@ class Recommender:
 
     def _ids(self, numbers: np.ndarray) -> pa.ChunkedArray:
         return self.index.users[columns.USER].take(pa.array(numbers, mask=numbers < 0))
-
-
-def local_days(times: pa.Array, zone: str) -> np.ndarray:
-    """Days since 1970 by the zone's clocks, as in training; NaN for a null."""
-    counts = times.fill_null(0).to_numpy().clip(-_FURTHEST_TIME, _FURTHEST_TIME)
-    clock = pd.to_datetime(counts, unit="us", utc=True).tz_convert(ZoneInfo(zone)).tz_localize(None)
-    days = (clock.to_numpy() - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-    return np.where(times.is_valid(), days, np.nan)

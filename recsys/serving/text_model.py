@@ -100,18 +100,32 @@ class TextModel:
         self, domain: int, texts: Sequence[str | None], items: Iterable[str | None]
     ) -> tuple[sparse.csr_array, sparse.csr_array]:
         """(posts, topics) and (posts, terms) in COUNT_UNIT. A post has a text or an item."""
+        terms = self.count_terms(domain, texts, items)
+        return self.topic_units(terms, domain), self.term_units(terms)
+
+    def count_terms(
+        self, domain: int, texts: Iterable[str | None], items: Iterable[str | None]
+    ) -> sparse.csr_array:
         documents = (
             text.words(post) if item is None else [catalogue_term(domain, item)]
             for post, item in zip(texts, items, strict=True)
         )
-        terms = text.term_counts(documents, self._numbers)
-        shares = np.zeros((len(texts), 0))
-        if self.topics:
-            shares = self.topics.infer(terms[:, : len(self.topics.topic_words)], domain)
-            shares[shares < MIN_TOPIC_SHARE * shares.max(axis=1, keepdims=True)] = 0
-            shares /= np.maximum(shares.sum(axis=1, keepdims=True), COUNT_UNIT)
-        topics = sparse.csr_array(np.rint(shares / COUNT_UNIT).astype(np.int64))
-        return topics, terms.astype(np.int64) * round(1 / COUNT_UNIT)
+        return text.term_counts(documents, self._numbers)
+
+    def topic_units(self, terms: sparse.csr_array, domain: int) -> sparse.csr_array:
+        """(posts, topics) in COUNT_UNIT, from `count_terms`."""
+        if not self.topics:
+            return sparse.csr_array((terms.shape[0], 0), dtype=np.int64)
+        shares = self.topics.infer(terms[:, : len(self.topics.topic_words)], domain)
+        least = np.maximum(MIN_TOPIC_SHARE * shares.max(axis=1, keepdims=True), 1e-9)
+        cells = np.flatnonzero(shares >= least)
+        (post, topic), kept = np.divmod(cells, self.n_topics), shares.ravel()[cells]
+        units = np.rint(kept / np.bincount(post, kept)[post] / COUNT_UNIT).astype(np.int64)
+        starts = np.searchsorted(post, np.arange(len(shares) + 1))
+        return sparse.csr_array((units, topic, starts), shares.shape)
+
+    def term_units(self, terms: sparse.csr_array) -> sparse.csr_array:
+        return terms.astype(np.int64) * round(1 / COUNT_UNIT)
 
     @cached_property
     def top_words(self) -> list[list[str]]:

@@ -11,18 +11,20 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark import SparkContext
-from pyspark.sql import Column, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
 from recsys.columns import ITEM, RATING, TEXT, TIME, USER
 from recsys.config.job import Config
 from recsys.errors import ConfigError
 from recsys.etl.cutoff import IN_HISTORY, Visible
-from recsys.ingest.saved import DOMAIN
+from recsys.etl.hashing import Distinct
 from recsys.models.base import Model
 from recsys.models.ranking.base import Ranker
 from recsys.models.ranking.popularity import PopularityRanker
@@ -301,15 +303,20 @@ def _executors(
 def _counted(visible: Visible, at_most: Size) -> Size:
     """As the training sets will have them, with repeats merged."""
 
-    def distinct(*columns: Column | str, where: Column | None = None) -> Column:
-        key = F.xxhash64(*columns)
-        return F.approx_count_distinct(key if where is None else F.when(where, key))
+    def of_events(rows: pa.Table) -> tuple[Distinct, Distinct]:
+        pairs, is_rated = (
+            rows.select([USER, ITEM]),
+            pc.and_(rows[IN_HISTORY], rows[RATING].is_valid()),
+        )
+        days = pairs.append_column(TIME, pc.floor(rows[TIME]))
+        return Distinct.of(days), Distinct.of(pairs.filter(is_rated))
 
-    is_rated = F.col(IN_HISTORY) & F.col(RATING).isNotNull()
-    events, ratings = visible.interactions.agg(
-        distinct(USER, ITEM, F.floor(TIME)), distinct(USER, ITEM, where=is_rated)
-    ).collect()[0]
-    (posts,) = visible.posts.where(IN_HISTORY).agg(distinct(USER, DOMAIN, TEXT, ITEM)).collect()[0]
+    def of_posts(rows: pa.Table) -> Distinct:
+        return Distinct.of(rows.select([USER, TEXT, ITEM]).filter(rows[IN_HISTORY]))
+
+    both = visible.interactions.reduce(of_events, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+    events, ratings = (each.counts().item() for each in both)
+    posts = sum(each.reduce(of_posts, add).counts().item() for each in visible.sources.values())
     return at_most._replace(events=events, ratings=ratings, posts=posts)
 
 

@@ -1,19 +1,30 @@
 import numpy as np
 import pytest
-from pyspark.sql import functions as F
 
 from recsys import datasets
 from recsys.errors import CrossloopError
+from recsys.spark.tasks import run_tasks
 
 TYPES = {"user": "i4", "value": "f8"}
 
 
+def write(spark, folder, users, values, n_buckets):
+    rows = {"user": np.array(users), "value": np.array(values)}
+    with datasets.writing(spark, folder, TYPES) as table:
+
+        def of_bucket(bucket):
+            own = rows["user"] % n_buckets == bucket
+            table.write("0", {name: column[own] for name, column in rows.items()}, bucket)
+
+        run_tasks(spark, lambda buckets: list(map(of_bucket, buckets)), [range(n_buckets)])
+    return folder
+
+
 @pytest.fixture
 def folder(spark, tmp_path):
-    rows = spark.range(100).selectExpr("id % 10 AS user", "-id / 2 AS value")
-    by_user = rows.repartition("user")
-    datasets.write_dataset(by_user, tmp_path / "a dataset", TYPES, F.expr("user % 3"), list(TYPES))
-    return tmp_path / "a dataset"
+    return write(
+        spark, tmp_path / "a dataset", np.arange(99, -1, -1) % 10, np.arange(-99, 1) / 2, 3
+    )
 
 
 def test_both_engines_read_every_row_in_the_order_written(folder, monkeypatch):
@@ -37,9 +48,9 @@ def test_petastorm_itself_knows_the_dataset(folder):
 
 def test_many_buckets_take_few_tasks_and_petastorm_knows_each(spark, tmp_path):
     petastorm = pytest.importorskip("petastorm")
-    rows, context = spark.range(40).selectExpr("id AS user", "id AS value"), spark.sparkContext
+    context = spark.sparkContext
     context.setJobGroup("many buckets", "")
-    datasets.write_dataset(rows.coalesce(1), tmp_path / "many", TYPES, F.col("user"))
+    write(spark, tmp_path / "many", range(40), range(40), 40)
     context.setLocalProperty("spark.jobGroup.id", None)
     tracker = context.statusTracker()
     jobs = map(tracker.getJobInfo, tracker.getJobIdsForGroup("many buckets"))
@@ -50,8 +61,7 @@ def test_many_buckets_take_few_tasks_and_petastorm_knows_each(spark, tmp_path):
 
 
 def test_an_empty_dataset(spark, tmp_path):
-    rows = spark.range(5).selectExpr("id AS user", "id AS value").where("user > 9")
-    assert datasets.write_dataset(rows, tmp_path / "none", TYPES) == 0
+    assert datasets.count_rows(write(spark, tmp_path / "none", [], [], 2)) == 0
     assert datasets.read_dataset(tmp_path / "none", TYPES)["user"].tolist() == []
 
 

@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from recsys.etl.activity import activity_of
 from recsys.etl.cutoff import Visible
+from tests.tables import tables_of
 
 
 @pytest.fixture(scope="module")
@@ -20,10 +22,10 @@ def log():
 
 @pytest.fixture(scope="module")
 def activity(spark, log):
-    events = spark.createDataFrame(log).repartition(3)
-    posts = events.where("time > 20").selectExpr("'blog' as network", "*").drop("item")
-    posts = posts.selectExpr("*", "cast(null as string) as item")
-    return activity_of(Visible(events, posts, events, events), ["unused", "blog"])
+    events, posts = tables_of(spark, log), pa.table(log[log["time"] > 20].drop(columns="item"))
+    posts = tables_of(spark, posts.append_column("item", pa.nulls(len(posts), pa.string())))
+    sources = {"unused": posts.filter(lambda rows: np.zeros(len(rows), bool)), "blog": posts}
+    return activity_of(Visible(events, sources, events, events), ["unused", "blog"])
 
 
 @pytest.mark.parametrize("side", ["user", "item"])

@@ -7,9 +7,15 @@ import pandas as pd
 import pytest
 
 from recsys.etl import baskets
-from recsys.etl.baskets import best_partners, cut_into_baskets
+from recsys.etl.baskets import best_partners
+from recsys.spark.tasks import columns_of
+from tests.tables import by_user
 
 MINUTE = 1 / 1440
+
+
+def cut_into_baskets(events, as_of):
+    return pd.DataFrame(baskets.cut_into_baskets({n: events[n].to_numpy() for n in events}, as_of))
 
 
 def cut(rows, columns=("user", "item", "time")):
@@ -60,8 +66,8 @@ def test_partners_follow_the_equation_on_each_side_of_the_stock(spark, tmp_path,
     events = pd.DataFrame({"user": user, "item": random.integers(18, size=400), "time": user * 3.0})
     lines, listable = cut_into_baskets(events, 210), np.arange(n_items) % 3 > 0
     index = SimpleNamespace(items=range(n_items), listable=listable)
-    rows = spark.createDataFrame(lines, "basket long, item int, weight float, once float")
-    table, _ = best_partners(rows, index, keep, tmp_path, panel_pairs)
+    rows = by_user(spark, lines.assign(user=lines["basket"]))
+    table, _ = best_partners(rows, columns_of, index, keep, tmp_path, panel_pairs)
 
     alone, together, count, weights = Counter(), Counter(), Counter(), []
     for number, items in events.groupby("user")["item"].agg(set).items():

@@ -2,42 +2,57 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
-import pytest
+import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
 from recsys.config.inputs import Feedback
 from recsys.etl import feedback
 from recsys.etl.user_batches import whole_users
+from recsys.spark.tasks import columns_of
 
-SCHEMA = (
-    "user int, item int, time double, rating double, "
-    "event string, weight double, in_history boolean"
+SCHEMA = pa.schema(
+    {"user": "i4", "item": "i4", "time": "f8", "rating": "f8"}
+    | {"event": "string", "weight": "f8", "in_history": "bool"}
 )
 
 
-def frame(spark, *rows):
+def frame(*rows):
     def filled(item, time, rating=None, event=None, weight=1.0, in_history=True):
         return 0, item, time, rating, event, weight, in_history
 
-    return spark.createDataFrame([filled(*row) for row in rows], SCHEMA)
+    return [filled(*row) for row in rows]
+
+
+def meanings(rows, rules):
+    table = pa.table(list(map(list, zip(*rows, strict=True))), schema=SCHEMA)
+    return columns_of(feedback.meanings(table, rules))
+
+
+def as_rows(columns, *names):
+    return list(zip(*(columns[name].tolist() for name in names), strict=True))
 
 
 def events(rows, rules, lowest=3.0):
-    found = feedback.daily_events(rows, rules, lowest)
-    return sorted(tuple(row)[1:6] for row in found.collect())
+    found = feedback.daily_events(meanings(rows, rules), lowest)
+    return sorted(as_rows(found, "item", "time", "weight", "goal", "had"))
 
 
-def test_a_repeated_rating_keeps_the_latest_and_averages_ties(spark):
-    rows = frame(spark, (1, 2.0, 1.0), (1, 1.0, 5.0), (1, 3.0), (2, 4.0, 2.0), (2, 4.0, 5.0))
-    assert sorted(map(tuple, feedback.latest_ratings(rows).collect())) == [
+def ratings(rows):
+    found = feedback.latest_ratings(meanings(rows, Feedback()))
+    return as_rows(found, "user", "item", "rating", "time")
+
+
+def test_a_repeated_rating_keeps_the_latest_and_averages_ties():
+    rows = frame((1, 2.0, 1.0), (1, 1.0, 5.0), (1, 3.0), (2, 4.0, 2.0), (2, 4.0, 5.0))
+    assert ratings(rows) == [
         (0, 1, 1, 2),
         (0, 2, 3.5, 4),
     ]
 
 
-def test_a_low_rating_is_had_but_not_liked(spark):
-    rows = frame(spark, (1, 1.0, 5.0), (1, 2.0, 1.0), (2, 1.0, 3.0), (3, 1.0, 5.0))
+def test_a_low_rating_is_had_but_not_liked():
+    rows = frame((1, 1.0, 5.0), (1, 2.0, 1.0), (2, 1.0, 3.0), (3, 1.0, 5.0))
     assert events(rows, Feedback()) == [
         (1, 1, 0, False, True),
         (1, 2, 0, False, True),
@@ -47,9 +62,8 @@ def test_a_low_rating_is_had_but_not_liked(spark):
     assert [row[0] for row in events(rows, Feedback(), 4.0) if row[3]] == [3]
 
 
-def test_event_types_set_weight_goal_and_had(spark):
+def test_event_types_set_weight_goal_and_had():
     rows = frame(
-        spark,
         (1, 1.25, None, "view"),
         (1, 1.5, None, "view"),
         (2, 1.0, None, "buy", 2.0),
@@ -65,16 +79,7 @@ def test_event_types_set_weight_goal_and_had(spark):
     assert not any(row[4] for row in events(rows, Feedback(had=[])))
 
 
-@pytest.fixture
-def small_batches(spark):
-    key = "spark.sql.execution.arrow.maxRecordsPerBatch"
-    before = spark.conf.get(key)
-    spark.conf.set(key, 17)
-    yield
-    spark.conf.set(key, before)
-
-
-def test_many_users_against_a_literal_reading(spark, small_batches):
+def test_many_users_against_a_literal_reading():
     random, size = np.random.default_rng(0), 600
     columns = (
         random.integers(0, 12, size),
@@ -101,10 +106,10 @@ def test_many_users_against_a_literal_reading(spark, small_batches):
         weight = liked * sum(weight for _, weight in own)
         expected.append((user, item, max(own)[0], weight, weight > 0, True))
 
-    interactions = spark.createDataFrame(rows, SCHEMA)
-    assert {row[:2]: row[2:] for row in feedback.latest_ratings(interactions).collect()} == latest
-    found = feedback.daily_events(interactions, Feedback(), 3.0).collect()
-    assert sorted(row[:6] for row in found) == sorted(expected)
+    assert ratings(rows) == sorted(pair + own for pair, own in latest.items())
+    found = feedback.daily_events(meanings(rows, Feedback()), 3.0)
+    in_order = sorted(expected, key=lambda row: (row[0], row[2], row[1]))
+    assert as_rows(found, "user", "item", "time", "weight", "goal", "had") == in_order
 
 
 @given(st.lists(st.integers(0, 5)), st.integers(1, 6))

@@ -2,6 +2,7 @@ from datetime import date
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from recsys.config.period import Period, day_number
@@ -9,14 +10,16 @@ from recsys.etl.activity import activity_of
 from recsys.etl.cutoff import visible_at
 from recsys.etl.ids import build_index
 from recsys.etl.intervals import (
-    COUNT_KEYS,
     choose_interval,
-    interval_counts,
     interval_of_log,
     timeline_back_from,
 )
+from recsys.etl.topics import count_text
 from recsys.ingest import read_inputs
+from recsys.serving.text_model import TextModel
+from recsys.storage import write_from_task
 from tests.shop import tiny_shop
+from tests.tables import tables_of
 
 AS_OF = date(2024, 3, 31)
 TODAY = day_number(AS_OF)
@@ -30,21 +33,26 @@ TODAY = day_number(AS_OF)
         (Period(1, "mo"), lambda n: pd.DateOffset(months=n)),
     ],
 )
-def test_buckets_match_pandas(spark, period, step):
+def test_buckets_match_pandas(spark, tmp_path, period, step):
     random = np.random.default_rng(0)
-    daily = pd.DataFrame(
-        random.integers(1, 4, (900, 4)), columns=["user", "network", "feature", "units"]
-    )
+    daily = pd.DataFrame(random.integers(1, 4, (900, 3)), columns=["user", "feature", "units"])
     daily["day"] = TODAY - random.integers(1, 130, len(daily))
     timeline = timeline_back_from(AS_OF, period, daily["day"].min())
-    found = interval_counts(spark.createDataFrame(daily), timeline).toPandas()
+    texts = [f"Word{word},\t" * n for word, n in zip(daily["feature"], daily["units"], strict=True)]
+    posts = tables_of(spark, {"user": daily["user"], "time": daily["day"] + 0.5, "text": texts})
+
+    def save(part, topics, terms):
+        write_from_task(pa.table(terms), tmp_path / f"{part}.parquet")
+
+    count_text(posts, 1, TextModel([f"word{n}" for n in range(4)], None), timeline, 2, save)
+    found, keys = pd.read_parquet(tmp_path), ["user", "interval", "feature"]
 
     edges = [pd.Timestamp(AS_OF) - step(n) for n in range(130, -1, -1)]
     daily["interval"] = 129 - pd.cut(
         pd.to_datetime(daily["day"], unit="D"), edges, right=False, labels=False
     )
-    expected = daily.groupby(COUNT_KEYS)["units"].sum() / 10_000
-    assert found.set_index(COUNT_KEYS)["count"].to_dict() == pytest.approx(expected.to_dict())
+    expected = daily.groupby(keys)["units"].sum()
+    assert found.set_index(keys)["count"].to_dict() == pytest.approx(expected.to_dict())
     assert timeline.n_intervals == daily["interval"].max() + 1
 
 

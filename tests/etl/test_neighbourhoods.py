@@ -1,13 +1,18 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import sparse
 
 from recsys.data import neighbours
-from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours, jaccard_rows
-from recsys.etl.neighbourhoods import stored_cuts, top_neighbours
+from recsys.data.filters import pairs_matrix
+from recsys.data.neighbours import RANKING_CUT, Cut, jaccard_rows
+from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES, counted_pairs, stored_cuts, top_neighbours
 from recsys.etl.store import FeatureStore
+from recsys.spark.tasks import columns_of
+from recsys.storage import write_from_task
 from tests.shop import Shop, night, tiny_shop
+from tests.tables import by_user
 
 USERS, ITEMS = 40, 33
 
@@ -30,9 +35,14 @@ def random_pairs():
     )
 
 
-def in_spark(spark, pairs, *arguments):
-    rows = spark.createDataFrame(pairs, "user int, item int")
-    found = top_neighbours(rows, (USERS, ITEMS), *arguments).toPandas()
+def in_spark(spark, pairs, cuts, scratch, *panel_pairs):
+    def save(block, rows):
+        table = pa.table(list(rows), list(NEIGHBOUR_TYPES))
+        write_from_task(table, scratch.with_name("found") / f"{block}.parquet")
+
+    shape = USERS, ITEMS
+    top_neighbours(by_user(spark, pairs), columns_of, shape, cuts, scratch, save, *panel_pairs)
+    found = pd.read_parquet(scratch.with_name("found"))
     return found.sort_values("item", kind="stable", ignore_index=True)
 
 
@@ -49,14 +59,16 @@ def test_blocks_and_panels_give_what_a_self_join_does(spark, tmp_path, panel_pai
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, check_like=True)
 
 
-def test_spark_caps_a_heavy_user_as_one_process_does(spark, tmp_path, monkeypatch):
+def test_a_task_caps_a_heavy_user_as_one_process_does(monkeypatch):
     pairs, cut = random_pairs(), Cut(5)
     matrix = sparse.csr_array((np.ones(300), (pairs["user"], pairs["item"])), (USERS, ITEMS))
     uncapped = jaccard_rows(matrix, np.arange(ITEMS), *cut)
     monkeypatch.setattr(neighbours, "MAX_ITEMS_PER_USER", 6)
     expected = jaccard_rows(matrix, np.arange(ITEMS), *cut)
-    rows = in_spark(spark, pairs, [cut], tmp_path / "pairs")
-    found = Neighbours.from_batches(ITEMS, [tuple(rows[name].to_numpy() for name in rows)], cut)
+    counted = counted_pairs(columns_of(pa.table(pairs)))
+    monkeypatch.undo()
+    matrix = pairs_matrix(counted["user"], counted["item"], (USERS, ITEMS))
+    found = jaccard_rows(matrix, np.arange(ITEMS), *cut)
     np.testing.assert_equal(vars(found), vars(expected))
     assert found.neighbour.tolist() != uncapped.neighbour.tolist()
 

@@ -90,4 +90,4 @@ def test_an_hour_that_the_clocks_repeat_is_cut_at_its_first_passing(spark, tmp_p
     moment = local_moment(datetime.fromisoformat("2025-10-26T00:30Z"), config.timezone)
     assert moment == datetime(2025, 10, 26, 2, 30)
     seen = visible_at(inputs, config, moment).interactions
-    assert [row["item"] for row in seen.collect()] == ["first"]
+    assert seen.collect()["item"].to_pylist() == ["first"]

@@ -53,7 +53,7 @@ def test_what_is_outside_a_stated_scale_is_refused_or_skipped(spark, tmp_path):
         "Ratings run from 1 to 5. A rating of 3 or more is a like: 217 of 361 (60%). "
         "Rows skipped as outside the scale: 2."
     )
-    assert stages.visible.interactions.count() == 361
+    assert len(stages.visible.interactions.collect()) == 361
     with pytest.raises(ConfigError, match="lowest rating and then the highest"):
         shop.config("feedback.scale=[5, 1]")
 

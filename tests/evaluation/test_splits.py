@@ -43,10 +43,11 @@ def test_random_validation_rows_are_neither_tested_nor_is_the_test_learned(spars
     (test,), (validation,) = (
         f(inputs, config) for f in (splits.testing_splits, splits.validation_splits)
     )
-    tested = inputs.interactions.where(test.is_tested(0))
-    assert tested.count() == pytest.approx(0.2 * 495, abs=25)
-    assert tested.where(validation.is_tested(0) | validation.is_learned(0)).isEmpty()
-    assert not inputs.interactions.where(validation.is_tested(0)).isEmpty()
+    rows = inputs.interactions.collect()
+    tested, validated = test.is_tested(0, rows), validation.is_tested(0, rows)
+    assert tested.sum() == pytest.approx(0.2 * 495, abs=25)
+    assert not (tested & (validated | validation.is_learned(0, rows))).any()
+    assert validated.any() and (tested != test.is_learned(0, rows)).all()
 
 
 def test_the_papers_cohorts(sparse):

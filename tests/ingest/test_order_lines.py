@@ -95,7 +95,7 @@ def test_the_first_column_that_is_filled_counts(spark, tmp_path):
         "where": "item is not null",
     }
     inputs = read_inputs(spark, InputsConfig(interactions=spec), "UTC", tmp_path / "saved")
-    found = sorted(row.user + row.item for row in inputs.interactions.collect())
+    found = sorted(row["user"] + row["item"] for row in inputs.interactions.collect().to_pylist())
     assert found == ["ga", "ub", "uc", "ud"]
 
 

@@ -1,7 +1,7 @@
 import json
+from datetime import datetime
 
 import pytest
-from pyspark.sql import functions as F
 
 from recsys.config.inputs import InputsConfig
 from recsys.errors import InputError
@@ -25,10 +25,11 @@ def read(spark, folder, **inputs):
     return read_inputs(spark, config, "Asia/Tokyo", folder / "saved [1] 100%")
 
 
-def rows(table):
-    """Times as epoch seconds: collect() would give them in the machine's zone."""
-    times = {name: F.unix_seconds(name) for name, kind in table.dtypes if kind == "timestamp"}
-    return sorted(map(tuple, table.withColumns(times).collect()), key=str)
+def rows(tables):
+    """Times as epoch seconds."""
+    found = (row.values() for row in tables.collect().to_pylist())
+    plain = (tuple(int(v.timestamp()) if isinstance(v, datetime) else v for v in r) for r in found)
+    return sorted(plain, key=str)
 
 
 @pytest.fixture(scope="module")
@@ -80,14 +81,13 @@ def test_clean_rows(shop):
         ("NA", "b", JANUARY_2 + 1, 4.5, "rate", 1.0, None),
     ]
     assert rows(inputs.items) == [
-        ("a", "Up", "Up\nA house", JANUARY_2, None, {"tag": ["x", "y"]}),
-        ("b", None, None, None, None, {"tag": []}),
+        ("a", "Up", "Up\nA house", JANUARY_2, None, ["x", "y"]),
+        ("b", None, None, None, None, []),
     ]
-    assert rows(inputs.posts) == [
-        ("blog", "007", JANUARY_2, "hi", None),
-        ("blog", "007", JANUARY_2, None, None),
-        ("music", "7", JANUARY_2, None, "2"),
-    ]
+    assert {name: rows(posts) for name, posts in inputs.sources.items()} == {
+        "blog": [("007", JANUARY_2, "hi", None), ("007", JANUARY_2, None, None)],
+        "music": [("7", JANUARY_2, None, "2")],
+    }
 
 
 def test_an_absent_input_has_its_schema_and_no_rows(shop):
@@ -204,7 +204,7 @@ def test_a_large_text_file_is_read_by_every_core(spark, tmp_path, monkeypatch, n
     lines = ["user,item,time", *map(",".join, log)] if name == "a.csv" else lines
     spec = {"path": written(tmp_path / name, "\n".join(lines)), "columns": TIMED}
     inputs = read(spark, tmp_path, interactions=spec | {"bad_rows": "skip"})
-    assert len(inputs.interactions.inputFiles()) == spark.sparkContext.defaultParallelism > 1
+    assert len(inputs.interactions.parts) == spark.sparkContext.defaultParallelism > 1
     assert [row[2] for row in rows(inputs.interactions)].count(JANUARY_2 - 9 * 3600) == 98
     (bad,) = (tmp_path / "saved [1] 100%/bad_rows/interactions").iterdir()
     assert json.loads(bad.read_text())["place"].endswith(f"line {len(lines)}")

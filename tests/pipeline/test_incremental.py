@@ -2,16 +2,14 @@
 
 from datetime import date, timedelta
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from recsys.etl import topics
-from recsys.etl.store import DAILY_COUNTS, FeatureStore
-from recsys.ingest import open_inputs
-from recsys.models.base import Runtime
-from recsys.pipeline.feature_stages import FeatureStages
+from recsys.etl.store import FeatureStore
 from recsys.pipeline.fingerprint import lineage, run_to_start_from
 from recsys.serving.artifact import Artifact
+from recsys.serving.text_model import COUNT_UNIT
 from recsys.workspace.folder import Pointer, Workspace
 from tests.shop import AS_OF, Shop, assert_live, quick_shop, tiny_shop
 
@@ -50,37 +48,17 @@ def test_topics_stay_and_both_models_go_on_from_the_champion(nights):
     assert second.record.validation["ndcg_existing"].difference.low > 0
 
 
-def test_late_corrected_and_deleted_posts_give_the_counts_of_inferring_everything(nights, spark):
+def test_late_corrected_and_deleted_posts_count_that_night(nights):
     shop, _, second = nights
-    store, keys = FeatureStore(second.features), ["user", "network", "day", "is_topic", "feature"]
-    stages = FeatureStages(
-        shop.config(), open_inputs(spark, second.inputs), AS_OF, store, Runtime(), True
-    )
-    everything = topics.daily_counts(stages.documents, store.text_model)
-    found, expected = (
-        rows.toPandas().groupby(keys).sum()
-        for rows in (store.daily(spark, DAILY_COUNTS), everything)
-    )
-    pd.testing.assert_frame_equal(found, expected)
-
-
-def test_only_changed_days_are_inferred(spark):
-    def documents(*rows):
-        return spark.createDataFrame(
-            [(user, 1, day, text, None) for user, day, text in rows],
-            "user int, network int, day int, text string, item string",
-        )
-
-    before = documents((0, 1, "same"), (0, 2, "old"), (0, 3, "kept"), (0, 3, "gone"))
-    now = documents((5, 1, "same"), (5, 2, "new"), (5, 3, "kept"), (5, 4, "same"))
-    counts = spark.createDataFrame(
-        [(0, 1, day, False, 9, 1) for day in (1, 2, 3)], topics.DAILY_COUNTS
-    )
-    new, kept = topics.split_by_novelty(
-        now, topics.day_digests(now), topics.day_digests(before), counts
-    )
-    assert sorted(row.day for row in new.collect()) == [2, 3, 4]
-    assert list(map(tuple, kept.collect())) == [(5, 1, 1, False, 9, 1)]
+    store, posts = FeatureStore(second.features), shop.before("posts")
+    user, users = store.index.user_numbers(posts["user"].tolist()), store.snapshot().users
+    expected = store.text_model.encode(1, posts["text"].tolist(), [None] * len(posts))
+    by_user = np.equal.outer(np.arange(len(users)), user)
+    for stored, of_posts in zip((users.topics, users.terms), expected, strict=True):
+        found = np.zeros((len(users), of_posts.shape[1]))
+        np.add.at(found, (stored.user, stored.feature), stored.count)
+        assert found.any()
+        np.testing.assert_allclose(found, by_user @ of_posts.toarray() * COUNT_UNIT, atol=1e-4)
 
 
 def test_a_removed_user_leaves_no_id_row_or_vector(nights):
