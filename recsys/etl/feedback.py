@@ -12,7 +12,7 @@ from recsys.config.inputs import Feedback
 from recsys.data.snapshot import Verdict
 from recsys.data.state import Columns
 from recsys.etl.cutoff import IN_HISTORY
-from recsys.etl.returns import AMOUNTS, CHANGED_AT, IS_RETURN, KEEPS_OUT, VOID
+from recsys.etl.returns import AMOUNTS, CHANGED_AT, IS_RETURN, KEEPS_OUT, VOID, stands
 from recsys.spark.tasks import with_columns
 
 GOAL, HAD = "goal", "had"
@@ -79,6 +79,17 @@ def revisions(rows: pa.Table, feedback: Feedback) -> pa.Table:
     found = meanings(with_columns(changed, {WEIGHT: lost}), feedback)
     kept = found.select([USER, ITEM, TIME, WEIGHT, GOAL])
     return with_columns(kept, {"at": times.flatten(), HAD: changed[IS_RETURN]})
+
+
+def revisions_in_order(rows: Columns) -> Columns:
+    order = np.lexsort([rows[name] for name in (WEIGHT, "at", ITEM, TIME, USER)])
+    return {name: column[order] for name, column in rows.items()}
+
+
+def standing_pairs(rows: pa.Table) -> Columns:
+    """(user, item) of the `meanings` that neighbourhoods count, which low ratings are among."""
+    counts = rows[IN_HISTORY].to_numpy() & stands(rows)
+    return {name: rows[name].to_numpy()[counts] for name in (USER, ITEM)}
 
 
 def is_disliked(rows: Columns, lowest: float) -> np.ndarray:

@@ -112,6 +112,10 @@ def with_numbers(rows: Tables, index_folder: Place, *columns: str) -> Tables:
     return rows.map(numbered)
 
 
+def user_numbers(rows: pa.Table) -> np.ndarray:
+    return rows[USER].to_numpy()
+
+
 def _population(
     visible: Visible, activity: Activity, config: Config, hidden: Sequence[str]
 ) -> pa.Table:

@@ -158,7 +158,8 @@ def net_of_returns(
     changes, amounts = (rows[name].combine_chunks() for name in (CHANGED_AT, AMOUNTS))
     row, times = pc.list_parent_indices(changes).to_numpy(), changes.flatten()
     if is_past:
-        row, times = row[is_past(times)], times.filter(is_past(times))
+        past = np.flatnonzero(is_past(times))
+        row, times = row[past], times.take(past)
     n_changes, is_return = np.bincount(row, minlength=len(rows)), rows[IS_RETURN].to_numpy()
     amount, matched = rows[WEIGHT].to_numpy().copy(), np.asarray(amounts.is_valid())
     amount[matched] = amounts.values.to_numpy()[

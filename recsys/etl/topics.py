@@ -14,8 +14,10 @@ from recsys.columns import ITEM, TEXT, TIME, USER
 from recsys.config.job import Config
 from recsys.data.snapshot import Timeline
 from recsys.data.state import Columns, join_parts
+from recsys.etl.cutoff import IN_HISTORY
 from recsys.etl.feedback import changes
 from recsys.etl.hashing import hashes
+from recsys.etl.ids import user_numbers
 from recsys.memory import with_wide_offsets
 from recsys.models.base import Runtime
 from recsys.serving.text_model import (
@@ -83,7 +85,7 @@ def count_text(
         save(partition, *interval_counts(*keys, terms, domain, shared.value))
 
     try:
-        posts.map(with_terms).shuffle(lambda rows: rows[USER].to_numpy(), n_partitions).each(count)
+        posts.map(with_terms).shuffle(user_numbers, n_partitions).each(count)
     finally:
         shared.destroy()
 
@@ -122,6 +124,11 @@ def without_rare_terms(model: TextModel, users: np.ndarray, items: np.ndarray) -
         items >= MIN_ITEM_TEXTS
     )
     return model.without(np.flatnonzero(~is_common).tolist())
+
+
+def in_history(columns: list[str], posts: pa.Table) -> pa.Table:
+    is_recent = posts[IN_HISTORY].to_numpy()
+    return posts.select(columns) if is_recent.all() else posts.select(columns).filter(is_recent)
 
 
 def item_texts(items: pa.Table) -> pa.Table:

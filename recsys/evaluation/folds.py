@@ -25,7 +25,7 @@ from recsys.etl.intervals import timeline_back_from
 from recsys.etl.returns import with_every_return
 from recsys.etl.store import FeatureStore
 from recsys.evaluation.model_specs import ModelSpec
-from recsys.evaluation.splits import Split, Window, is_of_users, rows_per_user
+from recsys.evaluation.splits import Split, Window, is_new_item, is_of_users, rows_per_user
 from recsys.ingest import Inputs
 from recsys.ingest.saved import SOURCE
 from recsys.models.base import Model, Runtime
@@ -113,7 +113,7 @@ class FoldData:
         index = self.store.index
         if not self.config.evaluation.new_items:
             return index.listable
-        return index.listable & _is_new_item(self.config, index.items)
+        return index.listable & is_new_item(self.config, index.items)
 
     @cached_property
     def test_ratings(self) -> pd.DataFrame:
@@ -285,16 +285,11 @@ class Fold:
     def _is_withheld(self) -> Callable[[pa.Table], np.ndarray]:
         """Whether each row is of a hidden user or a new item."""
         hidden, config = self._hidden, self.config
-        return lambda rows: is_of_users(hidden, rows) | _is_new_item(config, rows)
+        return lambda rows: is_of_users(hidden, rows) | is_new_item(config, rows)
 
     @cached_property
     def _hidden(self) -> pa.Array:
         return pa.array(self.hidden, pa.string())
-
-
-def _is_new_item(config: Config, rows: pa.Table) -> np.ndarray:
-    share = config.evaluation.new_items
-    return draws(rows, config.seed + 3, ITEM) < share if share else np.zeros(len(rows), bool)
 
 
 def _write_by_user(rows: Tables, transform: Callable[[pa.Table], pa.Table], folder: Place) -> None:

@@ -69,6 +69,11 @@ class RandomPart:
 Split = Window | RandomPart
 
 
+def is_new_item(config: Config, rows: pa.Table) -> np.ndarray:
+    share = config.evaluation.new_items
+    return draws(rows, config.seed + 3, ITEM) < share if share else np.zeros(len(rows), bool)
+
+
 def is_of_users(ids: pa.Array | pa.ChunkedArray, rows: pa.Table) -> np.ndarray:
     return pc.is_in(rows[USER], value_set=ids).to_numpy()
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from recsys.columns import BASKET, ITEM, TEXT, TIME, USER, WEIGHT
+from recsys.columns import BASKET, ITEM, TEXT, TIME, USER
 from recsys.config.job import Config
 from recsys.config.period import Period
 from recsys.data.neighbours import RANKING_CUT, Cut, Neighbours, Rows, first_on_each_side
@@ -19,7 +19,7 @@ from recsys.data.snapshot import TARGET
 from recsys.data.state import EVENTS, RATINGS, TERM_COUNTS, TOPIC_COUNTS, Columns
 from recsys.etl import baskets, feedback, ids, returns, topics
 from recsys.etl.activity import Activity, activity_of
-from recsys.etl.cutoff import IN_HISTORY, Visible, visible_at
+from recsys.etl.cutoff import Visible, visible_at
 from recsys.etl.neighbourhoods import NEIGHBOUR_TYPES, rating_cut, stored_cuts, top_neighbours
 from recsys.etl.rating_scale import RatingScale, rating_scale
 from recsys.etl.store import ITEM_TEXT, NEIGHBOURS, REVISIONS, FeatureStore
@@ -93,7 +93,11 @@ class FeatureStages:
         self._write(EVENTS, self._by_user, by_day, list(present))
         if returns.VOID in present:
             changes = self._interactions.map(partial(feedback.revisions, feedback=rules))
-            self._write(REVISIONS, changes.shuffle(_user, self.store.index.n_buckets), _in_order)
+            self._write(
+                REVISIONS,
+                changes.shuffle(ids.user_numbers, self.store.index.n_buckets),
+                feedback.revisions_in_order,
+            )
 
     def neighbourhoods(self, listable_share: float = 1) -> None:
         """One table, of which the ranker, the rater and the similar items each read part.
@@ -108,7 +112,7 @@ class FeatureStages:
             def save(block: int, rows: Rows) -> None:
                 table.write(f"{block:06}", dict(zip(NEIGHBOUR_TYPES, rows, strict=True)))
 
-            top_neighbours(self._by_user, _standing_pairs, shape, cuts, scratch, save)
+            top_neighbours(self._by_user, feedback.standing_pairs, shape, cuts, scratch, save)
         self.store.finish_neighbours(rating_cut(self.config, shape[1]))
         remove_tree(scratch)
 
@@ -133,7 +137,9 @@ class FeatureStages:
             found[TARGET] = items.map(topics.item_texts)
         for domain, (name, given) in enumerate(inputs.sources.items(), start=1):
             content = ITEM if given.columns.text is None else TEXT
-            posts = self.visible.sources[name].map(partial(_in_history, [USER, TIME, content]))
+            posts = self.visible.sources[name].map(
+                partial(topics.in_history, [USER, TIME, content])
+            )
             found[domain] = ids.with_numbers(posts, folder, USER)
         return found
 
@@ -185,7 +191,9 @@ class FeatureStages:
     @cached_property
     def _by_user(self) -> Partitions:
         """The one shuffle, for events, ratings, neighbourhoods and baskets."""
-        return self._meanings.shuffle(_user, self._n_partitions("interactions", EVENTS_PER_TASK))
+        return self._meanings.shuffle(
+            ids.user_numbers, self._n_partitions("interactions", EVENTS_PER_TASK)
+        )
 
     @property
     def _meanings(self) -> Tables:
@@ -204,21 +212,3 @@ class FeatureStages:
     @property
     def _spark(self) -> SparkSession:
         return self.inputs.interactions.spark
-
-
-def _user(rows: pa.Table) -> np.ndarray:
-    return rows[USER].to_numpy()
-
-
-def _in_history(columns: list[str], rows: pa.Table) -> pa.Table:
-    return rows.select(columns).filter(rows[IN_HISTORY])
-
-
-def _standing_pairs(rows: pa.Table) -> Columns:
-    counts = rows[IN_HISTORY].to_numpy() & returns.stands(rows)
-    return {name: rows[name].to_numpy()[counts] for name in (USER, ITEM)}
-
-
-def _in_order(changes: Columns) -> Columns:
-    order = np.lexsort([changes[name] for name in (WEIGHT, "at", ITEM, TIME, USER)])
-    return {name: column[order] for name, column in changes.items()}

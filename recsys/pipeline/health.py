@@ -3,7 +3,6 @@
 from functools import partial, reduce
 from math import ceil
 from operator import or_
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,16 +11,13 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from recsys import columns as c
-from recsys.config.inputs import Feedback
 from recsys.config.job import Config
 from recsys.data.index import Index
 from recsys.data.snapshot import TARGET
 from recsys.etl.activity import DAY, ID, Activity
 from recsys.etl.cutoff import Visible
-from recsys.etl.feedback import is_of
-from recsys.etl.hashing import Distinct
+from recsys.etl.row_counts import DAYS_KEPT, RowsByAge, filled_counts
 from recsys.ingest import Inputs
-from recsys.ingest.checking import ATTRIBUTE
 from recsys.models.ranking.lists import BLOCK_USERS
 from recsys.publish.totals import (
     PLACES,
@@ -36,37 +32,9 @@ from recsys.serving.recommender import Recommender
 from recsys.storage import Place, parquet_dataset
 from recsys.workspace.run import INTERACTIONS, DomainHealth, IdHealth, ListHealth, Run
 
-DAYS_KEPT = 400
 DAYS_OF_IDS = 90
 ROWS_AT_ONCE = 1 << 20
 _DAILY = ("daily_rows", "daily_distinct", "daily_useful")
-
-
-class _Days(NamedTuple):
-    """A domain's rows by age. 0 is the last calendar day begun, and the last has all old ones."""
-
-    rows: np.ndarray
-    useful: np.ndarray
-    distinct: Distinct
-    newest: float
-
-    @classmethod
-    def of(cls, last_day: int, feedback: Feedback, rows: pa.Table) -> "_Days":
-        time = rows[c.TIME].to_numpy()
-        age = np.minimum(last_day - np.floor(time), DAYS_KEPT).astype(int)
-        if c.WEIGHT in rows.column_names:
-            useful = (rows[c.WEIGHT].to_numpy() > 0) & is_of(rows, feedback.predict)
-        else:
-            useful = pc.or_(rows[c.TEXT].is_valid(), rows[c.ITEM].is_valid()).to_numpy()
-        content = rows.select(
-            [each.name for each in rows.schema if not pa.types.is_list(each.type)]
-        )
-        counts = (np.bincount(each, minlength=DAYS_KEPT + 1) for each in (age, age[useful]))
-        return cls(next(counts), next(counts), Distinct.of(content, age), time.max(initial=-np.inf))
-
-    def merged(self, other: "_Days") -> "_Days":
-        sums = self.rows + other.rows, self.useful + other.useful, self.distinct + other.distinct
-        return _Days(*sums, max(self.newest, other.newest))
 
 
 def domain_health(
@@ -77,7 +45,7 @@ def domain_health(
     last_day, timed = ceil(index.timeline.as_of) - 1, index.timeline.timed
     health = {}
     for domain, rows in enumerate(visible.domains(index.sources)):
-        days = rows.reduce(partial(_Days.of, last_day, config.feedback), _Days.merged)
+        days = rows.reduce(partial(RowsByAge.of, last_day, config.feedback), RowsByAge.merged)
         daily = days.rows, days.distinct.counts(DAYS_KEPT + 1), days.useful
         sides = {side: activity.days(side, domain) for side in (c.ITEM, c.USER)}
         health[names[domain]] = DomainHealth(
@@ -105,7 +73,9 @@ def filled_shares(inputs: Inputs, config: Config) -> dict[str, float]:
             sorted({key for key, _ in mapped.columns.mapped()} - {c.USER, c.ITEM}) if mapped else []
         )
         if keys:
-            *counts, total = getattr(inputs, name).reduce(partial(_filled, keys), np.add).tolist()
+            *counts, total = (
+                getattr(inputs, name).reduce(partial(filled_counts, keys), np.add).tolist()
+            )
             shares |= {f"{name}.{key}": n / total for key, n in zip(keys, counts, strict=True)}
     return shares
 
@@ -113,7 +83,7 @@ def filled_shares(inputs: Inputs, config: Config) -> dict[str, float]:
 def filled_in(rows: pa.Table, key: str) -> dict[str, float]:
     """As `filled_shares`, for the rows of one input on the driver."""
     keys = [name for name in rows.column_names if name != key]
-    return dict(zip(keys, (_filled(keys, rows)[:-1] / len(rows)).tolist(), strict=True))
+    return dict(zip(keys, (filled_counts(keys, rows)[:-1] / len(rows)).tolist(), strict=True))
 
 
 def list_health(run: Run, recommender: Recommender) -> dict[str, ListHealth]:
@@ -173,17 +143,6 @@ def _id_health(days: pd.DataFrame, length: int) -> IdHealth:
 
 def _series(days: pd.DataFrame, column: str, length: int, empty: int | str = 0) -> list:
     return days.set_index("age")[column].reindex(range(length), fill_value=empty).tolist()
-
-
-def _filled(keys: list[str], rows: pa.Table) -> np.ndarray:
-    """How many rows have a value for each key, and then how many there are."""
-
-    def count(name: str) -> int:
-        if name.startswith(ATTRIBUTE):
-            return np.count_nonzero(pc.list_value_length(rows[name]).fill_null(0))
-        return len(rows) - rows[name].null_count
-
-    return np.array([*map(count, keys), len(rows)])
 
 
 def _overlap(activity: Activity, domain: int) -> float | None:

@@ -14,6 +14,7 @@ from functools import cache, partial
 
 from recsys.config.job import Config
 from recsys.config.period import local_moment
+from recsys.etl import topics
 from recsys.etl.store import FeatureStore
 from recsys.models.base import Runtime
 from recsys.pipeline import Monitor, stages
@@ -21,9 +22,10 @@ from recsys.pipeline.fingerprint import input_bytes, run_key, run_to_resume, run
 from recsys.pipeline.runner import Runner, Signal
 from recsys.publish.pointer import Outcome, Publisher, Result
 from recsys.publish.pruning import prune
-from recsys.spark import start_spark
+from recsys.spark import runs_locally, start_spark
 from recsys.spark.compiler import SMALL_INPUT_BYTES, SMALL_JOB_DEFAULTS, compile_quickly
 from recsys.spark.failures import explaining_failures
+from recsys.spark.tasks import warm_up
 from recsys.training.setup import check_models, runtime_for
 from recsys.training.sizing import ON_THE_DRIVER
 from recsys.workspace.run import Run
@@ -125,7 +127,7 @@ def _run_stages(
 
 
 def _start_spark_and_mlflow(config: Config, publisher: Publisher) -> None:
-    """Each takes seconds, one in the JVM and one in Python."""
+    """Each takes seconds, one in other processes and one in this."""
     log = publisher.workspace.spark_log
     defaults = SMALL_JOB_DEFAULTS if input_bytes(config.all_inputs) < SMALL_INPUT_BYTES else {}
     with ThreadPoolExecutor(1) as pool, explaining_failures(log):
@@ -133,4 +135,6 @@ def _start_spark_and_mlflow(config: Config, publisher: Publisher) -> None:
         spark = start_spark(log, defaults | config.spark_settings)
         if defaults:
             compile_quickly(spark)
+        if runs_locally(spark):
+            warm_up(spark, topics.__name__)
         connecting.result()

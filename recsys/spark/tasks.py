@@ -4,11 +4,14 @@ Spark schedules the tasks and moves bytes between them. Rows never enter the JVM
 each would take several times as long as all the rest.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from importlib import import_module
 from math import ceil
 from typing import Any, Self, TypeVar
+from zipimport import zipimporter
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +35,13 @@ def run_tasks(
 ) -> list[ResultT]:
     """A task for each job. One may be tried twice, so it must write the same files each time."""
     return _one_each(spark, jobs).map(partial(_tidily, work)).collect() if jobs else []
+
+
+def warm_up(spark: SparkSession, module: str) -> None:
+    """Start a process for each core, and import what its tasks will need."""
+    run_tasks(
+        spark, lambda _: bool(import_module(module)), range(spark.sparkContext.defaultParallelism)
+    )
 
 
 @dataclass(frozen=True)
@@ -91,6 +101,7 @@ class Tables:
                 rows, ends = rows.take(np.argsort(partition, kind="stable")), sizes.cumsum()
                 for number in np.flatnonzero(sizes).tolist():
                     yield number, _packed(rows[ends[number] - sizes[number] : ends[number]])
+            _tidy_up()
 
         pieces = _one_each(self.spark, self.parts or [()]).flatMap(split)
         return Partitions(self.spark, pieces.partitionBy(count, int))
@@ -132,10 +143,17 @@ def _one_each(spark: SparkSession, jobs: Sequence[Any]) -> RDD:
 
 
 def _tidily(work: Callable[[JobT], ResultT], job: JobT) -> ResultT:
-    """A task's process lives on, and would keep all that it once needed."""
     result = work(job)
-    release_own_memory()
+    _tidy_up()
     return result
+
+
+def _tidy_up() -> None:
+    release_own_memory()  # a task's process lives on, and would keep all that it once needed
+    # Before each task, Python 3.11 would read Spark's archives again, once for each of these.
+    for path, finder in list(sys.path_importer_cache.items()):
+        if isinstance(finder, zipimporter):
+            del sys.path_importer_cache[path]
 
 
 def _read(schema: pa.Schema, files: Sequence[Place]) -> Iterator[pa.Table]:

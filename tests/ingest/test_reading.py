@@ -91,9 +91,7 @@ def test_clean_rows(shop):
 
 
 def test_an_absent_input_has_its_schema_and_no_rows(shop):
-    users = shop[0].users
-    assert users.dtypes == [("user", "string"), ("attributes", "map<string,array<string>>")]
-    assert users.isEmpty()
+    assert shop[0].users.collect().to_pydict() == {"user": []}
 
 
 def test_every_row_is_accounted_for(spark, shop):
