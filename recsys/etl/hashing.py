@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pandas.util import hash_array
 
+from recsys.kernels import kernel
+
 SKETCH_SIZE = 2048
 """Fewer distinct rows are counted exactly, and more with an error of about 2%."""
 _HASH_BITS = np.uint64(54)
@@ -55,11 +57,24 @@ class Distinct:
 
 
 def _of_column(column: pa.ChunkedArray) -> np.ndarray:
+    found = np.zeros(len(column), np.uint64)
     if column.null_count == len(column):
-        return np.zeros(len(column), np.uint64)
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        texts = column.combine_chunks().dictionary_encode()
-        own = hash_array(texts.dictionary.to_numpy(zero_copy_only=False), categorize=False)
-        return np.append(own, np.uint64(0))[texts.indices.fill_null(-1).to_numpy()]
-    found = hash_array(column.cast(pa.float64()).to_numpy()) + np.uint64(1)
+        return found
+    if column.type in (pa.string(), pa.large_string()):
+        texts = column.cast(pa.large_string()).combine_chunks()
+        _, starts, content = (np.frombuffer(each or b"", np.uint8) for each in texts.buffers())
+        starts, content = starts.view(np.int64)[texts.offset :].copy(), content.copy()
+        _hash_texts(starts, content, found)
+    else:
+        found = hash_array(column.cast(pa.float64()).to_numpy()) + np.uint64(1)
     return found * column.is_valid().to_numpy() if column.null_count else found
+
+
+@kernel(nogil=True)
+def _hash_texts(starts: np.ndarray, content: np.ndarray, found: np.ndarray) -> None:
+    """FNV-1a. pandas would make an object of each text first, which takes ten times as long."""
+    for row in range(len(found)):
+        value = np.uint64(0xCBF29CE484222325)
+        for byte in content[starts[row] : starts[row + 1]]:
+            value = (value ^ np.uint64(byte)) * np.uint64(0x100000001B3)
+        found[row] = value

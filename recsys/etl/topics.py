@@ -32,7 +32,7 @@ from recsys.spark.tasks import Tables, counts_of, with_columns
 MAX_SAMPLED_CHARACTERS = 2000
 MIN_ITEM_USERS = 2
 """For another catalogue's items. Unlike words they are public, and never shown."""
-CELLS_AT_ONCE = 1 << 17
+CELLS_AT_ONCE = 1 << 18
 """Posts × topics that stay in the processor's cache."""
 _COUNTS = {USER: "i4", "interval": "i4", "feature": "i4", "count": "f4"}
 
@@ -156,7 +156,9 @@ def _sample(posts: Tables, size: int, seed: int) -> pa.Table:
     """(draw, author, text), chosen and ordered by a hash, so the partitioning changes nothing."""
 
     def first(rows: pa.Table) -> pa.Table:
-        return with_wide_offsets(rows).take(np.argsort(rows["draw"].to_numpy())[:size])
+        draws = rows["draw"].to_numpy()
+        least = np.argpartition(draws, size)[:size] if len(rows) > size else np.arange(len(rows))
+        return with_wide_offsets(rows).take(least[np.argsort(draws[least])])
 
     def drawn(rows: pa.Table) -> pa.Table:
         rows = rows.filter(rows[TEXT].is_valid()) if rows[TEXT].null_count else rows

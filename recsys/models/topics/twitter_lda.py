@@ -8,7 +8,7 @@ as a topic that swallows most of its posts.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from recsys.kernels import kernel
 from recsys.models.base import Runtime
@@ -28,13 +28,18 @@ class TopicModel:
 
     def infer(self, posts: sparse.csr_array, domain: int) -> np.ndarray:
         """(posts, topics) from word counts: p(k) ∝ Π_w (π φ_kw + (1 − π) b_w). No words: zeros."""
-        used, columns = np.unique(posts.indices, return_inverse=True)
+        is_used = np.bincount(posts.indices) > 0
+        used, columns = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[posts.indices]
         posts = sparse.csr_array((posts.data, columns, posts.indptr), (posts.shape[0], len(used)))
         share = float(self.topical_share[domain])
         mixture = share * self.topic_words[used].astype(np.float64)
         mixture += (1 - share) * self.background[domain, used, None]
-        topics = special.softmax(posts @ np.log(mixture), axis=1)
-        return (topics * (np.diff(posts.indptr) > 0)[:, None]).astype(np.float32)
+        logs = posts @ np.log(mixture)
+        # The floor keeps out numbers so small that arithmetic on them is slow.
+        topics = np.maximum((logs - logs.max(axis=1, keepdims=True)).astype(np.float32), -60)
+        np.exp(topics, out=topics)
+        topics *= ((np.diff(posts.indptr) > 0) / topics.sum(axis=1)).astype(np.float32)[:, None]
+        return topics
 
 
 def fit_twitter_lda(
