@@ -3,11 +3,13 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys.data.manifest import reading
@@ -75,19 +77,23 @@ def copy_state(dataset: Place, folder: Place) -> None:
 
     Training sets have large ones, because Petastorm spends time on each.
     """
-    for name in file_sizes(dataset):
+
+    def copy(name: str) -> None:
         with (dataset / name).open("rb") as stream:
             rows = pq.ParquetFile(stream)
             if rows.metadata.num_rows <= 2 * ROW_GROUP_SIZE:
                 copy_file(dataset / name, folder / name)
-                continue
+                return
             make_folder((folder / name).parent)
             with (
-                (folder / name).open("wb") as copy,
-                pq.ParquetWriter(copy, rows.schema_arrow, **_SMALL_GROUPS) as writer,
+                (folder / name).open("wb") as written,
+                pq.ParquetWriter(written, rows.schema_arrow, **_SMALL_GROUPS) as writer,
             ):
-                for batch in rows.iter_batches(ROW_GROUP_SIZE):
+                for batch in rows.iter_batches(ROW_GROUP_SIZE, use_threads=False):
                     writer.write_batch(batch)
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        list(pool.map(copy, file_sizes(dataset)))
 
 
 @dataclass

@@ -28,7 +28,7 @@ from recsys.models.base import Runtime
 from recsys.models.ranking.validation import best_of
 from recsys.pipeline import Monitor
 from recsys.pipeline.fingerprint import code_version, data_fingerprint
-from recsys.spark import start_spark
+from recsys.pipeline.starting import start_spark_for
 from recsys.spark.failures import explaining_failures
 from recsys.storage import Place, children, remove_tree, spark_url, tidying, write_atomically
 from recsys.training.setup import runtime_for
@@ -158,7 +158,7 @@ def open_evaluator(config: Config, monitor: Monitor) -> Iterator[Evaluator]:
         key = digest(data_fingerprint(config, workspace.spark_log), code_version(*_NOT_IN_FEATURES))
         cache = _own_cache(workspace, key)
         with monitor.stage("Read and check the inputs"):
-            spark = start_spark(workspace.spark_log, config.spark_settings)
+            spark = start_spark_for(config.all_inputs, config, workspace.spark_log)
             if not (cache / "inputs" / COUNTS_FILE).exists():
                 read_inputs(spark, config.inputs, config.timezone, cache / "inputs")
             inputs = open_inputs(spark, cache / "inputs")

@@ -22,8 +22,8 @@ from recsys.etl.feedback import GOAL, meanings
 from recsys.etl.returns import match_returns, with_every_return
 from recsys.ingest import read_inputs
 from recsys.metrics.lift import MIN_ACTIVE_USERS, Tally, difference, lift
+from recsys.pipeline.starting import start_spark_for
 from recsys.publish.list_log import ListLog, Span, parts_of
-from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
 from recsys.spark.tasks import with_columns
 from recsys.storage import read_table, remove_tree, write_from_task
@@ -123,7 +123,7 @@ def _goal_events(
         try:
             with explaining_failures(workspace.spark_log):
                 remove_tree(scratch)
-                spark = start_spark(workspace.spark_log, config.spark_settings)
+                spark = start_spark_for([only.interactions], config, workspace.spark_log)
                 inputs = read_inputs(spark, only, config.timezone, scratch)
                 events = with_every_return(match_returns(inputs, config, scratch)[0]).interactions
                 newest = newest_time(events, config.timezone)

@@ -24,8 +24,8 @@ from recsys.etl.returns import match_returns
 from recsys.ingest import Inputs, read_inputs
 from recsys.models.base import Runtime
 from recsys.pipeline.health import domain_health
+from recsys.pipeline.starting import start_spark_for
 from recsys.publish.registry.destination import destination
-from recsys.spark import start_spark
 from recsys.spark.failures import explaining_failures
 from recsys.storage import Place, remove_tree
 from recsys.training.setup import check_models, fixed_interval, learns_attributes, unused_attributes
@@ -60,7 +60,7 @@ def check_inputs(config: Config, as_of: date | None) -> Checked:
     scratch = workspace.folder / "checked-inputs"
     with workspace.locked("check"), explaining_failures(workspace.spark_log), ExitStack() as tidy:
         tidy.callback(remove_tree, scratch)
-        spark = start_spark(workspace.spark_log, config.spark_settings)
+        spark = start_spark_for(config.all_inputs, config, workspace.spark_log)
         problems, fixed = Problems(), fixed_interval(config)
         inputs, is_whole = _read(spark, config, scratch, problems)
         with problems.noted():

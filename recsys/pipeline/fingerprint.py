@@ -1,7 +1,6 @@
 """Find earlier work that still holds: same settings, same input files, same code."""
 
 import hashlib
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
@@ -74,13 +73,6 @@ def learned_settings(config: Config) -> dict[str, str]:
         stated = given.model_dump(mode="json", exclude={"columns"}) if given else {}
         settings |= {f"inputs.{name}.{key}": value for key, value in stated.items()}
     return {key: digest(value) for key, value in settings.items()}
-
-
-def input_bytes(inputs: list[Input]) -> float:
-    """The size of all their files. A table's is not known, and counts as infinite."""
-    files = (file for given in inputs if given.path for file in list_files(given.path))
-    has_table = any(given.table for given in inputs)
-    return math.inf if has_table else sum(file.size for file in files)
 
 
 def run_key(config: Config, as_of: date | None, spark_log: Path) -> str:

@@ -18,12 +18,12 @@ from recsys.etl import topics
 from recsys.etl.store import FeatureStore
 from recsys.models.base import Runtime
 from recsys.pipeline import Monitor, stages
-from recsys.pipeline.fingerprint import input_bytes, run_key, run_to_resume, run_to_start_from
+from recsys.pipeline.fingerprint import run_key, run_to_resume, run_to_start_from
 from recsys.pipeline.runner import Runner, Signal
+from recsys.pipeline.starting import start_spark_for
 from recsys.publish.pointer import Outcome, Publisher, Result
 from recsys.publish.pruning import prune
 from recsys.spark import runs_locally, start_spark
-from recsys.spark.compiler import SMALL_INPUT_BYTES, SMALL_JOB_DEFAULTS, compile_quickly
 from recsys.spark.failures import explaining_failures
 from recsys.spark.tasks import warm_up
 from recsys.training.setup import check_models, runtime_for
@@ -129,12 +129,9 @@ def _run_stages(
 def _start_spark_and_mlflow(config: Config, publisher: Publisher) -> None:
     """Each takes seconds, one in other processes and one in this."""
     log = publisher.workspace.spark_log
-    defaults = SMALL_JOB_DEFAULTS if input_bytes(config.all_inputs) < SMALL_INPUT_BYTES else {}
     with ThreadPoolExecutor(1) as pool, explaining_failures(log):
         connecting = pool.submit(lambda: publisher.followers.tracker)
-        spark = start_spark(log, defaults | config.spark_settings)
-        if defaults:
-            compile_quickly(spark)
+        spark = start_spark_for(config.all_inputs, config, log)
         if runs_locally(spark):
             warm_up(spark, topics.__name__)
         connecting.result()

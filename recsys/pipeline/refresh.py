@@ -30,6 +30,7 @@ from recsys.ingest.scanning import Spark
 from recsys.pipeline import Monitor, fingerprint, stages
 from recsys.pipeline.health import filled_in
 from recsys.pipeline.runner import Runner
+from recsys.pipeline.starting import start_spark_for
 from recsys.publish.barred import expired_by_now
 from recsys.publish.gate.named_lists import list_designs
 from recsys.publish.list_log import ListLog
@@ -38,8 +39,6 @@ from recsys.publish.pruning import prune
 from recsys.publish.rotation import write_rested
 from recsys.publish.tables import is_whole
 from recsys.scoring import write_part
-from recsys.spark import start_spark
-from recsys.spark.compiler import SMALL_INPUT_BYTES, SMALL_JOB_DEFAULTS
 from recsys.spark.failures import explaining_failures
 from recsys.storage import Place, file_sizes, parquet_dataset, remove_tree, share_file
 from recsys.workspace.folder import Workspace
@@ -90,7 +89,7 @@ def run_refresh(
         live = workspace.require_live()
         night = _night_of(live, workspace)
         moment = _moment(config, as_of, live, night)
-        spark = cache(partial(_start_spark, config, night, workspace))
+        spark = cache(partial(_start_spark, config, workspace))
         listing = fingerprint.listing_key(config, spark)
         key = digest(night.id, moment, listing, fingerprint.code_version())
         same = (each for each in (live, night) if _has_applied(each, listing, moment))
@@ -182,11 +181,9 @@ def _has_few_users(config: Config, night: Run) -> bool:
     return night.record.sizes["users"] * len(config.all_lists) <= MOST_LISTS_ON_THE_DRIVER
 
 
-def _start_spark(config: Config, night: Run, workspace: Workspace) -> SparkSession:
-    is_small = fingerprint.input_bytes(fingerprint.refreshed_inputs(config)) < SMALL_INPUT_BYTES
-    defaults = SMALL_JOB_DEFAULTS if is_small and _has_few_users(config, night) else {}
+def _start_spark(config: Config, workspace: Workspace) -> SparkSession:
     with explaining_failures(workspace.spark_log):
-        return start_spark(workspace.spark_log, defaults | config.spark_settings)
+        return start_spark_for(fingerprint.refreshed_inputs(config), config, workspace.spark_log)
 
 
 def _apply(spark: Spark, config: Config, run: Run, night: Run, listing: str) -> Applied:
