@@ -155,7 +155,7 @@ def make_folder(folder: Place) -> None:
 
 def remove_file(file: Place) -> None:
     """If it is there. On S3 and GCS `unlink` is a bulk delete, which may hide a failure."""
-    if isinstance(file, UPath) and file.protocol in ("s3", "gs"):
+    if isinstance(file, UPath) and _puts_whole(file):
         with suppress(FileNotFoundError):
             file.fs.rm_file(file.path)
     else:
@@ -287,9 +287,14 @@ def _make_like(file: Path, replaced: os.stat_result) -> None:
         os.chown(file, replaced.st_uid, -1)
 
 
+def _puts_whole(file: Place) -> bool:
+    """On S3 and GCS an object appears whole, or not at all."""
+    return isinstance(file, UPath) and file.protocol in ("s3", "gs")
+
+
 def _spare(file: Place) -> Place | None:
     """On HDFS a move deletes the old file first, so the new one waits where readers can find it."""
-    replaces = not isinstance(file, UPath) or file.protocol in ("s3", "gs")
+    replaces = not isinstance(file, UPath) or _puts_whole(file)
     return None if replaces else file.with_name(f".{file.name}.next")
 
 
@@ -337,7 +342,10 @@ def write_from_task(table: "pa.Table", file: Place, **options: Any) -> None:
 
     content = pa.BufferOutputStream()
     pq.write_table(table, content, **options)
-    write_atomically(file, content.getvalue())
+    if _puts_whole(file):
+        file.write_bytes(content.getvalue().to_pybytes())
+    else:
+        write_atomically(file, content.getvalue())
 
 
 def read_arrays(file: Place, mapped: bool = True) -> dict[str, np.ndarray]:

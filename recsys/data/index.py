@@ -142,11 +142,11 @@ class Index:
 
     def user_numbers(self, ids: Sequence[str] | pa.Array) -> np.ndarray:
         """(ids,) int32, with -1 for an unknown id. A few ids cost the same among any number."""
-        return _numbers(ids, self.users[USER])
+        return numbers_among(ids, self.users[USER])
 
     def item_numbers(self, ids: Sequence[str] | pa.Array) -> np.ndarray:
         """As `user_numbers`."""
-        return _numbers(ids, self.items[ITEM])
+        return numbers_among(ids, self.items[ITEM])
 
     def segments(
         self, numbers: np.ndarray, given: Sequence[Mapping[str, Sequence[str]]] = ()
@@ -216,7 +216,8 @@ class Index:
         )
 
 
-def _numbers(ids: Sequence[str] | pa.Array, known: pa.ChunkedArray) -> np.ndarray:
+def numbers_among(ids: Sequence[str] | pa.Array, known: pa.ChunkedArray) -> np.ndarray:
+    """(ids,) int32 places in the sorted `known` ids, or STRANGER."""
     ids = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else pa.array(ids, pa.string())
     if (len(ids) + _SEARCH_OVERHEAD) * _HASHES_PER_SEARCH < len(known):
         return _search(ids, known)

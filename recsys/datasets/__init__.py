@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 
 from recsys.data.state import BUCKET
 from recsys.errors import CrossloopError
-from recsys.storage import Place, file_sizes, remove_tree, write_from_task
+from recsys.storage import Place, file_sizes, make_folder, remove_tree, write_from_task
 
 ENGINE = "petastorm" if find_spec("petastorm") else "pyarrow"
 ROW_GROUP_SIZE = 1 << 21
@@ -45,6 +45,7 @@ class Writer:
 def writing(spark: SparkSession, folder: Place, types: Mapping[str, str]) -> Iterator[Writer]:
     """The files that are written inside this context are the dataset."""
     remove_tree(folder)
+    make_folder(folder)  # tasks that make its parents at once could miss their mode
     describing: AbstractContextManager[None] = nullcontext()
     if ENGINE == "petastorm":
         from recsys.datasets.petastorm_engine import materializing
@@ -54,8 +55,7 @@ def writing(spark: SparkSession, folder: Place, types: Mapping[str, str]) -> Ite
         yield Writer(folder, types)
         if not (counts := _count(folder)):
             raise _NoRows
-    if counts:
-        _row_counts(folder).write_text(json.dumps(counts))
+    _row_counts(folder).write_text(json.dumps(counts))
 
 
 def count_rows(folder: Place, buckets: Collection[int] | None = None) -> int:

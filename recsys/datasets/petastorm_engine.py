@@ -18,8 +18,6 @@ with warnings.catch_warnings(action="ignore"):
     from petastorm.etl.dataset_metadata import materialize_dataset
     from petastorm.unischema import Unischema, UnischemaField
 
-ROW_GROUP_MB = 32
-
 # Petastorm calls pyarrow's older API throughout, which users can do nothing about.
 warnings.filterwarnings("ignore", category=FutureWarning, module="petastorm")
 
@@ -65,9 +63,7 @@ def materializing(spark: SparkSession, folder: Place, types: Mapping[str, str]) 
     columns = [UnischemaField(name, np.dtype(kind).type, ()) for name, kind in types.items()]
     schema = Unischema("Rows", columns)
     factory = LocalFileSystem if is_local(folder) else partial(_OldStyleFileSystem, folder)
-    with materialize_dataset(
-        _OnTheDriver(spark), url_of(folder), schema, ROW_GROUP_MB, False, factory
-    ):
+    with materialize_dataset(_OnTheDriver(spark), url_of(folder), schema, None, False, factory):
         yield
 
 

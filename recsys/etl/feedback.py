@@ -131,9 +131,11 @@ def _latest_rating(rows: Columns, starts: np.ndarray) -> np.ndarray:
     rated_at = np.where(np.isnan(rows[RATING]), np.nan, rows[TIME])
     sizes = np.diff(starts, append=len(rated_at))
     is_latest = rated_at == np.fmax.reduceat(rated_at, starts).repeat(sizes)
-    total = np.add.reduceat(np.where(is_latest, rows[RATING], 0), starts)
+    # Counted from the least, so that the mean of equal ratings is exactly theirs.
+    least = np.fmin.reduceat(np.where(is_latest, rows[RATING], np.nan), starts)
+    total = np.add.reduceat(np.where(is_latest, rows[RATING] - least.repeat(sizes), 0), starts)
     with np.errstate(invalid="ignore"):
-        return total / np.add.reduceat(is_latest, starts, dtype=np.int64)
+        return least + total / np.add.reduceat(is_latest, starts, dtype=np.int64)
 
 
 def is_of(rows: pa.Table, types: list[str] | None) -> np.ndarray:

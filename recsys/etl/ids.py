@@ -16,6 +16,7 @@ from recsys.data.index import (
     USERS_FILE,
     Index,
     attribute_column,
+    numbers_among,
 )
 from recsys.data.policy import Repeats
 from recsys.data.snapshot import TARGET, Timeline
@@ -100,13 +101,18 @@ def build_index(
 
 def with_numbers(rows: Tables, index_folder: Place, *columns: str) -> Tables:
     """Replace the ids in the `user` or `item` columns by numbers; unknown ids lose their rows."""
+    known: dict[str, pa.ChunkedArray] = {}  # each task fills its own copy
 
     def numbered(table: pa.Table) -> pa.Table:
         for column in columns:
-            file = index_folder / {USER: USERS_FILE, ITEM: ITEMS_FILE}[column]
-            numbers = pc.index_in(table[column], value_set=read_table(file, [column])[column])
+            if len(table) and column not in known:
+                file = index_folder / {USER: USERS_FILE, ITEM: ITEMS_FILE}[column]
+                known[column] = read_table(file, [column]).combine_chunks()[column]
+            ids = table[column].combine_chunks().dictionary_encode()
+            found = numbers_among(ids.dictionary, known.get(column, table[column]))
+            numbers = found[ids.indices.to_numpy()]
             table = with_columns(table, {column: numbers})
-            table = table.filter(numbers.is_valid()) if numbers.null_count else table
+            table = table.filter(numbers >= 0) if (found < 0).any() else table
         return table
 
     return rows.map(numbered)

@@ -21,7 +21,7 @@ from recsys.data.neighbours import RANKING_CUT, Cut, Rows, jaccard_batches, merg
 from recsys.data.state import Columns
 from recsys.etl.feedback import changes, pair_keys
 from recsys.spark.tasks import Partitions, Tables, run_tasks
-from recsys.storage import Place, parquet_dataset, remove_tree, write_from_task
+from recsys.storage import Place, make_folder, parquet_dataset, remove_tree, write_from_task
 
 PANEL_PAIRS = 20_000_000
 BLOCK_ROWS = 5_000_000
@@ -90,13 +90,13 @@ def write_by_item(
     """So that a range of items is read without the rest."""
 
     def write(number: int, rows: pa.Table) -> None:
-        columns = transform(rows)
-        if len(order := np.argsort(columns[ITEM])):
+        if len(order := np.argsort(rows[ITEM].to_numpy())):
             options = {"row_group_size": ROW_GROUP_SIZE, "use_dictionary": False}
-            write_from_task(pa.table(columns).take(order), folder / f"{number}.parquet", **options)
+            write_from_task(rows.take(order), folder / f"{number}.parquet", **options)
 
     remove_tree(folder)
-    partitions.each(write)
+    make_folder(folder)
+    partitions.each_group(lambda rows: pa.table(transform(rows)), write)
 
 
 def item_totals(spark: SparkSession, folder: Place, n_items: int, columns: list[str]) -> np.ndarray:

@@ -34,7 +34,7 @@ IS_RETURN, AMOUNTS, CHANGED_AT = "is_return", "amounts", "changed_at"
 """A row stands for its first amount, and for the next after each change. That is its weight; but a
 return's is 1 while the user has nothing left of the item, which keeps it out of their lists."""
 VOID, KEEPS_OUT = "void", "keeps_out"
-MAX_TYPES = 1000
+MAX_TYPES, MAX_COUNTED_TYPES = 1000, 100_000
 LENT_SHARE = 2 / 3
 
 _THING = r"(order|item|product|purchase|sale|booking|reservation|customer|user|wc|full|fully)s?"
@@ -65,16 +65,17 @@ class EventTypes:
             found = counts.group_by(EVENT, use_threads=False).aggregate(sums)
             found = with_columns(found.select([EVENT]), {n: found[f"{n}_sum"] for n, _ in sums})
             is_stated = pc.is_in(found[EVENT], pa.array(feedback.event_types, pa.string()))
-            order = [(name, "descending") for name in ("stated", "negative", "rows", EVENT)]
+            order = [(name, "descending") for name in ("stated", "negative", "rows")]
+            order.append((EVENT, "ascending"))
             places = pc.sort_indices(with_columns(found, {"stated": is_stated}), order)
-            return found.take(places[:MAX_TYPES])
+            return found.take(places[:MAX_COUNTED_TYPES])
 
         def counted(rows: pa.Table) -> pa.Table:
             counts = {"rows": np.ones(len(rows), int), "negative": rows[WEIGHT].to_numpy() < 0}
             return first(pa.table({EVENT: rows[EVENT]} | {n: 1 * c for n, c in counts.items()}))
 
         found = interactions.reduce(counted, lambda *both: first(pa.concat_tables(both)))
-        names, *counts = found.to_pydict().values()
+        names, *counts = found[:MAX_TYPES].to_pydict().values()
         types = cls(*(dict(zip(names, each, strict=True)) for each in counts))
         present = sorted([name for name in types.rows if name][:30])
         missing = sorted(feedback.event_types - set(types.rows))

@@ -104,9 +104,9 @@ class FeatureStore:
         """`rating_cut` says which of the rows are the rater's. Its file marks the table whole."""
         (self.folder / RATING_CUT_FILE).write_text(json.dumps(rating_cut))
 
-    def term_users(self, spark: SparkSession) -> tuple[np.ndarray, np.ndarray]:
+    def term_users(self, spark: SparkSession, n_terms: int) -> tuple[np.ndarray, np.ndarray]:
         """(terms,) each: how many people used it on any source, and how many items' texts."""
-        folder, n_terms = self.dataset(TERM_COUNTS), len(self.text_model.terms)
+        folder, items = self.dataset(TERM_COUNTS), np.zeros(n_terms, int)
 
         def users(buckets: range) -> np.ndarray:
             total = np.zeros(n_terms, int)
@@ -118,7 +118,9 @@ class FeatureStore:
 
         buckets, cores = range(self.index.n_buckets), spark.sparkContext.defaultParallelism
         found = run_tasks(spark, users, [buckets[task::cores] for task in range(cores)])
-        return np.sum(found, axis=0), np.bincount(self.catalogue().terms.indices, minlength=n_terms)
+        for rows in self.item_text():
+            items += np.bincount(rows["feature"][~rows["is_topic"]], minlength=n_terms)
+        return np.sum(found, axis=0), items
 
     def item_text(self) -> Iterator[Mapping[str, np.ndarray]]:
         return dataset_batches(self.dataset(ITEM_TEXT), list(ITEM_TEXT_TYPES))

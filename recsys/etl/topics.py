@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise, repeat
 
 import numpy as np
@@ -155,19 +154,22 @@ def _terms(posts: pa.Table, domain: int, model: TextModel) -> sparse.csr_array:
 def _sample(posts: Tables, size: int, seed: int) -> pa.Table:
     """(draw, author, text), chosen and ordered by a hash, so the partitioning changes nothing."""
 
-    def first(rows: pa.Table) -> pa.Table:
-        draws = rows["draw"].to_numpy()
-        least = np.argpartition(draws, size)[:size] if len(rows) > size else np.arange(len(rows))
-        return with_wide_offsets(rows).take(least[np.argsort(draws[least])])
-
     def drawn(rows: pa.Table) -> pa.Table:
         rows = rows.filter(rows[TEXT].is_valid()) if rows[TEXT].null_count else rows
-        rows = first(with_columns(rows, {"draw": hashes(rows, seed)}))
-        start = pc.utf8_slice_codeunits(rows[TEXT], 0, MAX_SAMPLED_CHARACTERS)
-        return pa.table({"draw": rows["draw"], "author": rows[USER], TEXT: start})
+        return pa.table({"draw": hashes(rows, seed), "author": rows[USER], TEXT: rows[TEXT]})
 
-    join = partial(pa.concat_tables, promote_options="permissive")
-    return posts.reduce(drawn, lambda *both: first(join(both)))
+    def least(*draws: np.ndarray) -> np.ndarray:
+        joined = np.concatenate(draws)
+        return np.partition(joined, size)[:size] if len(joined) > size else joined
+
+    def chosen(rows: pa.Table) -> pa.Table:
+        rows = rows.filter(rows["draw"].to_numpy() <= last)
+        start = pc.utf8_slice_codeunits(rows[TEXT], 0, MAX_SAMPLED_CHARACTERS)
+        return with_columns(rows, {TEXT: start})
+
+    posts = posts.map(drawn)
+    last = posts.reduce(lambda rows: least(rows["draw"].to_numpy()), least).max(initial=0)
+    return with_wide_offsets(posts.map(chosen).collect()).sort_by("draw")[:size]
 
 
 def _common_items(events: Tables, most: int) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, partial
 from math import ceil
@@ -32,7 +32,7 @@ from recsys.serving.text_model import TextModel
 from recsys.spark.tasks import Partitions, Tables, columns_of, with_columns
 from recsys.storage import remove_tree
 
-EVENTS_PER_TASK, TEXTS_PER_TASK = 2_000_000, 250_000
+TASK_EVENTS, TASK_TEXTS, TASK_TEXT_BYTES = 2_000_000, 250_000, 2**24
 """A bucket of users that has more is cut into several files."""
 
 
@@ -71,16 +71,15 @@ class FeatureStages:
 
     def topics(self, earlier: FeatureStore | None = None) -> None:
         """Fit the vocabulary and topics, or keep an `earlier` run's; count them per interval."""
-        kept, folder = earlier.text_model if earlier else TextModel([], None), self.store.folder
+        kept = earlier.text_model if earlier else TextModel([], None)
         documents = self._documents()
         model = kept if kept.terms else topics.fit_text_model(documents, self.config, self.runtime)
-        model.save(folder)
         if model.terms:
             self._count_text(documents, model)
         if kept.terms:
-            # A store of its own, since ours would go on to remember the whole vocabulary.
-            users = replace(self.store).term_users(self._spark)
-            topics.without_rare_terms(model, *users).save(folder)
+            users = self.store.term_users(self._spark, len(model.terms))
+            model = topics.without_rare_terms(model, *users)
+        model.save(self.store.folder)
 
     def ratings(self) -> None:
         self._write(RATINGS, self._by_user, feedback.latest_ratings)
@@ -162,9 +161,11 @@ class FeatureStages:
                         table.write(f"{domain:03}-{part:06}", rows | own, part % n_buckets)
 
             for domain, posts in documents.items():
-                count = ceil(len(index.items) / TEXTS_PER_TASK) * len(posts.parts)
-                if domain != TARGET:
-                    count = self._n_partitions(SOURCE + index.sources[domain - 1], TEXTS_PER_TASK)
+                name = "items" if domain == TARGET else SOURCE + index.sources[domain - 1]
+                rows = self.inputs.counts[name].kept
+                count = self._n_partitions(
+                    max(rows / TASK_TEXTS, posts.file_bytes / TASK_TEXT_BYTES)
+                )
                 own = partial(save, domain)
                 topics.count_text(posts, domain, model, index.timeline, count, own)
 
@@ -183,17 +184,16 @@ class FeatureStages:
                 )
             )
 
-    def _n_partitions(self, name: str, rows_per_task: int) -> int:
+    def _n_partitions(self, tasks: float) -> int:
         """A whole number for each bucket."""
         n_buckets = self.store.index.n_buckets
-        return n_buckets * ceil(self.inputs.counts[name].kept / rows_per_task / n_buckets)
+        return n_buckets * ceil(tasks / n_buckets)
 
     @cached_property
     def _by_user(self) -> Partitions:
         """The one shuffle, for events, ratings, neighbourhoods and baskets."""
-        return self._meanings.shuffle(
-            ids.user_numbers, self._n_partitions("interactions", EVENTS_PER_TASK)
-        )
+        tasks = self.inputs.counts["interactions"].kept / TASK_EVENTS
+        return self._meanings.shuffle(ids.user_numbers, self._n_partitions(tasks))
 
     @property
     def _meanings(self) -> Tables:

@@ -52,7 +52,8 @@ def write_lists(
             rows = pa.Table.from_batches(loaded.published(bucket), PUBLISHED)
             for folder, (lists, columns) in tables.items():
                 held = rows.filter(pc.field(c.LIST).isin(lists)).select(columns)
-                write_part(held, folder, run_id, as_of, bucket)
+                if len(held) or not bucket:
+                    write_part(held, folder, run_id, as_of, bucket)
 
     for folder in tables:
         remove_tree(folder)

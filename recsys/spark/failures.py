@@ -17,6 +17,10 @@ _CAUSE = re.compile(
 )
 MAX_CAUSE_LENGTH = 400
 MORE_MEMORY = "Raise spark.driver.memory, or on a cluster spark.executor.memory."
+MORE_TASK_MEMORY = (
+    "If it was killed for its memory, use fewer cores, or on a cluster raise "
+    "spark.executor.memoryOverhead."
+)
 
 
 def cause_in(text: str) -> str:
@@ -36,4 +40,6 @@ def explaining_failures(log_file: Path) -> Iterator[None]:
         message = f"Spark failed: {cause_in(text)} (more in {log_file})"
         if "java.lang.OutOfMemoryError" in text:
             message += f". {MORE_MEMORY}"
+        elif "Python worker exited unexpectedly" in text:
+            message += f". {MORE_TASK_MEMORY}"
         raise errors.CrossloopError(message) from error

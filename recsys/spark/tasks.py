@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from importlib import import_module
+from itertools import groupby
 from math import ceil
+from operator import itemgetter
 from typing import Any, Self, TypeVar
 from zipimport import zipimporter
 
@@ -51,14 +53,17 @@ class Tables:
     spark: SparkSession
     parts: Sequence[Sequence[Any]]
     read: Callable[[Sequence[Any]], Iterable[pa.Table]]
+    file_bytes: int = 0
 
     @classmethod
     def of_files(cls, spark: SparkSession, folder: Place | None, schema: pa.Schema) -> Self:
         """Of a folder of Parquet files, or None for no rows. A column that they lack is null."""
         sizes = {folder / name: size for name, size in file_sizes(folder).items()} if folder else {}
         files, cores = sorted(sizes, key=sizes.__getitem__), spark.sparkContext.defaultParallelism
-        count = min(cores * ceil(sum(sizes.values()) / FILE_BYTES_PER_TASK / cores), len(files))
-        return cls(spark, [files[task::count] for task in range(count)], partial(_read, schema))
+        total = sum(sizes.values())
+        count = min(cores * ceil(total / FILE_BYTES_PER_TASK / cores), len(files))
+        parts = [files[task::count] for task in range(count)]
+        return cls(spark, parts, partial(_read, schema), total)
 
     def map(self, transform: Callable[[pa.Table], pa.Table]) -> Self:
         read = self.read
@@ -104,7 +109,7 @@ class Tables:
             _tidy_up()
 
         pieces = _one_each(self.spark, self.parts or [()]).flatMap(split)
-        return Partitions(self.spark, pieces.partitionBy(count, int))
+        return Partitions(self.spark, pieces.partitionBy(count, int), max(len(self.parts), 1))
 
 
 @dataclass(frozen=True)
@@ -113,15 +118,23 @@ class Partitions:
 
     spark: SparkSession
     _pieces: RDD
+    _n_parts: int
 
     def each(self, work: Callable[[int, pa.Table], ResultT]) -> list[ResultT]:
         """What `work` makes of the number and the rows of each partition that has any."""
+        found = self._pieces.mapPartitions(partial(_tidily, partial(_worked, work)))
+        return found.collect()
 
-        def run(number: int, pieces: Iterable[tuple[int, bytes]]) -> list[ResultT]:
-            own = [piece for _, piece in pieces]
-            return [_tidily(partial(work, number), _joined(own))] if own else []
+    def each_group(
+        self, transform: Callable[[pa.Table], pa.Table], work: Callable[[int, pa.Table], None]
+    ) -> None:
+        """`work` gets a number and several transformed partitions, about as much as a task read."""
 
-        return self._pieces.mapPartitionsWithIndex(run).collect()
+        def run(number: int, pieces: Iterable[tuple[int, bytes]]) -> list[None]:
+            found = _worked(lambda _, rows: transform(rows), pieces)
+            return [_tidily(partial(work, number), pa.concat_tables(found))] if found else []
+
+        self._pieces.coalesce(self._n_parts).mapPartitionsWithIndex(run).collect()
 
 
 def with_columns(rows: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
@@ -136,6 +149,13 @@ def columns_of(rows: pa.Table) -> dict[str, np.ndarray]:
 def counts_of(rows: pa.Table, column: str) -> pa.Table:
     """Each value of the column, and its `count`."""
     return pa.table(pc.value_counts(rows[column]).flatten(), [column, "count"])
+
+
+def _worked(
+    work: Callable[[int, pa.Table], ResultT], pieces: Iterable[tuple[int, bytes]]
+) -> list[ResultT]:
+    by_partition = groupby(pieces, itemgetter(0))
+    return [work(number, _joined(piece for _, piece in own)) for number, own in by_partition]
 
 
 def _one_each(spark: SparkSession, jobs: Sequence[Any]) -> RDD:

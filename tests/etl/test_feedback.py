@@ -51,6 +51,11 @@ def test_a_repeated_rating_keeps_the_latest_and_averages_ties():
     ]
 
 
+def test_equal_ratings_at_one_time_keep_their_value():
+    for times in range(1, 12):
+        assert ratings(frame(*[(1, 0.0, 3.7)] * times)) == [(0, 1, 3.7, 0)]
+
+
 def test_a_low_rating_is_had_but_not_liked():
     rows = frame((1, 1.0, 5.0), (1, 2.0, 1.0), (2, 1.0, 3.0), (3, 1.0, 5.0))
     assert events(rows, Feedback()) == [

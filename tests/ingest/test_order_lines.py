@@ -103,7 +103,11 @@ def test_a_table_has_order_lines_too(spark, tmp_path):
     spark.read.parquet(str(files(tmp_path, ORDERS, ORDER)[0])).createOrReplaceTempView("ordered")
     config = InputsConfig(interactions={"table": "ordered", "columns": COLUMNS})
     rows = read_inputs(spark, config, "UTC", tmp_path / "saved").interactions.collect()
-    assert sorted((row.item, row.weight) for row in rows) == [("a", -1), ("a", 1), ("b", 2)]
+    assert sorted((row["item"], row["weight"]) for row in rows.to_pylist()) == [
+        ("a", -1),
+        ("a", 1),
+        ("b", 2),
+    ]
 
 
 def test_a_later_item_column_leaves_its_neighbours_their_values(tmp_path):

@@ -60,7 +60,7 @@ def test_a_callers_tables_are_read_under_our_settings(caller, tmp_path):
             items={"table": "stock", "columns": {"item": "item"}},
         )
         read = read_inputs(start_spark(tmp_path / "log"), inputs, "UTC", tmp_path / "saved")
-        assert sorted(int(row.item) for row in read.interactions.collect()) == [*range(24, 48)]
+        assert sorted(map(int, read.interactions.collect()["item"].to_pylist())) == [*range(24, 48)]
     caller.sql("drop database theirs cascade")
 
 
