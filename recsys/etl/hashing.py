@@ -63,8 +63,8 @@ def _of_column(column: pa.ChunkedArray) -> np.ndarray:
     if column.type in (pa.string(), pa.large_string()):
         texts = column.cast(pa.large_string()).combine_chunks()
         _, starts, content = (np.frombuffer(each or b"", np.uint8) for each in texts.buffers())
-        starts, content = starts.view(np.int64)[texts.offset :].copy(), content.copy()
-        _hash_texts(starts, content, found)
+        # Copies, since Numba would compile again for buffers that are read-only.
+        _hash_texts(starts.view(np.int64)[texts.offset :].copy(), content.copy(), found)
     else:
         found = hash_array(column.cast(pa.float64()).to_numpy()) + np.uint64(1)
     return found * column.is_valid().to_numpy() if column.null_count else found
