@@ -232,6 +232,15 @@ class Ratings(UserRows):
 
 
 @dataclass(frozen=True)
+class Stored:
+    """The columns of some `Counts` that change within a user's rows of one domain."""
+
+    interval: np.ndarray
+    feature: np.ndarray
+    count: np.ndarray
+
+
+@dataclass(frozen=True)
 class Runs(UserRows):
     """For each user and domain with any counts: they are the stored rows `start` to `end`."""
 
@@ -263,8 +272,8 @@ class Counts(UserRows):
         is_edge[1:-1] = (self.user[1:] != self.user[:-1]) | (self.domain[1:] != self.domain[:-1])
         edges = np.flatnonzero(is_edge)
         start, end = edges[:-1], edges[1:]
-        # Of a copy, since a cycle would keep the columns until the next collection.
-        return CountsView(replace(self), Runs(self.user[start], self.domain[start], start, end))
+        runs = Runs(self.user[start], self.domain[start], start, end)
+        return CountsView(Stored(self.interval, self.feature, self.count), runs)
 
     def of_users(self, rows: np.ndarray) -> "CountsView":
         return CountsView(self.view.stored, self.view.runs.of_users(rows), self.view.ago)
@@ -286,11 +295,11 @@ class CountsView(Counts):
     column is copied only when it is first read.
     """
 
-    stored: Counts
+    stored: Stored
     runs: Runs
     ago: int
 
-    def __init__(self, stored: Counts, runs: Runs, ago: int = 0) -> None:
+    def __init__(self, stored: Stored, runs: Runs, ago: int = 0) -> None:
         vars(self).update(stored=stored, runs=runs, ago=ago)
 
     def __len__(self) -> int:
@@ -361,6 +370,10 @@ class Users:
             self.terms.of_users(rows),
             segments=self.segments.of_users(rows),
         )
+
+    def in_views(self) -> "Users":
+        """In three fifths of the memory, for as long as few of the counts are read."""
+        return replace(self, topics=self.topics.view, terms=self.terms.view)
 
     def as_new(self) -> "Users":
         """The same people as strangers with their whole target side hidden."""

@@ -73,6 +73,8 @@ class Task:
         def read() -> Snapshot:
             data = store.snapshot(runtime.group, ranker.samples_sources)
             data = replace(data, further_repeats=tuple(store.index.learned_repeats[1:]))
+            if ranker.samples_sources:
+                data = replace(data, users=data.users.in_views())
             if self.wait_for_table is None:
                 return data
             return replace(data, neighbours=partial(_once_written, self.wait_for_table, store))

@@ -1,6 +1,7 @@
 """Three workers against one, on generated data. One has no users, and one has twice another's."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ from recsys.models.ranking.unified.features.user_attributes import SegmentTables
 from recsys.models.ranking.unified.ranker import Unified
 from recsys.models.ranking.unified.settings import UnifiedSettings
 from recsys.models.ranking.unified.signals import Signals
+from recsys.models.rating import rlt
 from recsys.training.ranking import train_ranker
+from recsys.training.rating import train_rater
 from tests.models.process_groups import Workers
 from tests.models.ranking.planted import (
     lists_for,
@@ -158,3 +161,17 @@ def test_all_validate_the_same_existing_and_new_users(workers):
     first, *others = workers.run(validate_unified)
     assert all(other == first for other in others)
     assert first["ndcg_new"].users == pytest.approx(first["ndcg_existing"].users / 4, abs=3)
+
+
+def validate_burn_in(group):
+    data, _ = generated.planted()
+    own = replace(data, ratings=data.ratings.where(is_own(group, data.ratings.user)))
+    rater = rlt.Rlt(rlt.RltSettings(4, 8, 8), Runtime(group=group))
+    with patch.object(rlt, "RATINGS_TO_VALIDATE_THE_BURN_IN", 0):
+        return train_rater(rater, own, validate=True)["rmse"].model
+
+
+def test_all_validate_one_burn_in(workers):
+    first, *others = workers.run(validate_burn_in)
+    assert others == [first] * 2
+    assert first == pytest.approx(validate_burn_in(SINGLE_PROCESS), rel=0.2)

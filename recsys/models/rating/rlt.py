@@ -70,7 +70,8 @@ class Rlt(ScaledRater[RltSettings]):
     ) -> np.ndarray:
         """With many ratings, the burn-in comes as close as a fit of its own, and is validated.
 
-        A `start` has seen the held ratings, and after a burn-in it has nothing to add.
+        A `start` has seen the held ratings, and after a burn-in its vectors have nothing to add.
+        Its time stage's weight stands, since validation is told no times.
         """
         group = self.runtime.group
         if group.count(len(held)) < RATINGS_TO_VALIDATE_THE_BURN_IN:
@@ -78,11 +79,14 @@ class Rlt(ScaledRater[RltSettings]):
         stars, self.random = self._begin_fit(data), np.random.default_rng(self.runtime.seed)
         levels = Levels.of(replace(stars, ratings=stars.ratings.where(~held)), group)
         # The chain needs a rating of every user and item. The levels answer for those without.
-        chain = self._burn_in(stars, ~held, held & ~levels.knows(pairs_of(data.ratings)))
+        needed = held & ~levels.knows(pairs_of(data.ratings))
+        chain = self._burn_in(replace(stars, timed=data.timed and not start), ~held, needed)
         trial = copy(self)
         trial.levels, pairs = levels, Pairs(data.ratings.user[held], data.ratings.item[held])
         predicted = trial.predict(pairs, data.ratings.where(~held), data.neighbours)
         del trial
+        if start:
+            self.time_weight = _time_weight(start.arrays)
         self._fit_stages(stars, chain, warm=start is not None)
         return predicted
 
@@ -134,8 +138,7 @@ class Rlt(ScaledRater[RltSettings]):
 
     def _restore_weights(self, arrays: Arrays) -> None:
         self.local_weight, self.third_weight = arrays["stage_weights"].tolist()
-        # A rater that 0.1.0 saved has no time stage: its time effects are in the first.
-        self.time_weight = float(arrays.get("time_weight", [0])[0])
+        self.time_weight = _time_weight(arrays)
 
     def _burn_in(
         self, data: RatingData, known: np.ndarray, needed: np.ndarray | bool = False
@@ -225,6 +228,11 @@ class Rlt(ScaledRater[RltSettings]):
             self.record(curve, chain.sweep(keep=sweep >= skip) * self.scale.star)
             self.runtime.progress(f"Rating {phase}", sweep + 1, sweeps)
         return chain.posterior()
+
+
+def _time_weight(arrays: Arrays) -> float:
+    """A rater that 0.1.0 saved has no time stage: its time effects are in the first."""
+    return float(arrays.get("time_weight", [0])[0])
 
 
 def _set_aside(chain: "Chain", ratings: Ratings) -> None:

@@ -20,8 +20,8 @@ def held_out_ratings(
     """A mask that leaves every user and item a rating. It is empty if too few can be spared."""
     held_out = random.random(len(ratings)) < min(SHARE, MOST / group.count(len(ratings)))
     for column in (ratings.user, ratings.item):
-        _, first, owner = np.unique(column, return_index=True, return_inverse=True)
-        held_out[first[np.bincount(owner, ~held_out) == 0]] = False
+        bare = np.flatnonzero((np.bincount(column, ~held_out) == 0)[column])
+        held_out[bare[np.unique(column[bare], return_index=True)[1]]] = False
     return held_out & (group.count(held_out.sum()) >= FEWEST)
 
 

@@ -90,6 +90,18 @@ def test_the_time_stage_is_saved_and_carried_into_a_warm_start():
     assert error(warm, data, test) < 0.35
 
 
+def test_a_warm_night_that_validates_its_burn_in_keeps_the_time_stage(monkeypatch):
+    monkeypatch.setattr("recsys.models.rating.rlt.RATINGS_TO_VALIDATE_THE_BURN_IN", 0)
+    data, test = moods()
+    live, warm = fitted("rlt", data), Rlt(RltSettings(4, 8, 9))
+    start = Start(live.state_dict(), np.arange(data.n_users), np.arange(data.n_items))
+    cold = train_rater(Rlt(warm.settings), data, validate=True)
+    assert train_rater(warm, data, validate=True, start=start) == cold
+    assert warm.time_weight == live.time_weight and error(warm, data, test) < 0.35
+    assert len(warm.curves["stage_1_train_rmse"]) == 3
+    assert "time_stage_trial_train_rmse" not in warm.curves
+
+
 def test_validation_is_not_told_the_times():
     data, _ = moods()
     on, off = (Rlt(RltSettings(4, 8, 8, time_effects=each)) for each in (True, False))

@@ -64,7 +64,9 @@ class Reranker(nn.Module):
     def forward(self, columns: Tensor) -> Tensor:
         """Scores (...) from `columns` (..., columns), without the trained groups' terms."""
         inputs = self._standardised(columns)
-        learned = inputs @ self.shift + self.hidden(inputs) @ self.out
+        # With more dimensions, a layer gives a view, and autograd copies it for an in-place ReLU.
+        hidden = self.hidden(inputs.flatten(0, -2)).view(*inputs.shape[:-1], len(self.out))
+        learned = inputs @ self.shift + hidden @ self.out
         return columns @ self.prior - self.mean @ self.prior + learned
 
     def lifts(self, columns: Tensor, parts: Sequence[slice]) -> Tensor:

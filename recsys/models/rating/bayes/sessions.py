@@ -26,7 +26,11 @@ class Sessions:
     @classmethod
     def of(cls, ratings: Ratings, timed: bool) -> Self:
         """Without time, all of a user's ratings are one session."""
-        day = np.floor(ratings.time) if timed else np.zeros(len(ratings))
+        if not timed:
+            size = np.bincount(ratings.user)
+            user, of_user = np.flatnonzero(size).astype(np.int32), (size > 0).cumsum() - 1
+            return cls(user, np.zeros(len(user)), size[user], of_user[ratings.user])
+        day = np.floor(ratings.time)
         _, first, of_rating, size = np.unique(
             _keys(ratings.user, day), return_index=True, return_inverse=True, return_counts=True
         )

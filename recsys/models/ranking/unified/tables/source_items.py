@@ -33,7 +33,7 @@ class SourceItemTable(Component):
         spaces, group, sample = context.fitted(SourceSpaces), context.group, context.sample
         rows = np.flatnonzero(sample.has_history & sample.has_source)
         rows = context.random.permutation(rows)[: group.share_of(MAX_USERS)]
-        terms = gathered(_terms(spaces, sample)[rows], group).T.tocsr()
+        terms = gathered(_terms([each[rows] for each in spaces.words(sample)]), group).T.tocsr()
         weights = sample.interest * (AGE_FLOOR + decay(sample.age, LATELY_INTERVALS))
         shape = (len(sample), context.data.n_items)
         chosen = summed(sample.liked.user, sample.liked.item, weights, shape)[rows]
@@ -50,9 +50,9 @@ class SourceItemTable(Component):
     @remembered
     def scores(self, users: UserFeatures) -> PairValues:
         """One column: the rows of each user's weightiest terms, summed."""
-        return PairValues.of(_terms(self.spaces, users)).through(self.table)
+        return PairValues.of(_terms(self.spaces.words(users))).through(self.table)
 
 
-def _terms(spaces: SourceSpaces, users: UserFeatures) -> sparse.csr_array:
-    first, *others = spaces.words(users)
+def _terms(by_source: list[sparse.csr_array]) -> sparse.csr_array:
+    first, *others = by_source
     return best_columns(sum(others, first), TERMS_PER_USER)
