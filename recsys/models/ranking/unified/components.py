@@ -18,6 +18,7 @@ from torch import nn
 from recsys.data.filters import ItemFilter
 from recsys.data.process_group import ProcessGroup
 from recsys.data.snapshot import Events, Snapshot
+from recsys.memory import trim_heap
 from recsys.models.ranking.base import Reason
 from recsys.models.ranking.unified.pairs import PairValues
 from recsys.models.ranking.unified.settings import UnifiedSettings
@@ -60,11 +61,18 @@ class Context:
         return cast(ComponentT, self._fitted[kind])
 
     def fit_side_by_side(self, kinds: Iterable[type["Component"]]) -> None:
-        """The result is that of `fitted` on each in turn. Workers must call on each other so."""
+        """As `fitted` on each in turn. Not with workers, who must call on each other in order."""
+
+        def fit(kind: type[Component]) -> None:
+            is_new = kind not in self._fitted
+            self.fitted(kind)
+            if is_new and not self._is_whole:
+                trim_heap()  # one thread cannot reuse what the other has freed
+
         if self.group.size == 1:
             tables = dict.fromkeys(table for kind in kinds for table in kind.self_fitting())
             apart = [each for each in tables if each.fits_apart(self)]
-            in_order_and_apart(self.fitted, [each for each in tables if each not in apart], apart)
+            in_order_and_apart(fit, [each for each in tables if each not in apart], apart)
 
     def at(self, past: Snapshot, asked: np.ndarray, random: np.random.Generator) -> Self:
         """For an earlier cut-off. The timeless components that are fitted so far carry over."""
