@@ -8,6 +8,7 @@ Between refits, topics and training start from the live run.
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import date
 from functools import cache, partial
@@ -24,6 +25,7 @@ from recsys.pipeline.starting import start_spark_for
 from recsys.publish.pointer import Outcome, Publisher, Result
 from recsys.publish.pruning import prune
 from recsys.spark import runs_locally, start_spark
+from recsys.spark.background import in_background
 from recsys.spark.failures import explaining_failures
 from recsys.spark.tasks import warm_up
 from recsys.training.setup import check_models, runtime_for
@@ -60,11 +62,11 @@ def run_nightly(
     check_models(config, runtime)
     as_of = local_moment(as_of, config.timezone) if as_of else None
     as_of = as_of or (None if config.timed else config.today)
-    with workspace.locked():
+    with workspace.locked(), ExitStack() as background:
         key = run_key(config, as_of, workspace.spark_log)
         run = None if full else run_to_resume(workspace, key)
         if run is None:
-            _start_spark_and_mlflow(config, publisher)
+            _start_spark_and_mlflow(config, publisher, background)
         publisher.followers.prepare()
         run = run or workspace.new_run(key, full)
         prune(workspace, publisher.followers.tracker, config.keep_runs, run)
@@ -126,12 +128,12 @@ def _run_stages(
     return runner.do(run, "publish", lambda: publisher.check_and_register(run))
 
 
-def _start_spark_and_mlflow(config: Config, publisher: Publisher) -> None:
+def _start_spark_and_mlflow(config: Config, publisher: Publisher, background: ExitStack) -> None:
     """Each takes seconds, one in other processes and one in this."""
     log = publisher.workspace.spark_log
     with ThreadPoolExecutor(1) as pool, explaining_failures(log):
         connecting = pool.submit(lambda: publisher.followers.tracker)
         spark = start_spark_for(config.all_inputs, config, log)
         if runs_locally(spark):
-            warm_up(spark, topics.__name__)
+            background.enter_context(in_background(spark, partial(warm_up, spark, topics.__name__)))
         connecting.result()

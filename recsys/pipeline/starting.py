@@ -9,15 +9,12 @@ from recsys.config.job import Config
 from recsys.errors import InputError
 from recsys.ingest.files import list_files
 from recsys.spark import start_spark
-from recsys.spark.compiler import SMALL_INPUT_BYTES, SMALL_JOB_DEFAULTS, compile_quickly
+from recsys.spark.compiler import SMALL_INPUT_BYTES, SMALL_JOB_DEFAULTS
 
 
 def start_spark_for(inputs: list[Input], config: Config, log_file: Path) -> SparkSession:
-    is_small = _are_small(inputs)
-    spark = start_spark(log_file, (SMALL_JOB_DEFAULTS if is_small else {}) | config.spark_settings)
-    if is_small:
-        compile_quickly(spark)
-    return spark
+    defaults = SMALL_JOB_DEFAULTS if _are_small(inputs) else {}
+    return start_spark(log_file, defaults | config.spark_settings)
 
 
 def _are_small(inputs: list[Input]) -> bool:

@@ -20,7 +20,7 @@ from pyspark.sql import SparkSession
 from recsys.errors import CrossloopError
 from recsys.memory import release_own_memory
 from recsys.spark import platforms
-from recsys.spark.compiler import SUBMITTED
+from recsys.spark.compiler import SMALL_JOB_DEFAULTS, SUBMITTED, compile_quickly
 from recsys.spark.failures import cause_in
 from recsys.spark.sessions import with_settings
 from recsys.spark.watchdog import end_with_the_jvm
@@ -113,6 +113,8 @@ def _running_session() -> SparkSession | None:
 def _new_session(log_file: Path, settings: Mapping[str, str]) -> SparkSession:
     log_file.parent.mkdir(parents=True, exist_ok=True)
     jvm = _start_jvm(log_file, settings)
+    if SMALL_JOB_DEFAULTS.items() <= settings.items():
+        compile_quickly()
     conf = SparkConf().setAll(list(settings.items()))
     conf.setAll(list(platforms.committer_settings(jvm, conf).items()))
     conf.setIfMissing("spark.master", "local[*]").setIfMissing("spark.app.name", "crossloop")

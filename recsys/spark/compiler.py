@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from py4j.protocol import Py4JError
-from pyspark.sql import SparkSession
+from pyspark import SparkContext
 
 SMALL_INPUT_BYTES = 32 * 2**20
 SMALL_JOB_DEFAULTS = {"spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1"}
@@ -13,9 +13,9 @@ SUBMITTED = "crossloop.submitted"
 """A property of a JVM that spark-submit started for one of our jobs, and that ends with it."""
 
 
-def compile_quickly(spark: SparkSession) -> None:
+def compile_quickly() -> None:
     """What SMALL_JOB_DEFAULTS does, for a JVM that spark-submit has started already."""
-    gateway: Any = spark.sparkContext._gateway
+    gateway: Any = SparkContext._gateway
     java, name = gateway.jvm.java.lang, "com.sun.management:type=DiagnosticCommand"
     if not java.System.getProperty(SUBMITTED):
         return
