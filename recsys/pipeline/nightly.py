@@ -32,6 +32,9 @@ from recsys.training.setup import check_models, runtime_for
 from recsys.training.sizing import ON_THE_DRIVER
 from recsys.workspace.run import Run
 
+MOST_ITEMS_SIDE_BY_SIDE = 100_000
+"""With a rater, the Jaccard table is wide, and its tasks would add much to training's memory."""
+
 
 def run_nightly(
     config: Config,
@@ -117,7 +120,8 @@ def _run_stages(
         return stages.train(spark, config, run, earlier, runtime, workers, wait_for_table)
 
     # A ranker reads the table only for its last fit, and on the driver leaves the executors idle.
-    if workers.count == 1 and not (workers.for_gpu or config.rater):
+    has_room = not config.rater or run.record.sizes["items"] <= MOST_ITEMS_SIDE_BY_SIDE
+    if workers.count == 1 and not workers.for_gpu and has_room:
         run = runner.do_side_by_side(
             run, spark, ("neighbourhoods", neighbourhoods), ("train", train)
         )

@@ -62,6 +62,8 @@ class Task:
         """One after the other, so that only one's data is in memory."""
         trained = Trained()
         for role in roles:
+            if role == RATING and self.wait_for_table:
+                self.wait_for_table()
             train = self._train_ranker if role == RANKING else self._train_rater
             trained.update(train(FeatureStore(self.features), runtime))
         return trained
