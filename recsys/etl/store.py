@@ -137,6 +137,8 @@ class FeatureStore:
             sampled = np.isin(own % self.index.n_buckets, buckets)
 
         def renumbered(found: RowsT) -> RowsT:
+            if len(own) == len(numbers):
+                return found
             return replace(found, user=np.searchsorted(own, found.user).astype(np.int32))
 
         counts = (self._user_rows(Counts, name, buckets) for name in (TOPIC_COUNTS, TERM_COUNTS))
