@@ -16,23 +16,28 @@ from recsys.pipeline import STAGES, Monitor
 from recsys.pipeline.nightly import run_nightly
 from recsys.workspace.folder import Workspace
 
+SIDE_BY_SIDE = {"neighbourhoods": "/pairs", "train": "/model"}
+"""The folder that each of them writes to first."""
+
 
 def die():
     os.killpg(0, signal.SIGKILL)
 
 
 class DyingMonitor(Monitor):
-    def __init__(self, folder, title):
-        self.folder, self.title = folder, title
+    def __init__(self, folder, stage):
+        self.folder, self.title = folder, STAGES.get(stage)
+        self.own = SIDE_BY_SIDE.get(stage, "")
 
     @contextmanager
     def stage(self, title):
-        if title == self.title:
+        if self.title in title.split("; "):
             threading.Thread(target=self.watch, args=[self.files()], daemon=True).start()
         yield
 
     def files(self):
-        return {(top, name) for top, _, names in os.walk(self.folder) for name in names}
+        folders = (each for each in os.walk(self.folder) if each[0].endswith(self.own))
+        return {(top, name) for top, _, names in folders for name in names}
 
     def watch(self, before):
         while self.files() == before:
@@ -45,4 +50,4 @@ if __name__ == "__main__":
     if moment == "alias":
         point = Workspace.point
         Workspace.point = lambda *arguments: (point(*arguments), die())
-    run_nightly(config, as_of, monitor=DyingMonitor(config.workspace / "runs", STAGES.get(moment)))
+    run_nightly(config, as_of, monitor=DyingMonitor(config.workspace / "runs", moment))

@@ -32,6 +32,7 @@ def test_kill_9_in_each_stage_and_between_the_pointer_and_the_alias(spark, tmp_p
         return run
 
     for done, stage in enumerate(STAGES):
+        done -= stage == "train"  # the neighbourhoods beside it finish only with it
         assert list(killed_at(stage).record.seconds) == list(STAGES)[:done]
         assert shop.table().equals(yesterday)
         assert_live(shop, first)
