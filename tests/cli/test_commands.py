@@ -156,7 +156,7 @@ WITHOUT_INPUTS = {
     ],
 )
 def test_check_names_all_of_a_configs_problems_without_spark(tmp_path, capsys, monkeypatch, more):
-    monkeypatch.delattr(checking, "start_spark")
+    monkeypatch.delattr(checking, "start_spark_for")
     mistakes = WITHOUT_INPUTS | more
     assert_one_line_each(problems_named(capsys, tiny_shop(tmp_path), *mistakes), mistakes.values())
 

@@ -358,7 +358,7 @@ def test_the_columns_are_found(tmp_path, shape):
 def test_only_rows_that_are_no_interactions_are_left_out(spark, tmp_path, shape, is_kept):
     config = proposed(export(shape, tmp_path))
     rows = read_inputs(spark, config.inputs, config.timezone, tmp_path / "read").interactions
-    assert rows.count() == sum(bool(is_kept(line)) for line in order_lines())
+    assert len(rows.collect()) == sum(bool(is_kept(line)) for line in order_lines())
 
 
 @pytest.mark.parametrize(
