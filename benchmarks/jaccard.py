@@ -78,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds ml-1m/")
     ratings = pd.DataFrame(read_ratings(parser.parse_args().folder / "ml-1m" / "ratings.dat"))
-    shape, found = (ratings["user"].nunique(), ratings["item"].nunique()), []
+    shape, found = (int(ratings["user"].max()) + 1, int(ratings["item"].max()) + 1), []
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         spark = start_spark(scratch / "spark.log")
