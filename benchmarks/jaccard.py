@@ -83,7 +83,10 @@ def main() -> None:
         scratch = Path(folder)
         spark = start_spark(scratch / "spark.log")
         for name, rows in {"few": ratings[ratings["user"] < 20], "all": ratings}.items():
-            write_from_task(pa.table(rows[["user", "item"]]), scratch / name / "pairs.parquet")
+            write_from_task(
+                pa.table({key: rows[key].to_numpy() for key in ("user", "item")}),
+                scratch / name / "pairs.parquet",
+            )
         for method in (crossloop, column_similarities, self_join):
             for pairs in (scratch / "few", scratch / "all"):  # the first warms up
                 remove_tree(scratch / "best")
