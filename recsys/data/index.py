@@ -1,7 +1,7 @@
 """The numbering of users, items, domains and intervals at one date."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
@@ -214,6 +214,18 @@ class Index:
             {key: Removed(*each) for key, each in facts.get("removed", {}).items()},
             facts.get("rule_notes", []),
         )
+
+
+def per_distinct(
+    column: pa.Array | pa.ChunkedArray, look_up: Callable[[pa.Array], np.ndarray]
+) -> np.ndarray:
+    """`look_up(column)`, worked out once for each value."""
+    coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    coded = pa.table([coded], ["id"]).unify_dictionaries()["id"]
+    if not len(coded):
+        return look_up(pa.array([], pa.string()))
+    indices = np.concatenate([chunk.indices for chunk in coded.chunks])
+    return look_up(coded.chunk(0).dictionary)[indices]
 
 
 def numbers_among(ids: Sequence[str] | pa.Array, known: pa.ChunkedArray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from recsys.data.index import (
     Index,
     attribute_column,
     numbers_among,
+    per_distinct,
 )
 from recsys.data.policy import Repeats
 from recsys.data.snapshot import TARGET, Timeline
@@ -108,11 +110,10 @@ def with_numbers(rows: Tables, index_folder: Place, *columns: str) -> Tables:
             if len(table) and column not in known:
                 file = index_folder / {USER: USERS_FILE, ITEM: ITEMS_FILE}[column]
                 known[column] = read_table(file, [column]).combine_chunks()[column]
-            ids = table[column].combine_chunks().dictionary_encode()
-            found = numbers_among(ids.dictionary, known.get(column, table[column]))
-            numbers = found[ids.indices.to_numpy()]
+            look_up = partial(numbers_among, known=known.get(column, table[column]))
+            numbers = per_distinct(table[column].combine_chunks(), look_up)
             table = with_columns(table, {column: numbers})
-            table = table.filter(numbers >= 0) if (found < 0).any() else table
+            table = table.filter(numbers >= 0) if (numbers < 0).any() else table
         return table
 
     return rows.map(numbered)

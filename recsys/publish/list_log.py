@@ -10,7 +10,7 @@ rewrites one file of each run.
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,7 +27,7 @@ from pydantic import BaseModel, ValidationError
 from recsys import columns as c
 from recsys.config.job import Config
 from recsys.config.period import Period, date_of, day_number, local_moment
-from recsys.data.index import Index
+from recsys.data.index import Index, per_distinct
 from recsys.data.policy import GROUPS, HoldoutShare
 from recsys.errors import CrossloopError, require_format
 from recsys.publish.tables import is_whole
@@ -98,18 +98,6 @@ def parts_of(users: pa.Array | pa.ChunkedArray, n_parts: int) -> np.ndarray:
         return np.fromiter(map(zlib.crc32, ids.cast(pa.binary()).to_pylist()), np.int64) % n_parts
 
     return per_distinct(users, of_distinct)
-
-
-def per_distinct(
-    column: pa.Array | pa.ChunkedArray, look_up: Callable[[pa.Array], np.ndarray]
-) -> np.ndarray:
-    """`look_up(column)`, worked out once for each value."""
-    coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-    coded = pa.table([coded], ["id"]).unify_dictionaries()["id"]
-    if not len(coded):
-        return look_up(pa.array([], pa.string()))
-    indices = np.concatenate([chunk.indices for chunk in coded.chunks])
-    return look_up(coded.chunk(0).dictionary)[indices]
 
 
 @dataclass(frozen=True)

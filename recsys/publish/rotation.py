@@ -16,7 +16,7 @@ from recsys import columns as c
 from recsys.config.job import Config
 from recsys.config.period import date_of, day_number
 from recsys.config.rules import WEEKDAYS, Rotate
-from recsys.data.index import Index
+from recsys.data.index import Index, per_distinct
 from recsys.data.state import (
     COLUMN_TYPES,
     EVENTS,
@@ -26,7 +26,7 @@ from recsys.data.state import (
     UserState,
     bucket_folder,
 )
-from recsys.publish.list_log import Entry, ListLog, Span, per_distinct
+from recsys.publish.list_log import Entry, ListLog, Span
 from recsys.storage import Place, file_sizes, make_folder, remove_tree
 
 _WORN = np.dtype([(c.USER, "i4"), (c.LIST, "i4"), (c.ITEM, "i4"), ("since", "f8")])
